@@ -1,0 +1,27 @@
+"""Forge trains populations of agents that are born, compete and die in worlds that never reset."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `--help` does not wait for torch.
+_HOMES = {
+    "Config": "forge.config",
+    "Env": "forge.envs.base",
+    "Team": "forge.envs.base",
+    "EnvError": "forge.errors",
+    "ForgeError": "forge.errors",
+    "UsageError": "forge.errors",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'forge' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,121 @@
+"""What the commands share: flags made from config fields, and exit codes."""
+
+import argparse
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from forge.config import Config
+from forge.errors import ForgeError, UsageError, suggest
+from forge.importing import import_object
+from forge.settings import Setting
+
+WORLD_FIELDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser whose mistakes are UsageErrors that offer the nearest flag."""
+
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(f"forge {command}", description=description, allow_abbrev=False)
+        self._fields: dict[str, Setting] = {}
+
+    def add_setting(self, name: str, field: Setting, **options: Any) -> None:
+        """Add a checked flag. It reads as `field.default` when it is not given."""
+        flag = "--" + name.replace("_", "-")
+        details = f"{field.allowed}; " if field.choices else ""
+        text = f"{field.help} ({details}default: {field.defaults})".replace("%", "%%")
+        options.setdefault("default", field.default)
+        if field.kind is bool:
+            off = argparse.SUPPRESS
+            self.add_argument(flag, nargs="?", const=True, metavar="BOOL", help=text, **options)
+            self.add_argument(
+                f"--no-{flag[2:]}", dest=name, action="store_false", default=off, help=off
+            )
+        else:
+            shown = {int: "N", float: "X", dict: "JSON"}.get(field.kind, "TEXT")
+            self.add_argument(flag, metavar=shown, help=text, **options)
+        self._fields[name] = field
+
+    def add_fields(self, names: Iterable[str], source: type[Config] = Config) -> None:
+        """Add config fields as flags. Only those that are given appear in the result."""
+        for name in names:
+            self.add_setting(name, source.fields[name], default=argparse.SUPPRESS)
+
+    def add_config(self) -> None:
+        """Add `--config`, for `config_class`."""
+        self.add_argument(
+            "--config", help="configs.Chaos, package.module:Class or path/file.py:Class"
+        )
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object")
+
+    def read(self, argv: Sequence[str] | None) -> argparse.Namespace:
+        """Parse and check the arguments."""
+        arguments, unknown = self.parse_known_args(argv)
+        if unknown:
+            flag = unknown[0].split("=")[0]
+            known = [name[2:] for name in self._option_string_actions if name.startswith("--")]
+            hint = suggest(flag.lstrip("-").replace("_", "-"), known).replace(" '", " '--")
+            raise UsageError(f"Unknown argument '{flag}'.{hint} See {self.prog} --help.")
+        for name, value in vars(arguments).items():
+            if name in self._fields:
+                setattr(arguments, name, self._fields[name].read(name, value))
+        return arguments
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """The config fields among `names` that the command line set."""
+    return {name: getattr(arguments, name) for name in names if hasattr(arguments, name)}
+
+
+def config_class(path: str | None) -> type[Config]:
+    """The class that `--config` names."""
+    found = Config if path is None else import_object(path)
+    if not (isinstance(found, type) and issubclass(found, Config)):
+        raise UsageError(f"'{path}' is not a subclass of forge.Config.")
+    return found
+
+
+@contextlib.contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """Send whatever environments and workers print to stderr, to keep stdout for the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, allow_nan=False))
+
+
+def run(main: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None = None) -> NoReturn:
+    """Run a command and exit. Errors in the user's own code keep their traceback."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("forge: %(message)s"))
+    logger = logging.getLogger("forge")
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        sys.exit(main(argv))
+    except ForgeError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

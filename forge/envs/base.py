@@ -1,0 +1,135 @@
+"""The array-native environment contract."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from forge.errors import EnvError
+from forge.spaces import ActionLayout, Layout, Table
+
+
+@dataclass(frozen=True)
+class Team:
+    """Agents that an environment regards as one side. They share their spaces."""
+
+    name: str
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    agents: Sequence[str]
+
+
+class Env(ABC):
+    """A fixed number of slots (worlds x agents), each a row of preallocated arrays.
+
+    Slots run world by world and, inside a world, team by team. `reset` and `step` write the
+    arrays below in place. An environment never waits to be reset again: it refills slots and
+    restarts episodes itself.
+
+    Written about the life that held the slot *before* the step:
+        reward      float32 [slots]   also for an agent that did not act
+        terminated  bool [slots]
+        truncated   bool [slots]      cut short; `final_obs` then holds its last observation
+        infos       {name: float32 [slots]}, read when a life ends; NaN for "no value"
+
+    Written about the life that holds it *now*:
+        alive       bool [slots]
+        acts        bool [slots]      alive and to move in the next step
+        life        int64 [slots]     changes whenever the slot gets a new life
+        obs         obs[team][key] is [slots, *shape]
+        masks       masks[team] is bool [slots, logits], True where a choice is legal
+
+    `obs`, `final_obs`, `masks` and the actions have one entry per team, each with a row for
+    every slot. Teams with equal spaces form a *group* and share the same arrays.
+    """
+
+    persistent = False
+    """Whether the worlds go on for ever, so that a second reset makes no sense."""
+
+    def __init__(self, teams: Sequence[Team], worlds: int = 1) -> None:
+        self.teams = tuple(teams)
+        self.worlds = worlds
+        self.agents = tuple(name for team in teams for name in team.agents)
+        self.slots = worlds * len(self.agents)
+        if not self.slots:
+            raise EnvError("The environment has no slots. Give it a world and an agent.")
+        sizes = [len(team.agents) for team in teams]
+        self.team = np.tile(np.repeat(np.arange(len(teams)), sizes), worlds)
+        self.world = np.repeat(np.arange(worlds), len(self.agents))
+
+        self.obs_layouts = [Layout(team.observation_space) for team in teams]
+        self.action_layouts = [ActionLayout(team.action_space) for team in teams]
+        pairs = list(zip(self.obs_layouts, self.action_layouts, strict=True))
+        self.group_of_team = [pairs.index(pair) for pair in pairs]
+        """A group is known by the index of its first team."""
+        self.group = np.array(self.group_of_team)[self.team]
+        self.groups = sorted(set(self.group_of_team))
+
+        self.obs = self._allocate(self.obs_layouts)
+        self.final_obs = self._allocate(self.obs_layouts)
+        masks = {g: np.ones((self.slots, self.action_layouts[g].logits), bool) for g in self.groups}
+        self.masks = [masks[group] for group in self.group_of_team]
+        self.reward = np.zeros(self.slots, np.float32)
+        self.terminated = np.zeros(self.slots, bool)
+        self.truncated = np.zeros(self.slots, bool)
+        self.alive = np.ones(self.slots, bool)
+        self.acts = np.ones(self.slots, bool)
+        self.life = np.zeros(self.slots, np.int64)
+        self.infos: dict[str, np.ndarray] = {}
+
+    @abstractmethod
+    def reset(self, seed: int) -> None:
+        """Start every world. World w draws from `seed + w`, however worlds are batched."""
+
+    @abstractmethod
+    def step(self, actions: Sequence[Table]) -> None:
+        """Advance every world one tick. `actions[team][key]` holds the space's own values."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release whatever the environment holds."""
+
+    def get_state(self, world: int) -> Table:
+        """A copy of all that decides one world's future, its generator included."""
+        raise NotImplementedError
+
+    def set_state(self, world: int, state: Table) -> None:
+        """Restore a state of any world, and rewrite `obs`, `masks`, `alive`, `acts` and `life`."""
+        raise NotImplementedError
+
+    def global_state(self) -> np.ndarray | None:
+        """What a centralised critic may see, float32 [worlds, size]."""
+        return None
+
+    def final_global_state(self) -> np.ndarray | None:
+        """The same, but from before the restart in worlds whose episode has just ended."""
+        return self.global_state()
+
+    def render(self, world: int = 0) -> np.ndarray | None:
+        """A picture of one world, uint8 [height, width, 3]."""
+        return None
+
+    @property
+    def can_save(self) -> bool:
+        """Whether `get_state` and `set_state` work."""
+        kind = type(self)
+        return kind.get_state is not Env.get_state and kind.set_state is not Env.set_state
+
+    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+        """Call a method on every underlying environment and list the results."""
+        if not callable(getattr(self, method, None)):
+            raise EnvError(f"{type(self).__name__} has no method '{method}'.")
+        return [getattr(self, method)(*args, **kwargs)]
+
+    def agent_name(self, slot: int) -> str:
+        """The name of the agent in a slot, for messages."""
+        return self.agents[slot % len(self.agents)]
+
+    def new_actions(self) -> list[Table]:
+        """Tables to fill and pass to `step`."""
+        return self._allocate(self.action_layouts)
+
+    def _allocate(self, layouts: Sequence[Layout]) -> list[Table]:
+        tables = {group: layouts[group].allocate(self.slots) for group in self.groups}
+        return [tables[group] for group in self.group_of_team]

@@ -1,0 +1,80 @@
+"""Find the user's classes and functions by name, and name them so that they can be found again."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from forge.errors import UsageError, suggest
+
+FILE_MODULE_PREFIX = "_forge_file_"
+"""Starts the name of a module loaded from a path. Workers cannot import it by that name."""
+
+
+def import_object(path: str) -> Any:
+    """Import `package.module:name`, `package.name` or `path/file.py:name`."""
+    source, _, name = path.rpartition(":" if ":" in path else ".")
+    if not source or not name or path.endswith(".py"):
+        raise UsageError(f"Cannot read '{path}'. Write package.module:Name or path/file.py:Name.")
+    found: Any = _import_file(source) if source.endswith(".py") else _import_module(source)
+    for part in name.split("."):
+        if not hasattr(found, part):
+            public = [known for known in dir(found) if not known.startswith("_")]
+            raise UsageError(f"'{source}' has no '{part}'.{suggest(part, public)}")
+        found = getattr(found, part)
+    return found
+
+
+def import_path(value: Any) -> str | None:
+    """The path that `import_object` turns back into `value`, or None when there is no safe one."""
+    module = sys.modules.get(getattr(value, "__module__", ""))
+    name = getattr(value, "__qualname__", "")
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    # Importing a script would run it.
+    if module is None or found is not value or module.__name__ == "__main__":
+        return None
+    from_file = module.__name__.startswith(FILE_MODULE_PREFIX)
+    return f"{module.__file__ if from_file else module.__name__}:{name}"
+
+
+def _import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UsageError(f"'{name}' is neither a module's name nor a .py file.")
+    # `python -m` searches the working directory; the `forge` script should too.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"There is no module '{error.name}'. Run from the folder that holds it, "
+            f"or install it: pip install {name.split('.')[0]}"
+        ) from None
+
+
+def _import_file(file: str) -> ModuleType:
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise UsageError(f"There is no file '{file}'.")
+    name = FILE_MODULE_PREFIX + hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        # As for a script, the file's neighbours are importable.
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,235 @@
+"""Gymnasium spaces as flat tables: one array per leaf, one row per agent."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from forge.errors import EnvError, UsageError
+
+__all__ = ["ActionLayout", "Layout", "Leaf", "Table"]
+
+Table = dict[str, np.ndarray]
+"""Arrays by leaf key, each [rows, *leaf.shape]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """One array of a space. `low` and `high` are inclusive and have the leaf's shape."""
+
+    key: str
+    path: tuple[Any, ...]
+    categorical: bool
+    dtype: np.dtype
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.low.shape
+
+    @property
+    def size(self) -> int:
+        return self.low.size
+
+    @property
+    def choices(self) -> np.ndarray:
+        """How many values each element of a categorical leaf can take, [size]."""
+        return self.high.ravel().astype(np.int64) - self.low.ravel() + 1
+
+
+class Layout:
+    """The leaves of an observation space, in sorted key order.
+
+    A nested leaf's key is its path, as in "sensors.0". A space that is itself a leaf has the
+    key "obs". Floating-point observations are stored as float32.
+    """
+
+    root = "obs"
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.leaves = tuple(_leaves(space, (), self.root))
+        self.description = describe(space)
+        if len({leaf.key for leaf in self.leaves}) < len(self.leaves):
+            raise UsageError(f"Two parts of {space} have the same dotted key. Rename one.")
+        if not self.leaves:
+            raise UsageError(f"The space {space} is empty. Give it at least one part.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self.description == other.description
+
+    def __hash__(self) -> int:
+        return hash(repr(self.description))
+
+    def allocate(self, rows: int) -> Table:
+        """A table with each leaf at its legal value nearest to zero."""
+        table = {}
+        for leaf in self.leaves:
+            table[leaf.key] = np.zeros((rows, *leaf.shape), self._stored_as(leaf))
+            if (start := np.clip(0, leaf.low, leaf.high)).any():
+                table[leaf.key][:] = start
+        return table
+
+    def write(self, table: Table, row: int, value: Any) -> None:
+        """Copy one value of the space into a row. An EnvError names the key that does not fit."""
+        for leaf in self.leaves:
+            part = value
+            try:
+                for step in leaf.path:
+                    part = part[step]
+                array = np.asarray(part)
+            except (KeyError, IndexError, TypeError, ValueError):
+                raise EnvError(f"key '{leaf.key}' is missing or is not an array") from None
+            if array.shape != leaf.low.shape:
+                if array.size != 1 or leaf.size != 1:
+                    raise EnvError(f"key '{leaf.key}' has shape {array.shape}, not {leaf.shape}")
+                array = array.reshape(leaf.shape)
+            if array.dtype.kind not in "fiub":
+                raise EnvError(f"key '{leaf.key}' is {part!r}, which is not numeric")
+            # Checked here because the cast into an integer array would hide it.
+            if array.dtype.kind == "f" and leaf.dtype.kind != "f" and not np.isfinite(array).all():
+                raise EnvError(f"key '{leaf.key}' is NaN or infinite")
+            if leaf.categorical and ((array < leaf.low) | (array > leaf.high)).any():
+                raise EnvError(f"key '{leaf.key}' is {array}, outside {leaf.low} to {leaf.high}")
+            table[leaf.key][row] = array
+
+    def read(self, table: Table, row: int) -> Any:
+        """A copy of one row, as a value of the space."""
+        parts = (table[leaf.key][row].astype(leaf.dtype) for leaf in self.leaves)
+        return _assemble(self.space, parts)
+
+    def _stored_as(self, leaf: Leaf) -> np.dtype:
+        return np.dtype(np.float32) if leaf.dtype.kind == "f" else leaf.dtype
+
+
+class ActionLayout(Layout):
+    """An action space as categorical *branches* plus continuous *dimensions*.
+
+    A space that is itself a leaf has the key "action". A mask has one column per choice of
+    each branch, in order; a MultiBinary element is a branch of two.
+    """
+
+    root = "action"
+
+    def __init__(self, space: spaces.Space) -> None:
+        super().__init__(space)
+        choices = [count for leaf in self.leaves if leaf.categorical for count in leaf.choices]
+        self.branches = np.array(choices, np.int64)
+        self.logits = int(self.branches.sum())
+        self.dimensions = sum(leaf.size for leaf in self.leaves if not leaf.categorical)
+
+    def decode(self, discrete: np.ndarray, continuous: np.ndarray) -> Table:
+        """Turn choices [N, branches] and raw draws [N, dimensions] into the space's own values."""
+        table, branch, dimension = {}, 0, 0
+        for leaf in self.leaves:
+            if leaf.categorical:
+                values = discrete[:, branch : branch + leaf.size] + leaf.low.ravel()
+                branch += leaf.size
+            else:
+                values = _into_box(continuous[:, dimension : dimension + leaf.size], leaf)
+                dimension += leaf.size
+            table[leaf.key] = values.astype(leaf.dtype).reshape(len(values), *leaf.shape)
+        return table
+
+    def _stored_as(self, leaf: Leaf) -> np.dtype:
+        return leaf.dtype
+
+
+def describe(space: spaces.Space) -> dict[str, Any]:
+    """A space as JSON. Equal spaces have equal descriptions, whatever their key order."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": [[key, describe(part)] for key, part in _parts(space)]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+    (leaf,) = _leaves(space, (), "space")
+    kinds = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+    return {
+        "type": next(kind.__name__ for kind in kinds if isinstance(space, kind)),
+        "shape": list(leaf.shape),
+        "dtype": leaf.dtype.name,
+        "low": _bound_to_json(leaf.low),
+        "high": _bound_to_json(leaf.high),
+    }
+
+
+def rebuild(description: dict[str, Any]) -> spaces.Space:
+    """The inverse of `describe`."""
+    kind = description["type"]
+    if kind == "Dict":
+        return spaces.Dict([(key, rebuild(part)) for key, part in description["parts"]])
+    if kind == "Tuple":
+        return spaces.Tuple([rebuild(part) for part in description["parts"]])
+    shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"]).type
+    low, high = (
+        np.resize(np.array(description[end], object).astype(dtype), shape)
+        for end in ("low", "high")
+    )
+    if kind == "Box":
+        return spaces.Box(low, high, shape, dtype)
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
+    return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+
+
+def _parts(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, spaces.Space]]:
+    if isinstance(space, spaces.Tuple):
+        return list(enumerate(space.spaces))
+    return sorted(space.spaces.items(), key=lambda item: str(item[0]))
+
+
+def _leaves(space: spaces.Space, path: tuple[Any, ...], root: str) -> Iterator[Leaf]:
+    key = ".".join(map(str, path)) or root
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for name, part in _parts(space):
+            yield from _leaves(part, (*path, name), root)
+        return
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        low, high = space.start, space.start + space.n - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
+    else:
+        raise UsageError(
+            f"The space {type(space).__name__} at key '{key}' is not supported. "
+            "Use Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+    categorical = not isinstance(space, spaces.Box)
+    yield Leaf(key, path, categorical, np.dtype(space.dtype), np.asarray(low), np.asarray(high))
+
+
+def _assemble(space: spaces.Space, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _assemble(part, parts) for key, part in _parts(space)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_assemble(part, parts) for part in space.spaces)
+    part = next(parts)
+    return int(part) if isinstance(space, spaces.Discrete) else np.asarray(part)
+
+
+def _into_box(draws: np.ndarray, leaf: Leaf) -> np.ndarray:
+    """Map -1..1 onto finite bounds; start a half-open range one unit inside its bound."""
+    low, high = leaf.low.ravel().astype(np.float64), leaf.high.ravel().astype(np.float64)
+    # Bounds such as the largest float32 stand for "no bound".
+    has_low, has_high = low > -1e18, high < 1e18
+    start, stop = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
+    both = has_low & has_high
+    centre = np.where(both, (start + stop) / 2, start + has_low + stop - has_high)
+    values = centre + np.nan_to_num(draws) * np.where(both, (stop - start) / 2, 1.0)
+    return np.clip(values if leaf.dtype.kind == "f" else np.rint(values), low, high)
+
+
+def _bound_to_json(bound: np.ndarray) -> list[Any]:
+    """One number when all are equal; infinities as text, which strict JSON needs."""
+    values = bound.ravel()
+    values = values[:1] if (values == values[:1]).all() else values
+    return [str(value) if np.isinf(value) else value for value in values.tolist()]

@@ -1,0 +1,24 @@
+"""What the numbers in the survival world's observations and actions mean.
+
+The world writes them and policies read them, so they live below both.
+
+Observation keys, for a view of V x V tiles and K visible agents:
+    tiles   uint8 [V, V]    material; the observer is in the centre
+    crowd   uint8 [V, V]    agents on each tile, the observer included
+    own     int16 [8]       columns AGE to FROZEN
+    others  int16 [K, 12]   all columns, nearest first; rows without an agent are zero
+
+The action is Discrete(5), a move. With combat it is MultiDiscrete [move, style, target], where
+the target is a row of `others`; `auto_target` leaves the target out.
+"""
+
+GRASS, FOREST, SCRUB, WATER, STONE, LAVA = range(6)
+MATERIALS = ("grass", "forest", "scrub", "water", "stone", "lava")
+
+AGE, HEALTH, FOOD, DRINK, ROW, COLUMN, DAMAGE, FROZEN = range(8)
+ROW_OFFSET, COLUMN_OFFSET, ALLY, PRESENT = range(8, 12)
+OWN_COLUMNS, OTHER_COLUMNS = 8, 12
+
+MOVES = ("stay", "north", "south", "west", "east")
+MOVE_OFFSETS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
+STYLES = ("none", "melee", "ranged", "mage")
