@@ -37,10 +37,48 @@ def import_path(value: Any) -> str | None:
     for part in name.split("."):
         found = getattr(found, part, None)
     # Importing a script would run it.
-    if module is None or found is not value or module.__name__ == "__main__":
+    if module is None or found is not value or module.__name__ in ("__main__", "__mp_main__"):
         return None
     from_file = module.__name__.startswith(FILE_MODULE_PREFIX)
     return f"{module.__file__ if from_file else module.__name__}:{name}"
+
+
+def source_file(path: str) -> dict[str, str]:
+    """The user's module or file that an import path names, with its absolute file, if known."""
+    source = _source(path)
+    if source.endswith(".py"):
+        file = Path(source).expanduser()
+    else:
+        file = Path(getattr(sys.modules.get(source), "__file__", None) or "")
+    installed = {"site-packages", "dist-packages"} & set(file.parts)
+    if installed or source.split(".")[0] in {"forge", "__main__", *sys.stdlib_module_names}:
+        return {}
+    return {source: str(file.resolve())} if file.suffix == ".py" and file.is_file() else {}
+
+
+def relocate(path: str, files: dict[str, str]) -> str:
+    """An import path that works from this directory, given what `source_file` found earlier."""
+    source = _source(path)
+    file = Path(files.get(source, ""))
+    if not file.is_file():
+        return path
+    by_file = f"{file}:{path[len(source) + 1 :]}"
+    if source.endswith(".py"):
+        return path if Path(source).expanduser().resolve() == file else by_file
+    package = source.split(".")[0]
+    if package not in sys.modules and importlib.util.find_spec(package) is None:
+        # By name rather than by file, so that the module's relative imports work.
+        depth = source.count(".") + (file.name == "__init__.py")
+        sys.path.extend(str(root) for root in file.parents[depth : depth + 1])
+    try:
+        import_object(path)
+    except (UsageError, ImportError):  # another module has that name here
+        return by_file
+    return path
+
+
+def _source(path: str) -> str:
+    return path.rpartition(":" if ":" in path else ".")[0]
 
 
 def _import_module(name: str) -> ModuleType:

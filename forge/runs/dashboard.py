@@ -1,0 +1,181 @@
+"""Training's progress: a live display on a terminal, plain lines anywhere else."""
+
+import contextlib
+import logging
+import math
+import sys
+from time import monotonic
+from typing import Any, Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.panel import Panel
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+REDRAW_SECONDS = 0.5
+LINE_SECONDS = 5.0
+MOST_POPULATIONS = 8
+_TREND_POINTS = 16
+_ROLES = ("blacksmith", "pantheon", "god", "sword")
+_COLUMNS = ("score", "lifetime", "return", "entropy")
+
+
+class Dashboard:
+    """A context manager. Call `show` after every update; it decides when to draw."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+        self._live: Live | None = None
+        self._exits = contextlib.ExitStack()
+        self._trends = {"score": _Trend(), "lifetime": _Trend()}
+        self._undrawn: tuple[dict[str, Any], float, float | None] | None = None
+        self._next_draw = -math.inf
+        self._memory_mb: float | None = None
+
+    def __enter__(self) -> Self:
+        console = Console(markup=False, emoji=False, highlight=False)
+        if not sys.stdout.isatty() or not console.is_interactive:
+            print(self._title, flush=True)
+            return self
+        terminal = sys.stderr
+        waiting = self._panel(Text("Playing the first update..."))
+        live = Live(waiting, console=console, auto_refresh=False, redirect_stderr=terminal.isatty())
+        self._live = self._exits.enter_context(live)
+        console.show_cursor(True)  # a killed trainer could not bring it back
+        # Handlers hold the stream they were made with, and would write across the display.
+        for handler in logging.getLogger("forge").handlers + logging.getLogger().handlers:
+            if isinstance(handler, logging.StreamHandler) and handler.stream is terminal:
+                handler.setStream(sys.stderr)
+                self._exits.callback(handler.setStream, terminal)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._exits:
+            self._draw()
+
+    def show(self, metrics: dict[str, Any], progress: float, seconds_left: float | None) -> None:
+        """Take one update's metrics, and the share of the budget that is spent."""
+        for name, trend in self._trends.items():
+            trend.add(metrics.get(name))
+        self._memory_mb = metrics.get("memory_mb") or self._memory_mb
+        self._undrawn = (metrics, min(max(progress, 0.0), 1.0), seconds_left)
+        if monotonic() >= self._next_draw:
+            self._draw()
+
+    def _draw(self) -> None:
+        if self._undrawn is None:
+            return
+        state, self._undrawn = self._undrawn, None
+        self._next_draw = monotonic() + (REDRAW_SECONDS if self._live else LINE_SECONDS)
+        if self._live:
+            self._live.update(self._display(self._live.console, *state), refresh=True)
+        else:
+            print(_line(*state), flush=True)
+
+    def _display(
+        self, console: Console, metrics: dict[str, Any], progress: float, left: float | None
+    ) -> Panel:
+        levels = "_.-=*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
+        bar = Table.grid(padding=(0, 2), expand=True)
+        bar.add_column(ratio=1)
+        bar.add_row(ProgressBar(1.0, progress), f"{progress:.0%}  {_clock(left)} left")
+        memory = f"  {self._memory_mb:,.0f} MB" if self._memory_mb else ""
+        rows = [Text(_counters(metrics) + memory), Text()]
+        for name, trend in self._trends.items():
+            if trend.last is not None:
+                value = f"{name:<10}{_number(trend.last):>9}  "
+                rows.append(Text.assemble((value, "bold"), (trend.drawn(levels), "green")))
+        times = _time_rows(metrics)
+        room = console.height - len(rows) - len(times) - 7  # the frame, bar, heading and "more"
+        rows += _population_rows(metrics.get("populations") or {}, min(room, MOST_POPULATIONS))
+        # One text lays out several times faster than tables do.
+        body = Text("\n", no_wrap=True, overflow="crop").join(rows + times)
+        return self._panel(Group(bar, body))
+
+    def _panel(self, body: RenderableType) -> Panel:
+        return Panel(body, title=Text(self._title), title_align="left", width=80)
+
+
+class _Trend:
+    """A whole run's values, as a bounded number of means."""
+
+    def __init__(self) -> None:
+        self.last: float | None = None
+        self._groups: list[tuple[float, int]] = []  # sums and counts
+        self._group_size = 1
+
+    def add(self, value: float | None) -> None:
+        if value is None or not math.isfinite(value):
+            return
+        self.last = value
+        if self._groups and self._groups[-1][1] < self._group_size:
+            total, count = self._groups.pop()
+            self._groups.append((total + value, count + 1))
+            return
+        if len(self._groups) == 2 * _TREND_POINTS:
+            self._group_size *= 2
+            pairs = zip(self._groups[::2], self._groups[1::2], strict=True)
+            self._groups = [(one[0] + other[0], self._group_size) for one, other in pairs]
+        self._groups.append((value, 1))
+
+    def drawn(self, levels: str) -> str:
+        means = [total / count for total, count in self._groups]
+        low, span = min(means), (max(means) - min(means)) or 1.0
+        return "".join(levels[round((mean - low) / span * (len(levels) - 1))] for mean in means)
+
+
+def _population_rows(populations: dict[Any, dict[str, Any]], most: int) -> list[Text]:
+    if len(populations) < 2 or most < 1:
+        return []
+    rows = [Text(), _row("population", _COLUMNS, "dim")]
+    for name, values in list(populations.items())[:most]:
+        rows.append(_row(str(name), tuple(_number(values.get(key)) for key in _COLUMNS)))
+    if len(populations) > most:
+        rows.append(Text(f"and {len(populations) - most} more in TensorBoard", "dim"))
+    return rows
+
+
+def _time_rows(metrics: dict[str, Any]) -> list[Text]:
+    roles = tuple(role for role in _ROLES if f"time/{role}/running" in metrics)
+    rows = [Text(), _row("ms per update", roles, "dim")]
+    for state in ("running", "waiting"):
+        seconds = (metrics.get(f"time/{role}/{state}") or 0.0 for role in roles)
+        rows.append(_row(state, tuple(f"{1000 * each:,.0f}" for each in seconds)))
+    return rows if roles else []
+
+
+def _row(name: str, cells: tuple[str, ...], style: str = "") -> Text:
+    row = Text(" ".join(name.split()), style)
+    row.truncate(22, overflow="crop", pad=True)
+    return row.append("".join(f"{cell:>12}" for cell in cells))
+
+
+def _line(metrics: dict[str, Any], progress: float, seconds_left: float | None) -> str:
+    scores = "  ".join(f"{name} {_number(metrics.get(name))}" for name in ("score", "lifetime"))
+    return f"{progress:4.0%}  {_counters(metrics)}  {scores}  {_clock(seconds_left)} left"
+
+
+def _counters(metrics: dict[str, Any]) -> str:
+    return (
+        f"update {metrics.get('update', 0):,}  {_number(metrics.get('agent_steps'))} agent-steps  "
+        f"{_number(metrics.get('agent_steps_per_s'))} agent-steps/s"
+    )
+
+
+def _number(value: float | None) -> str:
+    if value is None or not math.isfinite(value):
+        return "-"
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:.4g}{suffix}"
+    return f"{value:.4g}"
+
+
+def _clock(seconds: float | None) -> str:
+    if seconds is None or not math.isfinite(seconds):
+        return "-:--"
+    minutes, second = divmod(max(round(seconds), 0), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02d}:{second:02d}" if hours else f"{minute}:{second:02d}"

@@ -1,0 +1,105 @@
+"""A run's metrics: one line of metrics.jsonl and one TensorBoard event per update."""
+
+import contextlib
+import io
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from forge.errors import UsageError
+from forge.runs import disk, events
+
+FILE = "metrics.jsonl"
+
+
+class MetricsLog:
+    """Continues a run's logs from a checkpoint's counters, which are 0 for a new run.
+
+    Writes are unbuffered, so that readers see them at once and a killed trainer loses none.
+    """
+
+    def __init__(self, run: Path, update: int, agent_steps: int) -> None:
+        run = Path(run)
+        self._what = f"the metrics in {run}"
+        with disk.writing(self._what), contextlib.ExitStack() as files:
+            self._lines = files.enter_context(io.FileIO(run / FILE, "a"))
+            kept = (end for end, metrics in _whole_lines(run) if metrics["update"] <= update)
+            self._lines.truncate(max(kept, default=0))  # atomic, and needs no free space
+            self._events = files.enter_context(io.FileIO(events.next_file(run), "a"))
+            self._append(self._events, events.opening(agent_steps + 1 if update else 0))
+            self._files = files.pop_all()
+
+    def write(self, metrics: dict[str, Any]) -> None:
+        """Log one update. Nested names are joined by slashes in TensorBoard."""
+        scalars: dict[str, float] = {}
+        line = json.dumps(_strict(metrics, "", scalars), allow_nan=False) + "\n"
+        self._append(self._lines, line.encode())
+        self._append(self._events, events.scalars(scalars, int(metrics["agent_steps"])))
+
+    def image(self, tag: str, pixels: np.ndarray, agent_steps: int) -> None:
+        """Show a uint8 HxWx3 picture in TensorBoard."""
+        self._append(self._events, events.image(tag, pixels, int(agent_steps)))
+
+    def flush(self) -> None:
+        """Make what was written survive a power cut."""
+        with disk.writing(self._what):
+            os.fsync(self._lines.fileno())
+            os.fsync(self._events.fileno())
+
+    def close(self) -> None:
+        with disk.writing(self._what):
+            self._files.close()
+
+    def _append(self, file: io.FileIO, data: bytes) -> None:
+        with disk.writing(self._what):
+            written = 0
+            try:
+                while written < len(data):
+                    written += file.write(data[written:])
+            except OSError:
+                file.truncate(file.seek(0, os.SEEK_END) - written)  # leave no half record
+                raise
+
+
+def read_metrics(run: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Every whole line of the run's metrics.jsonl. The run may still be training."""
+    try:
+        return [metrics for _, metrics in _whole_lines(Path(run))]
+    except OSError as error:
+        raise UsageError(f"Cannot read {Path(run) / FILE}: {error.strerror}.") from None
+
+
+def _whole_lines(run: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each line that was written in full, after the offset at which it ends."""
+    with (run / FILE).open("rb") as file:
+        end = 0
+        for line in file:
+            end += len(line)
+            try:
+                metrics = json.loads(line)
+            except ValueError:
+                continue
+            if line.endswith(b"\n") and isinstance(metrics, dict) and "update" in metrics:
+                yield end, metrics
+
+
+def _strict(metrics: dict[Any, Any], prefix: str, scalars: dict[str, float]) -> dict[str, Any]:
+    """The metrics as strict JSON. Their finite numbers are also added to `scalars`."""
+    plain: dict[str, Any] = {}
+    for key, value in metrics.items():
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, (float, int)):
+            if math.isfinite(value):
+                scalars[f"{prefix}{key}"] = value
+            else:
+                value = None
+        elif isinstance(value, dict):
+            value = _strict(value, f"{prefix}{key}/", scalars)
+        plain[str(key)] = value
+    return plain
