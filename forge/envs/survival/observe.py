@@ -42,14 +42,13 @@ def observation_space(rules: Rules) -> spaces.Dict:
 
 
 def scratch(rules: Rules, agents: int) -> tuple[np.ndarray, ...]:
-    """Working memory for `observe`: crowd, starts, filed, listed and nearest."""
+    """Working memory for `observe`: crowd, starts, filed and listed."""
     height, width = (side + rules.view - 1 for side in rules.shape)
     return (
         np.zeros((height, width), np.uint8),
         np.zeros((height // BAND + 1) * width + 2, np.uint32),
         np.zeros((agents, 3), np.int32),
         np.zeros(agents, np.uint32),
-        np.zeros(rules.visible, np.int64),
     )
 
 
@@ -71,7 +70,7 @@ def observe(
 ) -> None:
     """Write `seen` and all that follows it, for a range of worlds."""
     rules = rule_record[0]
-    crowd, starts, filed, listed, nearest = memory
+    crowd, starts, filed, listed = memory
     tile_views, crowd_views, own, others = obs
     radius = rules.radius
     for world in range(first_world, stop_world):
@@ -80,7 +79,7 @@ def observe(
         for slot in range(len(here)):
             alive[rows.start + slot] = acts[rows.start + slot] = here[slot].alive != 0
         _file_agents(rules, here, order, crowd, starts, filed, listed)
-        _find_nearest(rules, here, order, crowd.shape[1], starts, filed, nearest, seen[world])
+        _find_nearest(rules, here, order, crowd.shape[1], starts, filed, seen[world])
         _write_views(here, tiles[world], tile_views[rows])
         _write_views(here, crowd, crowd_views[rows])
         _write_own(rules, here, own[rows])
@@ -136,29 +135,46 @@ def _find_nearest(
     width: int,
     starts: np.ndarray,
     filed: np.ndarray,
-    nearest: np.ndarray,
     seen: np.ndarray,
 ) -> None:
     """Fill `seen` [agents, visible] with slots by Chebyshev distance, then with -1."""
-    view, radius, visible = 2 * rules.radius + 1, rules.radius, len(nearest)
-    out_of_view = (radius + 1) << 32
+    view, visible = 2 * rules.radius + 1, seen.shape[1]
+    far = (rules.radius + 1) << 32  # a key is a distance, then a rank
     for own_rank, slot in enumerate(order):
         agent = agents[slot]
         row, column = agent.row, agent.column
-        for place in range(visible):
-            nearest[place] = out_of_view
-        for band in range(row // BAND, (row + view - 1) // BAND + 1 if agent.alive else 0):
-            left = band * width + column
-            for entry in range(starts[left], starts[left + view]):
-                distance = max(abs(filed[entry, 0] - row), abs(filed[entry, 1] - column))
-                key = (distance << 32) + filed[entry, 2]
-                if key < nearest[visible - 1] and filed[entry, 2] != own_rank:
-                    # An insertion without branches, which the CPU could not predict.
-                    for place in range(visible):
-                        nearest[place], key = min(nearest[place], key), max(nearest[place], key)
-        for place in range(visible):
-            other = order[nearest[place] & 0xFFFFFFFF]
-            seen[slot, place] = other if nearest[place] < out_of_view else -1
+        bands = range(row // BAND, (row + view - 1) // BAND + 1 if agent.alive else 0)
+        last_key = -1
+        # Eight at a time, because a tuple of fixed length lives in the CPU's registers.
+        for first in range(0, visible, 8):
+            nearest = (far, far, far, far, far, far, far, far)
+            for band in bands:
+                left = np.uint64(band * width + column)
+                for entry in range(starts[left], starts[left + np.uint64(view)]):
+                    distance = max(abs(filed[entry, 0] - row), abs(filed[entry, 1] - column))
+                    key = (distance << 32) + filed[entry, 2]
+                    skip = (key <= last_key) | (filed[entry, 2] == own_rank)
+                    nearest = _insert(nearest, key + skip * far)
+            last_key = nearest[7]
+            for place in range(min(8, visible - first)):
+                key = nearest[place]
+                other = order[key & 0xFFFFFFFF]
+                seen[slot, first + place] = other if key < far else -1
+
+
+@jit
+def _insert(keys: tuple[int, ...], key: int) -> tuple[int, ...]:
+    """The least 8 of 8 sorted keys and one more, without branches for the CPU to mispredict."""
+    return (
+        min(keys[0], key),
+        min(keys[1], max(keys[0], key)),
+        min(keys[2], max(keys[1], key)),
+        min(keys[3], max(keys[2], key)),
+        min(keys[4], max(keys[3], key)),
+        min(keys[5], max(keys[4], key)),
+        min(keys[6], max(keys[5], key)),
+        min(keys[7], max(keys[6], key)),
+    )
 
 
 @intrinsic

@@ -7,7 +7,7 @@ from forge.survival_layout import FOREST, GRASS, LAVA, SCRUB, STONE, WATER
 
 PERIOD = 256
 """Lattice points after which the noise repeats."""
-CONTRAST, SHARPNESS = 1.3, 0.6
+CONTRAST, SHARPNESS = 1.25, 0.6
 """Gradient length and ridge exponent, which give 8% water, 48% grass, 29% forest and 15% stone."""
 
 
