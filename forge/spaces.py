@@ -96,6 +96,24 @@ class Layout:
                 raise EnvError(f"key '{leaf.key}' is {array}, outside {leaf.low} to {leaf.high}")
             table[leaf.key][row] = array
 
+    def write_many(self, table: Table, rows: list[int], values: list[Any]) -> bool:
+        """`write` for many rows, with one copy per leaf. On False, `write` each to learn why."""
+        for leaf in self.leaves:
+            parts = values
+            try:
+                for step in leaf.path:
+                    parts = [part[step] for part in parts]
+                array = np.array(parts)
+            except (KeyError, IndexError, TypeError, ValueError):
+                return False
+            kinds = "fiub" if leaf.dtype.kind == "f" else "iub"
+            if array.shape[1:] != leaf.low.shape or array.dtype.kind not in kinds:
+                return False
+            if leaf.categorical and np.count_nonzero((array < leaf.low) | (array > leaf.high)):
+                return False
+            table[leaf.key][slice(rows[0], rows[0] + 1) if len(rows) == 1 else rows] = array
+        return True
+
     def read(self, table: Table, row: int) -> Any:
         """A copy of one row, as a value of the space."""
         parts = (table[leaf.key][row].astype(leaf.dtype) for leaf in self.leaves)

@@ -113,8 +113,15 @@ class Env(ABC):
     @property
     def can_save(self) -> bool:
         """Whether `get_state` and `set_state` work."""
+        return self.why_not_saved is None
+
+    @property
+    def why_not_saved(self) -> str | None:
+        """A sentence on why they do not, or None."""
         kind = type(self)
-        return kind.get_state is not Env.get_state and kind.set_state is not Env.set_state
+        if kind.get_state is Env.get_state or kind.set_state is Env.set_state:
+            return f"{kind.__name__} has no get_state() and set_state()."
+        return None
 
     def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
         """Call a method on every underlying environment and list the results."""
