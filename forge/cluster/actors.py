@@ -1,0 +1,184 @@
+"""The caller's side of disciples that are Ray actors: placing them, calling them, timing them."""
+
+import contextlib
+import pickle
+import queue
+import time
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from forge.cluster import connection
+from forge.cluster.calls import Add, Call, Lost
+from forge.cluster.cluster import Cluster
+from forge.cluster.host import Host, unpack
+from forge.cluster.private import INLINE_BYTES
+from forge.cluster.shipping import Setup, dumps, user_files
+from forge.errors import UsageError
+
+# On top of the timeout, for imports and compilation.
+BUILD_SECONDS = 180.0
+FIRST_CALL_SECONDS = 60.0
+
+CHECK_SECONDS = 0.1
+RAY_INLINE_BYTES = 100 * 2**10
+
+# No actor reserves a core, so none can wait for one. `_place` spreads them instead.
+_Actor = ray.remote(num_cpus=0, enable_task_events=False)(Host)
+_everyone: "weakref.WeakSet[ActorDisciple]" = weakref.WeakSet()
+
+
+@dataclass
+class _Pending:
+    call: Call
+    future: Future
+    allowance: float
+
+
+class ActorDisciple:
+    """One actor, and its unanswered calls in the order in which it works through them."""
+
+    def __init__(self, index: int, actor: Any, node: str | None, wake: Callable[..., None]) -> None:
+        self.index, self.node = index, node
+        self._actor, self._wake = actor, wake
+        self._pending: deque[_Pending] = deque()
+        self._started_at = 0.0  # when it could start on the first of them
+        self._methods_called: set[str] = set()
+        self._lost: Lost | None = None
+
+    def build(self, setup: Any, recipe: bytes, seed: int | None) -> None:
+        self._send("__init__", BUILD_SECONDS, "build", setup, recipe, seed)
+
+    def call(self, method: str, shared: Any, own: tuple, hold: bool) -> Call:
+        return self._send(method, FIRST_CALL_SECONDS, "call", method, shared, dumps(own), hold)
+
+    def add(self, add: Add, held: list[Any], hold: bool) -> Call:
+        return self._send("add", FIRST_CALL_SECONDS, "add", dumps(add), held, hold)
+
+    def pid(self) -> Call:
+        return self._send("pid", 0.0, "pid")
+
+    def kill(self, reason: str) -> None:
+        if self._lost is not None:
+            return
+        self._lost = Lost(f"Worker {self.index} {reason}.")
+        self.node = None
+        while self._pending:
+            self._pending.popleft().call.finish(error=self._lost)
+        if connection.is_alive():
+            ray.kill(self._actor)
+
+    def collect(self) -> None:
+        """Finish the calls whose replies have come."""
+        while self._pending and self._pending[0].future.done():
+            call, future = self._pending[0].call, self._pending[0].future
+            if (death := future.exception()) is not None:
+                return self.kill(f"died during {call.method}() ({type(death).__name__})")
+            try:
+                call.finish(*unpack(future.result()))
+            except Exception as error:
+                call.finish(error=error)
+            self._pending.popleft()
+            self._started_at = time.monotonic()
+
+    def enforce(self, timeout: float) -> None:
+        self.collect()
+        if self._pending:
+            first = self._pending[0]
+            if time.monotonic() - self._started_at > timeout + first.allowance:
+                self.kill(f"hung: {first.call.method}() gave no answer within {timeout:g} s")
+
+    def _send(self, method: str, first_allowance: float, entry: str, *args: Any) -> Call:
+        call = Call(self.index, method, self)
+        if not connection.is_alive():
+            self.kill("is gone: Ray has stopped")
+        if self._lost is not None:
+            call.finish(error=self._lost)
+            return call
+        allowance = 0.0 if method in self._methods_called else first_allowance
+        self._methods_called.add(method)
+        if not self._pending:
+            self._started_at = time.monotonic()
+        future = getattr(self._actor, entry).remote(*args).future()
+        self._pending.append(_Pending(call, future, allowance))
+        future.add_done_callback(self._wake)
+        return call
+
+
+class ActorCrew:
+    """Ascend's disciples on Ray.
+
+    It waits on a queue that replies ring, never inside Ray: so signal handlers run at once, and
+    daemons that have died cannot trap the caller.
+    """
+
+    def __init__(
+        self, cluster: Cluster, factory: Callable[..., Any], timeout: float | None, gpus: float
+    ) -> None:
+        self._factory, self._timeout, self._gpus = factory, timeout, gpus
+        self._private = cluster.private
+        self._disciples: dict[int, ActorDisciple] = {}
+        self._answered: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._checked_at = time.monotonic()
+        files = {} if cluster.private else user_files(cluster.ship)
+        setup = Setup.here(cluster.threads, files)
+        self._setup = ray.put(setup) if files else setup
+
+    def hire(self, index: int, arguments: tuple, seed: int | None) -> ActorDisciple:
+        try:
+            recipe = dumps((self._factory, arguments))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"Something in the config or its classes cannot be sent to a worker: {error}. "
+                "Create that object where it is used, or run with --ray local."
+            ) from error
+        node = None if self._private or self._gpus else _place()
+        strategy = NodeAffinitySchedulingStrategy(node, soft=True) if node else "DEFAULT"
+        actor = None
+        if connection.is_alive():
+            actor = _Actor.options(num_gpus=self._gpus, scheduling_strategy=strategy).remote()
+        answered = self._answered
+        disciple = ActorDisciple(index, actor, node, lambda _: answered.put(index))
+        self._disciples[index] = disciple
+        _everyone.add(disciple)
+        disciple.build(self._setup, recipe, seed)
+        return disciple
+
+    def share(self, args: tuple, receivers: int) -> Any:
+        """Pickle once. What is large in all goes through the object store, once per node."""
+        packed = dumps(args)
+        limit = INLINE_BYTES / max(receivers, 1) if self._private else RAY_INLINE_BYTES
+        return ray.put(packed) if len(packed) > limit and connection.is_alive() else packed
+
+    def collect(self) -> None:
+        """Finish the calls whose replies have come, and those that will get none."""
+        while not self._answered.empty():
+            self._disciples[self._answered.get()].collect()
+        if time.monotonic() - self._checked_at >= CHECK_SECONDS:
+            self._checked_at = time.monotonic()
+            is_alive = connection.is_alive()
+            for disciple in self._disciples.values():
+                disciple.enforce(float("inf") if self._timeout is None else self._timeout)
+                if not is_alive:
+                    disciple.kill("is gone: Ray has stopped")
+
+    def wait(self) -> None:
+        """Sleep until a reply comes, or briefly; then collect."""
+        with contextlib.suppress(queue.Empty):
+            self._disciples[self._answered.get(timeout=CHECK_SECONDS)].collect()
+        self.collect()
+
+
+def _place() -> str | None:
+    """The node with the fewest of this process's actors per core; its own among equals."""
+    cores = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in connection.nodes()}
+    load = Counter(disciple.node for disciple in _everyone)
+    here = ray.get_runtime_context().get_node_id() if cores else None
+    candidates = [node for node in cores if cores[node]]
+    return min(candidates, key=lambda n: (load[n] / cores[n], n != here, n), default=None)

@@ -1,0 +1,205 @@
+"""The one layer by which a role calls its disciples, in this process or as Ray actors."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from forge.cluster.calls import Add, Call, LocalCrew, LocalDisciple, Lost
+from forge.cluster.cluster import Cluster
+from forge.cluster.timing import waits
+from forge.errors import ForgeError, UsageError
+
+Each = Mapping[int, tuple] | Sequence[tuple] | None
+
+
+class Ascend:
+    """Disciple i is `factory(*arguments[i])`. Use an Ascend from one thread at a time.
+
+    Actors build in parallel, and a constructor's error surfaces with the first call. With `seeds`
+    each disciple has its own global generators. `timeout` is in seconds per call, and off in
+    local mode. `gpus` is each actor's share of a GPU.
+
+    With `tolerate=True` a disciple that died, hung or raised is killed, recorded in `failures` and
+    left out of later calls. A ForgeError other than `Lost` is never tolerated.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        factory: Callable[..., Any],
+        arguments: Sequence[tuple],
+        *,
+        seeds: Sequence[int] | None = None,
+        timeout: float | None = None,
+        gpus: float = 0,
+    ) -> None:
+        if seeds is not None and len(seeds) != len(arguments):
+            raise ValueError(f"{len(arguments)} disciples need as many seeds, not {len(seeds)}.")
+        self.failures: dict[int, BaseException] = {}
+        self._disciples: list[Any] = []
+        self._closed = False
+        self._crew: Any = LocalCrew(factory)
+        cluster.adopt(self)
+        if cluster.mode != "local":
+            from forge.cluster.actors import ActorCrew
+
+            # An actor that asks for a GPU that is not there would wait forever.
+            if gpus and gpus * len(arguments) > cluster.gpus + 1e-9:
+                raise UsageError(
+                    f"{len(arguments)} workers need {gpus * len(arguments):g} GPUs, "
+                    f"and Ray has {cluster.gpus}. Use fewer of them, or --device cpu."
+                )
+            self._crew = ActorCrew(cluster, factory, timeout, gpus)
+        for index, own in enumerate(arguments):
+            seed = None if seeds is None else int(seeds[index])
+            self._disciples.append(self._crew.hire(index, own, seed))
+
+    def __len__(self) -> int:
+        return len(self._disciples)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def living(self) -> list[int]:
+        """The indices that are not in `failures`."""
+        return [index for index in range(len(self)) if index not in self.failures]
+
+    @property
+    def local(self) -> list[Any]:
+        """The objects themselves in local mode, None for a failed one. Empty on Ray."""
+        disciples = [one for one in self._disciples if isinstance(one, LocalDisciple)]
+        for disciple in disciples:
+            if disciple.broken is not None and disciple.index not in self.failures:
+                raise disciple.broken
+        return [disciple.target for disciple in disciples]
+
+    def distribute(
+        self, method: str, *args: Any, each: Each = None, to: Iterable[int] | None = None
+    ) -> list[Call]:
+        """Start `method(*args, *each[i])` on the living disciples, or on those of them in `to`."""
+        return self._start(method, args, each, to, hold=False)
+
+    @waits
+    def synchronize(self, calls: Iterable[Call], *, tolerate: bool = False) -> dict[int, Any]:
+        """Wait for the calls, and give their results by disciple, in index order."""
+        pending = calls = sorted(calls, key=lambda call: (call.index, call.order))
+        while True:
+            finished = [call for call in pending if call.done]
+            pending = [call for call in pending if not call.done]
+            for call in finished:
+                self._judge(call, tolerate)
+            if not pending:
+                failed = {call.disciple for call in calls if call.error is not None}
+                return {call.index: call.value for call in calls if call.disciple not in failed}
+            if not any(call.done for call in pending):
+                self._crew.wait()
+
+    def step(
+        self,
+        method: str,
+        *args: Any,
+        each: Each = None,
+        to: Iterable[int] | None = None,
+        tolerate: bool = False,
+    ) -> dict[int, Any]:
+        """`distribute`, then `synchronize`."""
+        return self.synchronize(self.distribute(method, *args, each=each, to=to), tolerate=tolerate)
+
+    @waits
+    def ready(self, calls: Iterable[Call], count: int = 1) -> list[Call]:
+        """Wait until `count` calls have ended, well or not. Gives all that have, oldest first."""
+        calls = sorted(calls, key=lambda call: call.order)
+        self._crew.collect()
+        while sum(call.done for call in calls) < min(count, len(calls)):
+            self._crew.wait()
+        return [call for call in calls if call.done]
+
+    def total(self, method: str, *args: Any, add: Add, fan_in: int, tolerate: bool = False) -> Any:
+        """`add` of the results in index order, or None when nobody answered.
+
+        Past `fan_in` disciples the results stay on the workers and are added there in a tree, so
+        `add` must take its own results too, and leave what it is given unchanged.
+        """
+        if fan_in < 2:
+            raise ValueError(f"fan_in must be at least 2, not {fan_in}.")
+        in_tree = len(self.living) > fan_in
+        calls = self._start(method, args, None, None, hold=in_tree)
+        results = self.synchronize(calls, tolerate=tolerate)
+        while in_tree and results:
+            try:
+                results = self._add_in_tree(results, add, fan_in)
+                break
+            except Lost:
+                # The lost one took its result along. Find it, and add up the others again.
+                answered = self._roll_call(results, tolerate)
+                if len(answered) == len(results):
+                    raise
+                results = {index: results[index] for index in answered}
+        return add(list(results.values())) if results else None
+
+    def replace(self, index: int, arguments: tuple, seed: int | None = None) -> None:
+        """Put a fresh disciple in the place of a failed or living one."""
+        self._check_open()
+        self._disciples[index].kill("was replaced")
+        self._disciples[index] = self._crew.hire(index, arguments, seed)
+        self.failures.pop(index, None)
+
+    def pids(self) -> dict[int, int]:
+        """Each living disciple's process id on its own node. Waits for those still starting."""
+        calls = [self._disciples[index].pid() for index in self.living]
+        return {call.index: call.value for call in self.ready(calls, len(calls)) if not call.error}
+
+    def close(self) -> None:
+        """Kill the disciples. Closing the Cluster does this too."""
+        self._closed = True
+        for disciple in self._disciples:
+            disciple.kill("was closed")
+
+    @waits
+    def _start(
+        self, method: str, args: tuple, each: Each, to: Iterable[int] | None, hold: bool
+    ) -> list[Call]:
+        self._check_open()
+        indices = self.living if to is None else sorted(set(to) - self.failures.keys())
+        shared = self._crew.share(args, len(indices))
+        return [
+            self._disciples[index].call(method, shared, () if each is None else each[index], hold)
+            for index in indices
+        ]
+
+    def _judge(self, call: Call, tolerate: bool) -> None:
+        if call.error is None:
+            return
+        if not tolerate or (
+            isinstance(call.error, ForgeError) and not isinstance(call.error, Lost)
+        ):
+            raise call.error
+        # A call on a disciple that has been replaced says nothing of its successor.
+        if call.disciple is self._disciples[call.index]:
+            self.failures.setdefault(call.index, call.error)
+            call.disciple.kill("was stopped after a failure")
+
+    def _add_in_tree(self, held: dict[int, Any], add: Add, fan_in: int) -> dict[int, Any]:
+        """Have the first of each `fan_in` neighbours add their results, until few are left."""
+        while True:
+            indices = list(held)
+            groups = [indices[start : start + fan_in] for start in range(0, len(held), fan_in)]
+            hold = len(groups) > fan_in
+            held = self.synchronize(
+                self._disciples[group[0]].add(add, [held[index] for index in group], hold)
+                for group in groups
+            )
+            if not hold:
+                return held
+
+    def _roll_call(self, indices: Iterable[int], tolerate: bool) -> list[int]:
+        return list(
+            self.synchronize((self._disciples[i].pid() for i in indices), tolerate=tolerate)
+        )
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError("These workers have been closed.")

@@ -1,0 +1,146 @@
+"""This process's one connection to Ray: the caller's own, a private one, or a cluster's."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import urllib.parse
+from collections.abc import Iterator
+from typing import Any
+
+from forge.cluster.machine import environment
+from forge.cluster.private import PrivateRay
+from forge.errors import UsageError
+
+REACH_SECONDS = 10.0
+
+_private: PrivateRay | None = None
+
+
+def connect(mode: str, undo: contextlib.ExitStack) -> bool:
+    """Connect unless connected; `undo` disconnects. Says whether the Ray is a private one."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if mode == "remote" and _private is not None:
+            raise UsageError("This process has a private Ray open. Close it to join a cluster.")
+    elif mode == "remote":
+        _join(os.environ.get("RAY_ADDRESS", ""), undo)
+    else:
+        _start_private(undo)
+    return _private is not None
+
+
+def is_alive() -> bool:
+    """Whether Ray can be called. A call into a Ray whose daemons are gone may never return."""
+    import ray
+
+    return ray.is_initialized() and (_private is None or _private.is_alive())
+
+
+def resources() -> dict[str, float]:
+    """The resources of the living nodes, added up."""
+    import ray
+
+    return ray.cluster_resources()
+
+
+def nodes() -> list[dict[str, Any]]:
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"]] if is_alive() else []
+
+
+def object_store_bytes() -> int:
+    from ray._private.state import available_resources_per_node
+
+    total = {node["NodeID"]: node["Resources"].get("object_store_memory", 0) for node in nodes()}
+    free = available_resources_per_node() if total else {}
+    return int(sum(total[n] - free[n].get("object_store_memory", 0) for n in total if n in free))
+
+
+def _start_private(undo: contextlib.ExitStack) -> None:
+    global _private
+    with contextlib.ExitStack() as stack:
+        _private = private = PrivateRay()  # starts while Ray is imported here
+        stack.callback(_stop_private)
+        stack.enter_context(_credentials(private.token))
+        from ray._private import ray_constants
+
+        # Otherwise Ray swaps 127.0.0.1 for the address that routes to a public DNS server.
+        stack.callback(
+            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
+        )
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        _init(private.address(), stack, log_to_driver=False, _skip_env_hook=True)
+        undo.push(stack.pop_all())
+
+
+def _stop_private() -> None:
+    global _private
+    private, _private = _private, None
+    if private is not None:
+        private.stop()
+
+
+@contextlib.contextmanager
+def _credentials(token: str) -> Iterator[None]:
+    """Hand Ray the token through the environment, so that it writes none to the user's home."""
+    from ray import _raylet
+
+    def reread() -> None:
+        _raylet.Config.initialize("")
+        if loader := getattr(_raylet, "AuthenticationTokenLoader", None):
+            loader.instance().reset_cache()
+
+    try:
+        with environment({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token}):
+            reread()
+            yield
+    finally:
+        reread()
+
+
+def _join(address: str, undo: contextlib.ExitStack) -> None:
+    fix = "Set RAY_ADDRESS to the HOST:PORT that `ray start --head` printed."
+    if not address or address == "local":
+        raise UsageError(f"ray=remote needs the address of a cluster. {fix}")
+    if "://" in address:
+        raise UsageError(f"Forge runs on one of the cluster's nodes, not through {address}. {fix}")
+    try:
+        if address == "auto":
+            from ray._private.services import canonicalize_bootstrap_address
+
+            address = canonicalize_bootstrap_address(address) or address
+        # Ray itself would go on trying for many minutes.
+        parts = urllib.parse.urlsplit(f"//{address}")
+        if parts.port is None:
+            raise ValueError("it has no port")
+        socket.create_connection((parts.hostname, parts.port), REACH_SECONDS).close()
+        _init(address, undo)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}. {fix}") from None
+
+
+def _init(address: str, undo: contextlib.ExitStack, **options: Any) -> None:
+    import ray
+
+    undo.callback(ray.shutdown)
+    with _process_left_as_it_was():
+        ray.init(address, logging_level=logging.ERROR, **options)
+
+
+@contextlib.contextmanager
+def _process_left_as_it_was() -> Iterator[None]:
+    """`ray.init` takes over the signal handlers and `breakpoint()`."""
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    try:
+        with environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
+            yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)

@@ -1,0 +1,124 @@
+"""A private Ray as the driver sees it: one keeper process, whose output is passed on."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import IO
+
+from forge.cluster import keeper
+from forge.cluster.machine import available_memory, usable_cores
+from forge.errors import ForgeError
+
+# Results up to this size travel in the reply itself, which is quicker than the object store.
+INLINE_BYTES = 4 * 2**20
+LONGEST_TEMP_DIR = 24  # Ray adds some 80 bytes, and a socket's path has about 104
+RAY_CHATTER = re.compile(r":(job_id|task_name|actor_name|task_attempt_\w+):|\[.*Set ray log level")
+
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "enable_timeline": False,
+    "enable_worker_prestart": False,
+    "event_stats": False,
+    "task_events_report_interval_ms": 0,
+    "memory_monitor_refresh_ms": 0,
+    "max_direct_call_object_size": INLINE_BYTES,
+    # Ray ends a driver that has been without its daemons this long. Ours has a run to save.
+    "gcs_rpc_server_reconnect_timeout_s": 86_400,
+    # The one node is never declared dead for being busy, or suspended.
+    "health_check_failure_threshold": 10**6,
+}
+
+ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback, and probe no route
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_LOG_TO_STDERR": "1",  # workers inherit the keeper's pipes: no log files, no log monitor
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+class PrivateRay:
+    """Starts at once, in a session of its own, so that the terminal's signals pass it by."""
+
+    def __init__(self) -> None:
+        self.token = secrets.token_hex(32)
+        short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_DIR
+        self._folder = tempfile.mkdtemp(prefix="forge-", dir=None if short else "/tmp")
+        answer, answer_end = os.pipe()
+        self._answer = os.fdopen(answer)
+        order = {
+            "driver": os.getpid(),
+            "folder": self._folder,
+            "answer": answer_end,
+            "cores": usable_cores(),
+            "store_bytes": _store_bytes(),
+            "config": SYSTEM_CONFIG,
+        }
+        variables = {"RAY_BACKEND_LOG_LEVEL": "fatal", "RAY_LOGGER_LEVEL": "error", **os.environ}
+        for name in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS"):
+            variables.pop(name, None)
+        # Workers import Forge before they are told the driver's path.
+        search = [variables.get("PYTHONPATH"), str(Path(__file__).parents[2])]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, search))
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-P", keeper.__file__, "start", json.dumps(order)],
+            env={**variables, **ENVIRONMENT, "RAY_AUTH_TOKEN": self.token},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[answer_end],
+            start_new_session=True,
+        )
+        os.close(answer_end)
+        self._relays = [
+            threading.Thread(target=_relay, args=(getattr(self._keeper, name), name), daemon=True)
+            for name in ("stdout", "stderr")
+        ]
+        for relay in self._relays:
+            relay.start()
+
+    def address(self) -> str:
+        """Wait until Ray is up."""
+        answer = json.loads(self._answer.readline() or '{"error": "its process ended"}')
+        if "error" in answer:
+            raise ForgeError(f"Ray did not start: {answer['error']}. --ray local runs without it.")
+        return answer["address"]
+
+    def is_alive(self) -> bool:
+        return self._keeper.poll() is None
+
+    def stop(self) -> None:
+        self._keeper.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._keeper.wait(5)
+        # The keeper has done all this, unless it was killed.
+        keeper.kill_session(self._keeper.pid)
+        self._keeper.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._answer.close()
+        for relay in self._relays:
+            relay.join(1)
+
+
+def _store_bytes() -> int:
+    """Room for a few large rollouts per core. Only the pages that get used take memory."""
+    return max(80 * 2**20, min(usable_cores() * 128 * 2**20, available_memory() // 8))
+
+
+def _relay(pipe: IO[bytes], name: str) -> None:
+    """Copy to whatever `sys.stdout` or `sys.stderr` is by now: a notebook's, or the dashboard's."""
+    with pipe:
+        for raw in pipe:
+            line = raw.decode(errors="replace")
+            if not RAY_CHATTER.match(line):
+                with contextlib.suppress(OSError, ValueError):
+                    print(line, end="", file=getattr(sys, name), flush=True)
