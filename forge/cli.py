@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from forge.config import Config
 from forge.errors import ForgeError, UsageError, suggest
 from forge.importing import import_object
-from forge.settings import Setting
+from forge.settings import TRUTHS, Setting
 
 WORLD_FIELDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
 
@@ -57,7 +57,7 @@ class Parser(argparse.ArgumentParser):
 
     def read(self, argv: Sequence[str] | None) -> argparse.Namespace:
         """Parse and check the arguments."""
-        arguments, unknown = self.parse_known_args(argv)
+        arguments, unknown = self.parse_known_args(self._with_switches_closed(argv))
         if unknown:
             flag = unknown[0].split("=")[0]
             known = [name[2:] for name in self._option_string_actions if name.startswith("--")]
@@ -67,6 +67,15 @@ class Parser(argparse.ArgumentParser):
             if name in self._fields:
                 setattr(arguments, name, self._fields[name].read(name, value))
         return arguments
+
+    def _with_switches_closed(self, argv: Sequence[str] | None) -> list[str]:
+        """Keep `--combat RUN` from taking RUN as the switch's value."""
+        words = list(sys.argv[1:] if argv is None else argv)
+        for index, word in enumerate(words[:-1]):
+            field = self._fields.get(word[2:].replace("-", "_")) if word[:2] == "--" else None
+            if field and field.kind is bool and words[index + 1].lower() not in TRUTHS:
+                words[index] += "=true"
+        return words
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See {self.prog} --help.")
@@ -109,6 +118,7 @@ def run(main: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None 
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("forge: %(message)s"))
     logger = logging.getLogger("forge")
+    level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
@@ -119,3 +129,7 @@ def run(main: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None 
         sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate

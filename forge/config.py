@@ -6,7 +6,7 @@ import inspect
 from typing import Any, ClassVar, Self
 
 from forge.errors import UsageError, suggest
-from forge.settings import Setting, setting
+from forge.settings import Computed, Setting, own_setting, setting
 
 __all__ = ["Config"]
 
@@ -107,8 +107,10 @@ class Config:
                 continue
             takes_self = inspect.isfunction(value) and value.__code__.co_varnames[:1] == ("self",)
             if name in cls.fields:
-                if inspect.isfunction(value) and not takes_self:
+                if callable(value) and not takes_self and not isinstance(value, staticmethod):
                     setattr(cls, name, staticmethod(value))
+                elif isinstance(value, property):
+                    setattr(cls, name, Computed(value))
                 continue
             is_typo = difflib.get_close_matches(name, Config.fields, n=1, cutoff=0.85)
             if takes_self or isinstance(value, property | staticmethod | classmethod):
@@ -118,16 +120,16 @@ class Config:
                     f"{cls.__name__}.{name} is not a config field.{suggest(name, cls.fields)} "
                     "A field of your own needs a type annotation and a distinct name."
                 )
-            kind = type(value) if type(value) in (bool, int, float, str, dict) else object
-            kind = float if annotated[name] in (float, "float") else kind
-            cls.fields[name] = Setting(kind, value, f"a field of {cls.__name__}")
+            cls.fields[name] = own_setting(annotated[name], value, f"a field of {cls.__name__}")
+            if inspect.isfunction(value):
+                setattr(cls, name, staticmethod(value))
 
     def __init__(self, **overrides: Any) -> None:
         from_classes = {
             name: getattr(self, name)
             for name in self.fields
             if name not in overrides
-            and not isinstance(inspect.getattr_static(self, name), Setting | property)
+            and not isinstance(inspect.getattr_static(self, name), Setting | Computed)
         }
         for name, value in {**from_classes, **overrides}.items():
             setattr(self, name, value)

@@ -72,7 +72,7 @@ def relocate(path: str, files: dict[str, str]) -> str:
         sys.path.extend(str(root) for root in file.parents[depth : depth + 1])
     try:
         import_object(path)
-    except (UsageError, ImportError):  # another module has that name here
+    except Exception:  # another module has that name here; else the file fails in its turn
         return by_file
     return path
 

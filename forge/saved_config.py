@@ -15,11 +15,10 @@ import numpy as np
 from forge.config import BUDGETS, Config
 from forge.errors import UsageError
 from forge.importing import import_object, import_path, relocate, source_file
-from forge.settings import Setting
+from forge.settings import KINDS, Computed, Setting
 
 Value = TypeVar("Value")
 
-_KINDS = {kind.__name__: kind for kind in (bool, int, float, str, dict, object)}
 _ONE_LAUNCH = ("resume", "init_from")
 
 
@@ -55,17 +54,14 @@ def save_config(config: Config) -> dict[str, Any]:
     from_class = [name for name in lost.get("_from_class", []) if _lacks(getattr(config, name))]
     saved, own = {}, {}
     for name in dict.fromkeys([*cls.fields, *vars(config)]):
-        value, kind = getattr(config, name), cls.fields[name].kind if name in cls.fields else object
+        value = getattr(config, name)
+        kind = cls.fields[name].kind if name in cls.fields else object
         saved[name] = _encode(value, files)
-        if kind is object and isinstance(value, str):
+        if kind is object and isinstance(value, str):  # it may be an import path
             files.update(source_file(value))
         if name not in Config.fields:
             own[name] = kind.__name__
-        in_class = inspect.getattr_static(cls, name, None)
-        if (
-            not isinstance(in_class, Setting)
-            and _encode(getattr(cls, name, None), {}) == saved[name]
-        ):
+        if _comes_with_class(cls, name, value):
             from_class.append(name)
     path = lost.get("_class", import_path(cls))
     files.update(source_file(path or ""))
@@ -80,15 +76,33 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
         overrides = {**dict.fromkeys(BUDGETS), **overrides}
     config, files = cls.__new__(cls), saved.get("_files", {})
     Config.__init__(config)
+    in_body = {
+        name
+        for base in cls.__mro__
+        for name, value in vars(base).items()
+        if not isinstance(value, Setting)
+    }
     for name in [*Config.fields, *saved.get("_own_fields", {})]:
         if name not in saved or name in overrides:
             continue
         value = _decode(saved[name], name, files)
-        if _lacks(value) and name in saved.get("_from_class", []) and name in vars(config):
+        if _lacks(value) and name in saved.get("_from_class", []) and name in in_body:
             continue  # a lambda or a method in the class's body came back with the class
-        vars(config)[name] = relocate(value, files) if isinstance(value, str) else value
+        if isinstance(value, str) and name in cls.fields and cls.fields[name].kind is object:
+            value = relocate(value, files)
+        vars(config)[name] = value
     vars(config).update(overrides)
     return config
+
+
+def _comes_with_class(cls: type, name: str, value: Any) -> bool:
+    """Whether the value is the one in the class's body, rather than a default or a keyword."""
+    in_body = inspect.getattr_static(cls, name, None)
+    if in_body is None or isinstance(in_body, Setting):
+        return False
+    if isinstance(in_body, Computed) or getattr(value, "__func__", None) is in_body:
+        return True
+    return _encode(getattr(cls, name), {}) == _encode(value, {})
 
 
 def _lacks(value: Any) -> list[Missing]:
@@ -111,7 +125,7 @@ def _stand_in(saved: dict[str, Any]) -> Config:
     body = {"_stands_for": saved, "__reduce__": lambda self: (_stand_in, (saved,), vars(self))}
     cls: Any = type("SavedConfig", (Config,), body)
     for name, kind in saved.get("_own_fields", {}).items():
-        cls.fields[name] = Setting(_KINDS[kind], None, "a field of the saved config")
+        cls.fields[name] = Setting(KINDS[kind], None, "a field of the saved config")
         setattr(cls, name, cls.fields[name])
     return cls()
 

@@ -4,6 +4,7 @@ import json
 import math
 import numbers
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,14 @@ from forge.errors import UsageError, suggest
 
 _SAME: Any = object()
 _SUFFIXES = {"k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_KINDS = {bool: "true or false", str: "text", dict: "a JSON object", object: "a name or a callable"}
+TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+KINDS = {kind.__name__: kind for kind in (bool, int, float, str, dict, list, tuple, object)}
+_IN_WORDS = {
+    bool: "true or false",
+    str: "text",
+    dict: "a JSON object",
+    object: "a name or a callable",
+}
 
 
 @dataclass
@@ -32,6 +39,7 @@ class Setting:
     high: float | None = None
     above: float | None = None
     choices: tuple[str, ...] = ()
+    takes_none: bool = False
 
     def __get__(self, config: Any, owner: type | None = None) -> Any:
         value = self.default
@@ -44,7 +52,7 @@ class Setting:
 
     @property
     def optional(self) -> bool:
-        return self.default is None or self.elsewhere is None
+        return self.takes_none or self.default is None or self.elsewhere is None
 
     @property
     def allowed(self) -> str:
@@ -52,7 +60,7 @@ class Setting:
         if self.choices:
             return "one of " + ", ".join(self.choices)
         if self.kind not in (int, float):
-            return _KINDS[self.kind]
+            return _IN_WORDS.get(self.kind, "a JSON list")
         number = "a whole number" if self.kind is int else "a number"
         if self.low is not None and self.high is not None:
             return f"{number} from {self.low} to {self.high}"
@@ -86,18 +94,24 @@ class Setting:
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
         if isinstance(value, str) and self.kind is bool:
-            value = _TRUTHS[value.lower()]
-        if isinstance(value, str) and self.kind is dict:
+            value = TRUTHS[value.lower()]
+        if isinstance(value, str) and self.kind in (dict, list, tuple):
             value = json.loads(value)
+        if isinstance(value, list | tuple) and self.kind in (list, tuple):
+            value = self.kind(value)
+        if isinstance(value, dict) and self.kind is dict:
+            value = dict(value)  # so that editing one config's does not edit its class's
         if (
             not isinstance(value, self.kind)
             or value is None
-            or (isinstance(value, str) and not value)
+            or (isinstance(value, str) and not value and self.default != "")
         ):
             raise TypeError
-        if self.choices and value not in self.choices:
-            if self.kind is not object or not (callable(value) or ":" in value):
-                raise ValueError
+        is_code = self.kind is object and (
+            callable(value) or (isinstance(value, str) and ":" in value)
+        )
+        if self.choices and not is_code and value not in self.choices:
+            raise ValueError
         return value
 
     def _number(self, value: Any) -> float:
@@ -118,6 +132,27 @@ class Setting:
         ):
             raise ValueError
         return round(number) if self.kind is int else number
+
+
+@dataclass
+class Computed:
+    """A field that a subclass defines as a property. Unlike a property, it yields to a flag."""
+
+    source: property
+
+    def __get__(self, config: Any, owner: type | None = None) -> Any:
+        return self.source.__get__(config, owner)
+
+
+def own_setting(annotation: Any, default: Any, help: str) -> Setting:
+    """A field of the user's own. Its kind is its annotation's, or else its default's."""
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    text = re.sub(r"^(?:typing\.)?Optional\[(.*)\]$", r"\1 | None", text)
+    names = {name.strip() for name in re.sub(r"\[.*\]", "", text).split("|")}
+    named = names - {"None"}
+    kind = KINDS.get(min(named), type(default)) if len(named) == 1 else object
+    kind = kind if kind in KINDS.values() and named != {"Any"} else object
+    return Setting(kind, default, help, takes_none="None" in names)
 
 
 def setting(kind: type, default: Any, help: str, **details: Any) -> Any:

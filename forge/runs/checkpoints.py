@@ -210,8 +210,8 @@ def _open(
         else:
             warnings += [f"{damage} Using update {found.update} instead." for damage in damages]
             return found
-    hint = [f"Try {run}:best."] if BEST in saved else []
-    raise UsageError(" ".join([f"{run} has no intact numbered checkpoint.", *damages, *hint]))
+    advice = [f"Try {run}:best."] if BEST in saved else []
+    raise UsageError(" ".join([f"{run} has no intact numbered checkpoint.", *damages, *advice]))
 
 
 def _fingerprint(run: Path) -> list[tuple[Path, int, int]]:

@@ -1,0 +1,64 @@
+"""Write docs/config.md from the fields of `forge.Config`.
+
+Run `python experiments/config_reference.py` after changing a field. A test checks the page.
+"""
+
+import inspect
+import re
+from pathlib import Path
+
+from forge.config import Config
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
+
+INTRODUCTION = """\
+# Configuration
+
+<!-- Written by experiments/config_reference.py. Edit that or forge/config.py, and rerun it. -->
+
+Set a field in a subclass of `forge.Config`, as a keyword, or as a flag (`run_dir` is `--run-dir`).
+Keywords and flags override the class.
+
+```python
+from forge import Config
+
+
+class Small(Config):
+    agents = 32  # an override needs no annotation
+    heads: int = 4  # an annotated new name is a field of your own, and a flag
+```
+
+```sh
+forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
+```
+
+- `--config` takes `configs.Chaos`, `package.module:Class` or `path/file.py:Class`.
+- `1e6`, `1_000_000` and `1M` are the same number. The suffixes are `k`, `M` and `G` (or `B`).
+- A switch is `--combat`, `--no-combat` or `--combat false`. Dicts and lists are JSON.
+- `none` clears a field that takes None.
+- A field may be a `@property` of the subclass, computed from other fields.
+- A misspelt field gets the nearest name, and an impossible value its range. Both exit with 2.
+
+A field's first default is for the built-in world. "With combat" is for that world with combat on,
+and "elsewhere" for every other environment.
+"""
+
+
+def page() -> str:
+    """The text of the page, with a table for each commented group of fields in the class."""
+    lines = [INTRODUCTION.rstrip()]
+    table = inspect.getsource(Config).partition("# fmt: off")[2].partition("# fmt: on")[0]
+    for heading, name in re.findall(r"^    (?:# (.+)|(\w+):)", table, re.MULTILINE):
+        if heading:
+            lines += ["", f"## {heading}", "", "| Field | Default | Takes | Meaning |"]
+            lines.append("|---|---|---|---|")
+        else:
+            field = Config.fields[name]
+            takes = field.allowed + (", or None" if field.optional else "")
+            cells = (f"`{name}`", field.defaults, takes, field.help)
+            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")

@@ -1,0 +1,108 @@
+import pickle
+from pathlib import Path
+
+import pytest
+
+from experiments import config_reference
+from forge import Config, UsageError
+
+
+class Mine(Config):
+    agents = 32
+    lr: float = 0.5
+    env_kwargs = {"size": 8}
+    heads: int = 4
+    weight: float = 1
+    limit: int | None = None
+    cap: "float | None" = 2.0
+    layers: tuple[int, ...] = (64, 64)
+    note: str = ""
+
+    @property
+    def horizon(self):
+        return 2 * self.agents
+
+
+def test_keywords_override_classes_and_classes_defaults():
+    class Child(Mine):
+        heads = 2
+
+    config = Child(lr=0.25)
+    assert (config.agents, config.lr, config.heads, config.seed) == (32, 0.25, 2, 0)
+    assert "seed" not in vars(config) and "heads" not in Config.fields
+
+
+def test_defaults_follow_the_environment():
+    assert (Config().score, Config(env="gym:CartPole-v1").score) == ("lifetime", "return")
+
+
+@pytest.mark.parametrize("text", ["1e6", "1_000_000", "1M", "1000k", 1e6])
+def test_numbers_read_the_same(text):
+    assert repr(Config(steps=text).steps) == "1000000"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("weight", "0.5", 0.5),
+        ("limit", "3", 3),
+        ("cap", "none", None),
+        ("layers", "[8, 4]", (8, 4)),
+        ("note", "", ""),
+        ("combat", "no", False),
+        ("run_dir", Path("a"), "a"),
+    ],
+)
+def test_text_becomes_the_fields_kind(name, text, value):
+    assert repr(getattr(Mine(**{name: text}), name)) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("gamma", 1.5, "from 0 to 1"),
+        ("agents", 2.5, "whole number"),
+        ("agents", True, "whole number"),
+        ("lr", "nan", "a number"),
+        ("seconds", 0, "above 0"),
+        ("ray", "locl", "Did you mean 'local'"),
+        ("env_kwargs", "[1]", "JSON object"),
+        ("env", None, "a name or a callable"),
+        ("gama", 0.9, "Did you mean 'gamma'"),
+    ],
+)
+def test_mistakes_say_what_is_allowed(name, value, message):
+    with pytest.raises(UsageError, match=message):
+        Config(**{name: value})
+
+
+@pytest.mark.parametrize("annotations", [{}, {"populatons": int}])
+def test_a_misspelt_field_in_a_class(annotations):
+    with pytest.raises(UsageError, match="Did you mean 'populations'"):
+        type("Typo", (Config,), {"populatons": 2, "__annotations__": annotations})
+
+
+def test_functions_in_a_class_are_not_bound():
+    class Functions(Config):
+        mapping = str.upper
+        env = lambda: "env"  # noqa: E731
+        shape: object = lambda size: size + 1
+
+    assert (Functions().env(), Functions().mapping("a"), Functions().shape(1)) == ("env", "A", 2)
+
+
+def test_a_property_follows_other_fields_and_yields_to_a_keyword():
+    assert (Mine(agents=5).horizon, Mine(horizon=7).horizon) == (10, 7)
+
+
+def test_configs_share_nothing():
+    config = Mine()
+    config.env_kwargs["size"] = 9
+    assert (config.replace(seed=1).seed, config.seed, Mine().env_kwargs) == (1, 0, {"size": 8})
+    assert vars(pickle.loads(pickle.dumps(Config(seed=4)))) == {"seed": 4}
+
+
+def test_the_reference_page_is_current():
+    page = config_reference.PAGE.read_text(encoding="utf-8")
+    assert page == config_reference.page(), "Run: python experiments/config_reference.py"
+    assert all(f"| `{name}` |" in page for name in Config.fields)
