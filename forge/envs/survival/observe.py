@@ -147,38 +147,47 @@ def _find_nearest(
         last_key = -1
         # Eight at a time, because a tuple of fixed length lives in the CPU's registers.
         for first in range(0, visible, 8):
-            nearest = (far, far, far, far, far, far, far, far)
+            blank = float(far)
+            nearest: tuple[float, ...] = (blank, blank, blank, blank, blank, blank, blank, blank)
             for band in bands:
                 left = np.uint64(band * width + column)
                 for entry in range(starts[left], starts[left + np.uint64(view)]):
                     distance = max(abs(filed[entry, 0] - row), abs(filed[entry, 1] - column))
                     key = (distance << 32) + filed[entry, 2]
                     skip = (key <= last_key) | (filed[entry, 2] == own_rank)
-                    nearest = _insert(nearest, key + skip * far)
-            last_key = nearest[7]
+                    nearest = _insert(nearest, float(key + skip * far))
+            last_key = int(nearest[7])
             for place in range(min(8, visible - first)):
-                key = nearest[place]
+                key = int(nearest[place])
                 other = order[key & 0xFFFFFFFF]
                 seen[slot, first + place] = other if key < far else -1
 
 
 @jit
-def _insert(keys: tuple[int, ...], key: int) -> tuple[int, ...]:
-    """The least 8 of 8 sorted keys and one more, without branches for the CPU to mispredict."""
+def _insert(keys: tuple[float, ...], key: float) -> tuple[float, ...]:
+    """The least 8 of 8 sorted keys and one more.
+
+    Floats, because their comparisons compile without branches for the CPU to mispredict.
+    """
     return (
-        min(keys[0], key),
-        min(keys[1], max(keys[0], key)),
-        min(keys[2], max(keys[1], key)),
-        min(keys[3], max(keys[2], key)),
-        min(keys[4], max(keys[3], key)),
-        min(keys[5], max(keys[4], key)),
-        min(keys[6], max(keys[5], key)),
-        min(keys[7], max(keys[6], key)),
+        keys[0] if keys[0] < key else key,
+        _clip(key, keys[0], keys[1]),
+        _clip(key, keys[1], keys[2]),
+        _clip(key, keys[2], keys[3]),
+        _clip(key, keys[3], keys[4]),
+        _clip(key, keys[4], keys[5]),
+        _clip(key, keys[5], keys[6]),
+        _clip(key, keys[6], keys[7]),
     )
 
 
-@intrinsic
-def _copy_word(typing_context: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+@jit
+def _clip(value: float, low: float, high: float) -> float:
+    raised = low if low > value else value
+    return high if high < raised else raised
+
+
+def _define_copy_word(typing_context: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
     """Copy 8 bytes between flat indices of contiguous arrays, as one unaligned load and store."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -186,9 +195,13 @@ def _copy_word(typing_context: Any, target: Any, at: Any, source: Any, start: An
             builder.gep(context.make_array(kind)(context, builder, array).data, [index])
             for kind, array, index in ((target, *values[:2]), (source, *values[2:]))
         ]
-        cgutils.raw_memcpy(builder, *pointers, context.get_constant(types.intp, 8), 1)
+        length = context.get_constant(types.intp, 8)
+        cgutils.raw_memcpy(builder, pointers[0], pointers[1], length, 1)
 
     return types.void(target, types.intp, source, types.intp), emit
+
+
+_copy_word: Any = intrinsic(_define_copy_word)
 
 
 @jit

@@ -51,7 +51,7 @@ class ParallelSurvival(ParallelEnv):
         self.max_cycles = Setting(int, None, "", low=1).read("max_cycles", max_cycles)
         self.fixed_agents = fixed_agents
         self.render_mode = render_mode
-        self.agents = []
+        self.agents: list[str] = []
         if fixed_agents:
             self.possible_agents = list(self.world.agents)
         self._actions = self.world.new_actions()

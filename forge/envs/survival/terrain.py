@@ -46,24 +46,21 @@ def _ridges(side: int, rules: Rules, rng: np.random.Generator) -> np.ndarray:
 
 def _gradient_noise(side: int, frequency: float, rng: np.random.Generator) -> np.ndarray:
     """Perlin's noise, [side, side]: a random slope at each lattice point, blended smoothly."""
-    # The noise is zero on the lattice, so a random origin keeps the tiles off it.
-    origin = rng.uniform(0, PERIOD, (2, 1))
-    fraction, whole = np.modf(origin + frequency * np.arange(side))
+    # The noise is zero on the lattice. Unless that is turned and shifted, the map shows a grid.
+    turn = rng.uniform(0, 2 * np.pi)
+    rotation = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]])
+    places = frequency * np.einsum("ij,jrc->irc", rotation, np.indices((side, side), float))
+    whole, fraction = np.divmod(places + rng.uniform(0, PERIOD, (2, 1, 1)), 1)
     lattice = whole.astype(np.int64)
     shuffled = rng.permutation(PERIOD)
     angles = rng.uniform(0, 2 * np.pi, PERIOD)
     slope_down, slope_right = CONTRAST * np.sin(angles), CONTRAST * np.cos(angles)
 
-    noise = np.zeros((side, side))
+    far = fraction**3 * (fraction * (6 * fraction - 15) + 10)  # from 0 to 1, flat at both ends
+    weights, noise = (1 - far, far), np.zeros((side, side))
     for down, right in ((0, 0), (0, 1), (1, 0), (1, 1)):
-        point = (shuffled[(lattice[0] + down) % PERIOD, None] + lattice[1] + right) % PERIOD
-        rows, columns = fraction[0, :, None] - down, fraction[1] - right
+        point = (shuffled[(lattice[0] + down) % PERIOD] + lattice[1] + right) % PERIOD
+        rows, columns = fraction[0] - down, fraction[1] - right
         plane = slope_down[point] * rows + slope_right[point] * columns
-        noise += plane * _fade(rows) * _fade(columns)
+        noise += plane * weights[down][0] * weights[right][1]
     return noise
-
-
-def _fade(offset: np.ndarray) -> np.ndarray:
-    """A lattice point's weight: 1 on it and 0 at the next, flat at both."""
-    near = 1 - np.abs(offset)
-    return near**3 * (near * (6 * near - 15) + 10)

@@ -71,14 +71,13 @@ class Survival(Env):
 
         identity = repr((self.rules, self.rules.map, self.combat, sizes)).encode()
         self._fingerprint = np.frombuffer(hashlib.sha256(identity).digest()[:16], np.uint8)
-        own_limits = self.obs_layouts[0].space["own"].high  # type: ignore[index]
-        self._agent_limits = np.array([2**31 - 1, *own_limits[1:], 1], np.uint32)
-        self._agent_limits[4:6] = np.subtract(self.rules.shape, 1)
+        self._agent_limits = _agent_limits(self.rules)
 
     def reset(self, seed: int) -> None:
         size = len(self.agents)
-        for table in (self._agents, self.life, self.visits):
-            table[:] = 0
+        outcomes = (self.reward, self.terminated, *self.infos.values())
+        for array in (self._agents, self.life, self.visits, *outcomes):
+            array[:] = 0
         for world in range(self.worlds):
             rng = np.random.default_rng(int(seed) + world)
             self._tiles[world][self._inside] = terrain.make_map(self.rules, rng)
@@ -100,7 +99,8 @@ class Survival(Env):
     def step(self, actions: Sequence[Table]) -> None:
         if not self._started:
             raise EnvError("The world has not started. Call reset(seed) before step.")
-        chosen = np.ascontiguousarray(actions[0]["action"], np.int64)
+        # A copy, since another dtype or a read-only array would compile the tick again.
+        chosen = np.array(actions[0]["action"], np.int64, order="C")
         shape = (self.slots, *self.action_layouts[0].leaves[0].shape)
         if chosen.shape != shape:
             raise EnvError(f"The actions have shape {chosen.shape}, not {shape}.")
@@ -200,9 +200,6 @@ class Survival(Env):
 
     def _forget_last_tick(self, world: int) -> None:
         self._events[world] = (0, tick.NOBODY, 0, tick.NOBODY, tick.NOBODY, 0, 0)
-        rows = self._rows(world)
-        for array in (self.reward, self.terminated, *self.infos.values()):
-            array[rows] = 0
 
     def _observe(self, first_world: int, stop_world: int) -> None:
         obs = self.obs[0]
@@ -222,6 +219,13 @@ class Survival(Env):
             self.acts,
         )
         self._started = True
+
+
+def _agent_limits(rules: Rules) -> np.ndarray:
+    """The largest value of each of `tick.AGENT_FIELDS`."""
+    stores = (rules.max_health, rules.max_food, rules.max_water)
+    corner = (side - 1 for side in rules.shape)
+    return np.array([2**31 - 1, *stores, *corner, rules.max_health, rules.freeze, 1], np.uint32)
 
 
 def _team_sizes(agents: int, populations: int, given: Sequence[int] | None) -> list[int]:
