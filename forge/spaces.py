@@ -39,6 +39,27 @@ class Leaf:
         """How many values each element of a categorical leaf can take, [size]."""
         return self.high.ravel().astype(np.int64) - self.low.ravel() + 1
 
+    def take(self, value: Any) -> np.ndarray:
+        """This leaf of one value of the whole space, uncast. An EnvError says why it is unfit."""
+        try:
+            for step in self.path:
+                value = value[step]
+            array = np.asarray(value)
+        except (KeyError, IndexError, TypeError, ValueError):
+            raise EnvError(f"key '{self.key}' is missing or is not an array") from None
+        if array.shape != self.shape:
+            if array.size != 1 or self.size != 1:
+                raise EnvError(f"key '{self.key}' has shape {array.shape}, not {self.shape}")
+            array = array.reshape(self.shape)
+        if array.dtype.kind not in "fiub":
+            raise EnvError(f"key '{self.key}' is {value!r}, which is not numeric")
+        # Checked here because the cast into an integer array would hide it.
+        if array.dtype.kind == "f" and self.dtype.kind != "f" and not np.isfinite(array).all():
+            raise EnvError(f"key '{self.key}' is NaN or infinite")
+        if self.categorical and ((array < self.low) | (array > self.high)).any():
+            raise EnvError(f"key '{self.key}' is {array}, outside {self.low} to {self.high}")
+        return array
+
 
 class Layout:
     """The leaves of an observation space, in sorted key order.
@@ -76,25 +97,7 @@ class Layout:
     def write(self, table: Table, row: int, value: Any) -> None:
         """Copy one value of the space into a row. An EnvError names the key that does not fit."""
         for leaf in self.leaves:
-            part = value
-            try:
-                for step in leaf.path:
-                    part = part[step]
-                array = np.asarray(part)
-            except (KeyError, IndexError, TypeError, ValueError):
-                raise EnvError(f"key '{leaf.key}' is missing or is not an array") from None
-            if array.shape != leaf.low.shape:
-                if array.size != 1 or leaf.size != 1:
-                    raise EnvError(f"key '{leaf.key}' has shape {array.shape}, not {leaf.shape}")
-                array = array.reshape(leaf.shape)
-            if array.dtype.kind not in "fiub":
-                raise EnvError(f"key '{leaf.key}' is {part!r}, which is not numeric")
-            # Checked here because the cast into an integer array would hide it.
-            if array.dtype.kind == "f" and leaf.dtype.kind != "f" and not np.isfinite(array).all():
-                raise EnvError(f"key '{leaf.key}' is NaN or infinite")
-            if leaf.categorical and ((array < leaf.low) | (array > leaf.high)).any():
-                raise EnvError(f"key '{leaf.key}' is {array}, outside {leaf.low} to {leaf.high}")
-            table[leaf.key][row] = array
+            table[leaf.key][row] = leaf.take(value)
 
     def write_many(self, table: Table, rows: list[int], values: list[Any]) -> bool:
         """`write` for many rows, with one copy per leaf. On False, `write` each to learn why."""

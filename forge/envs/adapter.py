@@ -28,11 +28,11 @@ class Adapter(Env):
         self.games, self.roster = list(games), roster
         self.envs = [game.env for game in games]
         """The wrapped environments, one per world."""
-        self.on_observation: Callable[[Agent, int, Any], None] | None = None
-        """Called with (agent, team, observation) before an observation is cast and stored."""
+        self.screen: Callable[[Agent, int, Any], Any] | None = None
+        """If set, it gets each (agent, team, observation) and returns the observation to store."""
         self._size = len(self.agents)
         self._team_of_seat = self.team[: self._size].tolist()
-        self._reserved = {name: seat for seat, name in enumerate(self.agents) if roster.reserved}
+        self._seat_named = {name: seat for seat, name in enumerate(self.agents)}
         self._names = list(self.agents) * self.worlds
         self._seatings = [Seating() for _ in games]
         self._blank = [layout.allocate(1) for layout in self.obs_layouts]
@@ -216,20 +216,8 @@ class Adapter(Env):
             self._store(self.obs, team, *batch)
 
     def _admit(self, world: int, agent: Agent, report: Report) -> None:
-        first, seat = world * self._size, self._reserved.get(str(agent))
-        if seat is None or self.alive[first + seat]:
-            try:
-                team = self.roster.team_of(self.games[world], agent)
-            except EnvError as error:
-                raise self._error(agent, str(error)) from None
-            start = first + self._team_of_seat.index(team)
-            pool = slice(start, start + len(self.teams[team].agents))
-            # A slot freed on this tick goes last, so that messages name its old holder rightly.
-            taken = 2 * self.alive[pool] + (self.terminated[pool] | self.truncated[pool])
-            seat = start + int(taken.argmin()) - first
-            if self.alive[first + seat]:
-                raise self._error(agent, self.roster.no_room(team))
-        slot, team = first + seat, self._team_of_seat[seat]
+        seat = self._free_seat(world, agent)
+        slot, team = world * self._size + seat, self._team_of_seat[seat]
         self._seatings[world].seats[agent] = seat
         self._names[slot] = str(agent)
         self.alive[slot] = True
@@ -241,13 +229,33 @@ class Adapter(Env):
             for key, blank in self._blank[team].items():
                 self.obs[team][key][slot] = blank[0]
 
+    def _free_seat(self, world: int, agent: Agent) -> int:
+        """The seat that bears the agent's name if it is free, or else another in its team."""
+        first, own = world * self._size, self._seat_named.get(str(agent))
+        own = None if own is None or self.alive[first + own] else own
+        if own is not None and self.roster.reserved:
+            return own
+        try:
+            team = self.roster.team_of(self.games[world], agent)
+        except EnvError as error:
+            raise self._error(agent, str(error)) from None
+        if own is not None and self._team_of_seat[own] == team:
+            return own
+        start = self._team_of_seat.index(team)
+        pool = slice(first + start, first + start + len(self.teams[team].agents))
+        # A slot freed on this tick goes last, so that messages name its old holder rightly.
+        taken = 2 * self.alive[pool] + (self.terminated[pool] | self.truncated[pool])
+        seat = start + int(taken.argmin())
+        if self.alive[first + seat]:
+            raise self._error(agent, self.roster.no_room(team))
+        return seat
+
     def _store(
         self, tables: list[Table], team: int, agents: list[Agent], slots: list[int], values: list
     ) -> None:
         layout = self.obs_layouts[team]
-        if self.on_observation:
-            for agent, value in zip(agents, values, strict=True):
-                self.on_observation(agent, team, value)
+        if self.screen:
+            values = [self.screen(a, team, value) for a, value in zip(agents, values, strict=True)]
         if layout.write_many(tables[team], slots, values):
             return
         for agent, slot, value in zip(agents, slots, values, strict=True):

@@ -86,7 +86,8 @@ def discover(game: Game, slots: int) -> Roster:
             slot_names = [f"{name}_{index}" for index in range(size)]
         teams.append(Team(name, observation.space, action.space, tuple(slot_names)))
         own_spaces.append(game.spaces(members[0])[0])
-    return Roster(tuple(teams), tuple(own_spaces), reserved, snapshots.why_not_saved(game.env))
+    why_not_saved = snapshots.why_not_saved(game.env, agents)
+    return Roster(tuple(teams), tuple(own_spaces), reserved, why_not_saved)
 
 
 def prefix(agent: Agent) -> str:

@@ -48,10 +48,10 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
-def why_not_saved(env: Any) -> str | None:
-    """Why an environment that has been reset cannot be saved, or None when it can."""
+def why_not_saved(env: Any, extra: Any = None) -> str | None:
+    """Why an environment that has been reset cannot be saved along with `extra`, or None."""
     try:
-        pack(capture(env))
+        pack([capture(env), extra])
     except EnvError as error:
         return str(error)
     except Exception as error:  # Training does not need a working get_state.
@@ -99,11 +99,11 @@ def _keeper(stack: list[Any]) -> Any:
         if all(callable(getattr(type(layer), name, None)) for name in ("get_state", "set_state")):
             return layer
         if _attributes(layer) is None:
-            name = type(layer).__name__
             if layer is stack[-1]:
+                name = getattr(layer, "metadata", {}).get("name", type(layer).__name__)
                 raise EnvError(f"{name} has no get_state() and set_state().")
             raise EnvError(
-                f"The wrapper {name} may hold state of its own, "
+                f"The wrapper {type(layer).__name__} may hold state of its own, "
                 "and has no get_state() and set_state()."
             )
     return None

@@ -1,0 +1,57 @@
+"""Play an environment at random, and report its groups, spaces, speed and violations."""
+
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from forge import cli
+from forge.settings import Setting
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser("check", __doc__)
+    parser.add_config()
+    parser.add_fields(cli.WORLD_FIELDS)
+    parser.add_setting("ticks", Setting(int, 300, "most ticks to play", low=1))
+    parser.add_setting("seconds", Setting(float, 10.0, "most seconds to play", above=0))
+    parser.add_json()
+    arguments = parser.read(argv)
+
+    from forge.envs.conformance import examine
+
+    with cli.quiet_stdout():
+        config = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
+        result = examine(config, arguments.ticks, arguments.seconds)
+    if arguments.json:
+        cli.print_json(result)
+    else:
+        print("".join(f"{line}\n" for line in _summary(result)), end="", flush=True)
+    for problem in result["problems"]:
+        print(f"problem: {problem}", file=sys.stderr if arguments.json else sys.stdout)
+    return 0 if result["ok"] else 2
+
+
+def _summary(result: dict[str, Any]) -> Iterator[str]:
+    if not result["groups"]:
+        return
+    yield f"interface: {result['kind']}"
+    for group in result["groups"]:
+        yield "group: " + ", ".join(f"{name} x {size}" for name, size in group["teams"].items())
+        yield f"  observations: {textwrap.shorten(group['observation_space'], 400)}"
+        yield f"  actions: {group['action_space']}"
+    if speed := result["agent_steps_per_s"]:
+        yield f"speed: {speed:,.0f} agent-steps/s on one core"
+    yield f"played: {result['ticks']} ticks in 2 worlds; {result['lives_ended']} lives ended"
+    if result.get("infos"):
+        yield "infos: " + ", ".join(result["infos"])
+    if result.get("global_state"):
+        yield f"global state: {result['global_state']} numbers"
+    yield "exact resume: " + ("yes" if result["can_save"] else f"no. {result['why_not_saved']}")
+    yield from (f"warning: {warning}" for warning in result["warnings"])
+    if result["ok"]:
+        yield "No problems found."
+
+
+if __name__ == "__main__":
+    cli.run(main)
