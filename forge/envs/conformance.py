@@ -89,7 +89,8 @@ class _Trial:
             if self.tick == SAVE_TICK and env.can_save and not self.found["problems"]:
                 restored.reset(2)
                 restored.set_state(0, _plain(env.get_state(1)))
-                shadows[restored] = "problems", UNRESTORED
+                # No get_state can make up for a reset that ignores its seed.
+                shadows[restored] = "problems" if twin in shadows else "warnings", UNRESTORED
             for shadow, (kind, fix) in list(shadows.items()):
                 just_restored = shadow is restored and self.tick == SAVE_TICK
                 if difference := next(_differences(env, shadow, just_restored), None):
