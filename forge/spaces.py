@@ -100,12 +100,17 @@ class Layout:
             table[leaf.key][row] = leaf.take(value)
 
     def write_many(self, table: Table, rows: list[int], values: list[Any]) -> bool:
-        """`write` for many rows, with one copy per leaf. On False, `write` each to learn why."""
+        """`write` for many rows, checked together. On False, `write` each to learn why."""
         for leaf in self.leaves:
-            parts = values
+            parts, stored = values, table[leaf.key]
             try:
                 for step in leaf.path:
                     parts = [part[step] for part in parts]
+                if not leaf.categorical and _are_rows_of(stored, parts):
+                    # Stacking first would copy large observations twice.
+                    for row, part in zip(rows, parts, strict=True):
+                        stored[row] = part
+                    continue
                 array = np.array(parts)
             except (KeyError, IndexError, TypeError, ValueError):
                 return False
@@ -114,7 +119,7 @@ class Layout:
                 return False
             if leaf.categorical and np.count_nonzero((array < leaf.low) | (array > leaf.high)):
                 return False
-            table[leaf.key][slice(rows[0], rows[0] + 1) if len(rows) == 1 else rows] = array
+            stored[slice(rows[0], rows[0] + 1) if len(rows) == 1 else rows] = array
         return True
 
     def read(self, table: Table, row: int) -> Any:
@@ -195,6 +200,12 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
     return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+
+
+def _are_rows_of(array: np.ndarray, parts: list[Any]) -> bool:
+    """Whether every part is an array with the very shape and dtype of a row."""
+    found = {type(part) is np.ndarray and (part.shape, part.dtype) for part in parts}
+    return found == {(array.shape[1:], array.dtype)}
 
 
 def _parts(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, spaces.Space]]:

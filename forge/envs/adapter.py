@@ -195,8 +195,10 @@ class Adapter(Env):
         seating.moving, seating.fillers = list(report.observations), report.fillers
         batches: dict[int, tuple[list[Agent], list[int], list[Any]]] = {}
         for agent, observation in report.observations.items():
-            slot, team = first + seats[agent], self._team_of_seat[seats[agent]]
-            seen, mask = split_observation(observation, report.infos.get(agent))
+            seat, info = seats[agent], report.infos.get(agent)
+            slot, team = first + seat, self._team_of_seat[seat]
+            plain = not info and type(observation) is np.ndarray
+            seen, mask = (observation, None) if plain else split_observation(observation, info)
             if team not in batches:
                 batches[team] = [], [], []
             agents, slots, values = batches[team]
