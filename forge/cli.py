@@ -20,8 +20,8 @@ WORLD_FIELDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_
 class Parser(argparse.ArgumentParser):
     """An argument parser whose mistakes are UsageErrors that offer the nearest flag."""
 
-    def __init__(self, command: str, description: str | None) -> None:
-        super().__init__(f"forge {command}", description=description, allow_abbrev=False)
+    def __init__(self, command: str, description: str | None, **options: Any) -> None:
+        super().__init__(f"forge {command}", description=description, allow_abbrev=False, **options)
         self._fields: dict[str, Setting] = {}
 
     def add_setting(self, name: str, field: Setting, **options: Any) -> None:

@@ -43,6 +43,7 @@ class Config:
 
     # Policy
     trinity: Any = setting(object, None, "a Trinity subclass or instance, or its import path")
+    architecture: int = setting(int, 1, "version of the default policies; a saved run keeps its own", low=1, high=1)
     hidden: int = setting(int, 64, "width of the default policy's layers", low=1)
     recurrent: bool = setting(bool, False, "give the default policy a memory per life")
     bptt: int = setting(int, 16, "actions that a recurrent policy is trained through at a time", low=1)
@@ -92,7 +93,7 @@ class Config:
     checkpoint_seconds: float = setting(float, 60.0, "seconds between checkpoints", low=0)
     keep_checkpoints: int = setting(int, 5, "checkpoints kept besides the best", low=2)
     eval_every: int | None = setting(int, None, "updates between evaluations on unseen seeds", low=1)
-    eval_steps: int = setting(int, 2000, "ticks that each such evaluation plays", low=1)
+    eval_ticks: int = setting(int, 2000, "ticks that each such evaluation plays", low=1)
     # fmt: on
 
     fields: ClassVar[dict[str, Setting]]

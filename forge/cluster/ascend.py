@@ -14,6 +14,7 @@ Each = Mapping[int, tuple] | Sequence[tuple] | None
 class Ascend:
     """Disciple i is `factory(*arguments[i])`. Use an Ascend from one thread at a time.
 
+    Without a cluster they live in this process.
     Actors build in parallel, and a constructor's error surfaces with the first call. With `seeds`
     each disciple has its own global generators. `timeout` is in seconds per call, and off in
     local mode. `gpus` is each actor's share of a GPU.
@@ -24,7 +25,7 @@ class Ascend:
 
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: Cluster | None,
         factory: Callable[..., Any],
         arguments: Sequence[tuple],
         *,
@@ -38,8 +39,9 @@ class Ascend:
         self._disciples: list[Any] = []
         self._closed = False
         self._crew: Any = LocalCrew(factory)
-        cluster.adopt(self)
-        if cluster.mode != "local":
+        if cluster is not None:
+            cluster.adopt(self)
+        if cluster is not None and cluster.mode != "local":
             from forge.cluster.actors import ActorCrew
 
             # An actor that asks for a GPU that is not there would wait forever.
@@ -164,7 +166,7 @@ class Ascend:
     ) -> list[Call]:
         self._check_open()
         indices = self.living if to is None else sorted(set(to) - self.failures.keys())
-        shared = self._crew.share(args, len(indices))
+        shared = self._crew.share(args)
         return [
             self._disciples[index].call(method, shared, () if each is None else each[index], hold)
             for index in indices

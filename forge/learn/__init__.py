@@ -1,0 +1,1 @@
+"""Rollouts, and the mathematics that turns them into steps of the weights."""

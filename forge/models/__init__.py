@@ -1,0 +1,1 @@
+"""Policies: the contract, the default networks, and the wrapper that filters their inputs."""

@@ -1,0 +1,56 @@
+"""Play frozen policies on unseen seeds, and report how they do."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from forge import cli
+from forge.config import Config
+from forge.settings import Setting
+
+_FLAGS = {
+    "steps": Setting(int, None, "stop after this many agent-steps", low=1),
+    "ticks": Setting(int, None, "stop after this many ticks; 2000 when no budget is given", low=1),
+    "worlds": Setting(int, None, "environments to play; 8 unless --steps is small", low=1),
+    "seed": Config.fields["seed"],
+    "deterministic": Setting(bool, False, "take the likeliest actions"),
+}
+_COLUMNS = ("score", "lifetime", "return", "deaths", "survivors")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser("evaluate", __doc__)
+    parser.add_argument("run", help="RUN, RUN:best, RUN:UPDATE, random or forager")
+    for name, field in _FLAGS.items():
+        parser.add_setting(name, field)
+    parser.add_config()
+    parser.add_fields(cli.WORLD_FIELDS)
+    parser.add_json()
+    arguments = parser.read(argv)
+
+    with cli.quiet_stdout():
+        given = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
+
+        from forge.trinity.evaluation import evaluate, open_cast
+
+        result = evaluate(open_cast(arguments.run, given), **cli.given(arguments, _FLAGS))
+    if arguments.json:
+        cli.print_json(result)
+    else:
+        _print_table(result)
+    return 0
+
+
+def _print_table(result: dict[str, Any]) -> None:
+    rows = [*result["populations"].items(), ("all", result)]
+    width = max(len("population"), *(len(name) for name, _ in rows))
+    print("population".ljust(width), *(column.rjust(10) for column in _COLUMNS))
+    for name, row in rows:
+        cells = ("-" if row[key] is None else str(round(row[key], 2)) for key in _COLUMNS)
+        print(name.ljust(width), *(cell.rjust(10) for cell in cells))
+    for key, value in result.items():
+        if key.startswith("info/"):
+            print(f"{key.removeprefix('info/')}: {value:.3g}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,98 @@
+"""Masked categorical branches and diagonal Gaussians over a policy's `params`."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forge.jit import jit
+from forge.spaces import ActionLayout
+
+LOG_STD_RANGE = (-10.0, 3.0)
+_LOG_SQRT_TAU = 0.5 * math.log(math.tau)
+# Finite, so that a masked choice adds 0, not NaN, to the entropy.
+_MASKED = -1e30
+
+
+def sample(
+    layout: ActionLayout, params: np.ndarray, mask: np.ndarray, noise: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Draw actions; without noise, take the likeliest.
+
+    params [N, outputs], mask [N, logits], noise uniform [N, at least branches + dimensions]
+    -> choices [N, branches], raw draws [N, dimensions], log-probability [N]
+    """
+    rows, branches, dimensions = len(params), len(layout.branches), layout.dimensions
+    greedy = noise is None
+    if noise is None:
+        noise = np.full((rows, branches + dimensions), 0.5, np.float32)
+    choices, log_prob = _choose(params, mask, layout.branches, noise, greedy)
+    if not dimensions:
+        return choices, np.empty((rows, 0), np.float32), log_prob
+    uniform = noise[:, branches : branches + dimensions].clip(1e-7, 1 - 1e-7)
+    normal = torch.special.ndtri(torch.from_numpy(uniform)).numpy()
+    log_std = params[:, -dimensions:].clip(*LOG_STD_RANGE)
+    draws = params[:, layout.logits : -dimensions] + normal * np.exp(log_std)
+    return choices, draws, log_prob - (0.5 * normal**2 + log_std + _LOG_SQRT_TAU).sum(1)
+
+
+def branch_log_probs(layout: ActionLayout, params: Tensor, mask: Tensor) -> list[Tensor]:
+    """params [N, outputs], mask [N, logits] -> for each branch, [choices, N].
+
+    Transposed, because a softmax along a short last axis is several times slower.
+    """
+    if not layout.logits:
+        return []
+    logits = torch.where(mask, params[:, : layout.logits], _MASKED).t().contiguous()
+    return [branch.log_softmax(0) for branch in logits.split(layout.branches.tolist())]
+
+
+def log_prob_and_entropy(
+    layout: ActionLayout, params: Tensor, mask: Tensor, choices: Tensor, draws: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The log-probability [N] of what `sample` gave, and the entropy [N]."""
+    log_probs, entropies = [], []
+    for index, branch in enumerate(branch_log_probs(layout, params, mask)):
+        log_probs.append(branch.gather(0, choices[None, :, index]).squeeze(0))
+        entropies.append(-(branch.exp() * branch).sum(0))
+    if layout.dimensions:
+        mean, log_std = params[:, layout.logits :].chunk(2, 1)
+        log_std = log_std.clamp(*LOG_STD_RANGE)
+        normal = (draws - mean) / log_std.exp()
+        log_probs.append(-(0.5 * normal**2 + log_std + _LOG_SQRT_TAU).sum(1))
+        entropies.append((log_std + 0.5 + _LOG_SQRT_TAU).sum(1))
+    return sum(log_probs[1:], log_probs[0]), sum(entropies[1:], entropies[0])
+
+
+@jit
+def _choose(
+    logits: np.ndarray, mask: np.ndarray, branches: np.ndarray, noise: np.ndarray, greedy: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Invert each branch's distribution function. The choice is legal even for NaN logits."""
+    choices = np.zeros((len(logits), len(branches)), np.int64)
+    log_prob = np.zeros(len(logits), np.float32)
+    odds = np.empty(mask.shape[1], np.float32)
+    for row in range(len(logits)):
+        start = 0
+        for branch, size in enumerate(branches):
+            best = -1
+            for column in range(start, start + size):
+                if mask[row, column] and (best < 0 or logits[row, column] > logits[row, best]):
+                    best = column
+            best = max(best, start)
+            top, total = logits[row, best], np.float32(0)
+            for column in range(start, start + size):
+                odds[column] = np.exp(logits[row, column] - top) if mask[row, column] else 0
+                total += odds[column]
+            if not greedy:
+                left = noise[row, branch] * total
+                for column in range(start, start + size):
+                    left -= odds[column]
+                    if left < 0:
+                        best = column
+                        break
+            choices[row, branch] = best - start
+            log_prob[row] += logits[row, best] - top - np.log(total)
+            start += size
+    return choices, log_prob

@@ -1,0 +1,149 @@
+"""The policy contract."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from forge.spaces import ActionLayout, Layout, Leaf, describe, rebuild
+
+INDEX_KEY = "agent_index"
+CRITIC_KEY = "@critic"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What a policy is built from."""
+
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    population: str = "0"
+    critic_size: int = 0
+    """Width of `Inputs.critic`; 0 without a centralised critic."""
+    indices: int = 0
+    """How many values `obs["agent_index"]` takes; 0 when it is not an input."""
+
+    @cached_property
+    def observations(self) -> Layout:
+        return Layout(self.observation_space)
+
+    @cached_property
+    def actions(self) -> ActionLayout:
+        return ActionLayout(self.action_space)
+
+    @cached_property
+    def leaves(self) -> tuple[Leaf, ...]:
+        """The entries of `Inputs.obs`."""
+        if not self.indices:
+            return self.observations.leaves
+        index = Layout(spaces.Dict({INDEX_KEY: spaces.Discrete(self.indices)}))
+        return self.observations.leaves + index.leaves
+
+    @property
+    def input_size(self) -> int:
+        """Width of `flatten(obs)`."""
+        return sum(map(flat_size, self.leaves))
+
+    @property
+    def output_size(self) -> int:
+        """Width of `Outputs.params`."""
+        return self.actions.logits + 2 * self.actions.dimensions
+
+    def flatten(self, obs: dict[str, Tensor]) -> Tensor:
+        """All of an observation as floats [N, input_size]: categories one-hot, pixels in 0..1."""
+        return flatten(self.leaves, obs)
+
+    def _to_json(self) -> dict[str, Any]:
+        return {
+            "observation_space": describe(self.observation_space),
+            "action_space": describe(self.action_space),
+            "population": self.population,
+            "critic_size": self.critic_size,
+            "indices": self.indices,
+        }
+
+    @classmethod
+    def _from_json(cls, saved: dict[str, Any]) -> "Spec":
+        rebuilt = {key: rebuild(saved[key]) for key in ("observation_space", "action_space")}
+        return cls(**{**saved, **rebuilt})
+
+
+@dataclass
+class Inputs:
+    """One step of N agents."""
+
+    obs: dict[str, Tensor]
+    """[N, *shape] by leaf key; filtered leaves are float32, the others keep their dtype."""
+    state: Tensor
+    """[N, state_size], zeros at birth."""
+    critic: Tensor
+    """[N, critic_size]. For the value only: it is zeros where the policy is deployed."""
+
+
+@dataclass
+class Outputs:
+    """A policy's answer for N agents."""
+
+    params: Tensor
+    """[N, output_size]: every branch's logits, then the means, then the log deviations."""
+    value: Tensor
+    """[N] or [N, 1]."""
+    state: Tensor | None = None
+    """[N, state_size], from a recurrent policy."""
+    extras: dict[str, Tensor] = field(default_factory=dict)
+    """Anything [N, ...] that `Sword.loss` should see."""
+
+
+class Policy(nn.Module):
+    """Maps one step of a batch of agents to action parameters and values.
+
+    Set `state_size` to be recurrent. Masking, sampling, resetting the state at birth and
+    training through time are done for you.
+    """
+
+    state_size: int = 0
+
+    def forward(self, inputs: Inputs) -> Outputs:
+        raise NotImplementedError
+
+
+def is_image(leaf: Leaf) -> bool:
+    """Whether a leaf is a picture: a grid of bytes up to 255, or any large grid with channels."""
+    if leaf.categorical or len(leaf.shape) not in (2, 3):
+        return False
+    side = sorted(leaf.shape)[-2]
+    return (_is_pixels(leaf) and side >= 8) or (len(leaf.shape) == 3 and side >= 32)
+
+
+def flat_size(leaf: Leaf) -> int:
+    return int(leaf.choices.sum()) if _is_one_hot(leaf) else leaf.size
+
+
+def flatten(leaves: tuple[Leaf, ...], obs: dict[str, Tensor]) -> Tensor:
+    """The given leaves of an observation side by side, float32 [N, sum of flat sizes]."""
+    parts = []
+    for leaf in leaves:
+        values = obs[leaf.key].reshape(-1, leaf.size)
+        if _is_one_hot(leaf):
+            first_column = np.cumsum(leaf.choices) - leaf.choices - leaf.low.ravel()
+            columns = values.long() + torch.as_tensor(first_column, device=values.device)
+            zeros = torch.zeros(len(values), flat_size(leaf), device=values.device)
+            parts.append(zeros.scatter_(1, columns, 1.0))
+        elif values.dtype == torch.uint8 and _is_pixels(leaf):
+            parts.append(values / 255)
+        else:
+            parts.append(values.float())
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def _is_pixels(leaf: Leaf) -> bool:
+    return leaf.dtype == np.uint8 and leaf.high.flat[0] == 255
+
+
+def _is_one_hot(leaf: Leaf) -> bool:
+    # MultiBinary is its own encoding.
+    return leaf.categorical and not (leaf.dtype == np.int8 and (leaf.high == 1).all())

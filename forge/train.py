@@ -1,0 +1,66 @@
+"""Train populations. Every field of the config is a flag, and flags override the class."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from forge import cli
+from forge.config import Config
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    config = read_config(argv)
+
+    from forge.trinity.native import Native
+
+    with Native(config) as smith:
+        try:
+            metrics = smith.train(show=True)
+        except (KeyboardInterrupt, SystemExit):
+            print(f"Stopped at update {smith.pantheon.updates}. To continue:")
+            print(f"  python -m forge.train --resume {_shown(smith.run_dir)}", flush=True)
+            raise
+    run = _shown(smith.run_dir)
+    if not metrics:
+        print(
+            "The run has already spent its budget. Raise --steps or --updates, or give --seconds."
+        )
+    print(f"Saved {run} at update {smith.pantheon.updates}. Try next:")
+    print(f"  python -m forge.evaluate {run}")
+    print(f"  python -m forge.watch {run}")
+    print(f"  tensorboard --logdir {_shown(smith.run_dir.parent)}")
+    print(f"  python -m forge.train --resume {run} --seconds 300")
+    return 0
+
+
+def read_config(argv: Sequence[str] | None) -> Config:
+    """The class comes first, from `--config` or the resumed run, as it may add flags."""
+    first = cli.Parser("train", None, add_help=False)
+    first.add_config()
+    first.add_argument("--resume")
+    known = first.parse_known_args(argv)[0]
+    source = cli.config_class(known.config)
+    flags = source
+    if known.config is None and known.resume not in (None, "auto"):
+        from forge.runs import checkpoints
+        from forge.saved_config import restore_config
+
+        flags = type(restore_config(checkpoints.find(known.resume, []).meta["config"]))
+
+    parser = cli.Parser("train", __doc__)
+    parser.add_config()
+    parser.add_fields(flags.fields, flags)
+    overrides = cli.given(parser.read(argv), flags.fields)
+    config = source(**{name: overrides.pop(name) for name in source.fields if name in overrides})
+    vars(config).update(overrides)  # the saved class's own fields, which the parser has checked
+    return config
+
+
+def _shown(path: Path) -> str:
+    inside = path.is_relative_to(Path.cwd())
+    return shlex.quote(os.path.relpath(path) if inside else str(path))
+
+
+if __name__ == "__main__":
+    cli.run(main)

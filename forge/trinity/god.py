@@ -1,0 +1,210 @@
+"""The God gives each new life a policy and a Sword, and runs the ticks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.cluster import Ascend, Cluster, runtime
+from forge.config import Config
+from forge.envs.base import Env
+from forge.envs.validate import validate
+from forge.errors import UsageError
+from forge.learn.tally import Ledger, Tally
+from forge.trinity.messages import Outcome, View
+from forge.trinity.players import Player
+from forge.trinity.role import Role
+from forge.trinity.senses import Senses
+from forge.trinity.sword import Sword
+
+
+class God(Role):
+    """Runs a batch of worlds. Override `assign`.
+
+    `config` is the run's config, `env` the environment, `populations` their names, and
+    `generator` a numpy generator that is saved with the run.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        env: Env,
+        players: Sequence[Player],
+        seating: np.ndarray,
+        sword: type[Sword],
+        cluster: Cluster | None,
+        seed: int,
+    ) -> None:
+        """With a cluster, the slots are split among `config.swords` Swords that run on it."""
+        super().__init__()
+        self.config, self.env = config, env
+        self.populations = [player.name for player in players]
+        self.generator = np.random.default_rng(seed)
+        self._seating, self._group_of_player = seating, groups_of(players, env)
+        self._senses = Senses(env, config.critic, any(player.spec.indices for player in players))
+        self._ledger = Ledger(env.world, len(players))
+        self._actions = env.new_actions()
+        self._noise_width = max(len(lay.branches) + lay.dimensions for lay in env.action_layouts)
+        self._player = seating.astype(np.int16)
+        self._alive, self._life = np.zeros(env.slots, bool), env.life.copy()
+        self._outcome: Outcome | None = None
+        self._ticks = 0
+
+        # A slot never changes Sword, so neither does a life. Few populations to a Sword
+        # make for large batches.
+        self._sharded = cluster is not None
+        by_seat = np.array_split(seating.argsort(kind="stable"), config.swords if cluster else 1)
+        self._shares = [np.sort(share) for share in by_seat]
+        seeds = np.random.SeedSequence(seed).generate_state(len(by_seat)).tolist()
+        arguments = [
+            (config, players, self._group_of_player, env.group[share], sword_seed)
+            for share, sword_seed in zip(self._shares, seeds, strict=True)
+        ]
+        self._swords = Ascend(
+            cluster,
+            sword,
+            arguments,
+            seeds=seeds if cluster else None,
+            timeout=config.timeout,
+            gpus=gpu_share(config) if cluster else 0,
+        )
+
+    def assign(self, slots: np.ndarray) -> np.ndarray:
+        """The index of the population that plays each life just born in `slots`."""
+        return self._seating[slots]
+
+    @runtime
+    def _tick(
+        self, record: bool, greedy: bool = False, steer: Callable[[Any], None] | None = None
+    ) -> None:
+        """Play one tick. `steer` may edit the actions before the environment gets them."""
+        env = self.env
+        shape = env.slots, self._noise_width
+        noise = None if greedy else self.generator.random(shape, np.float32)
+        answers = self._to_swords("_tick", self._view(noise), record)
+        for share, moves in zip(self._shares, answers, strict=True):
+            for group, slots, actions in moves:
+                for key, values in actions.items():
+                    self._actions[group][key][share[slots]] = values
+        if steer is not None:
+            steer(self._actions)
+        acted = env.acts & self._alive
+        env.step(self._actions)
+        self._ticks += 1
+        validate(env, self._ticks)
+        self._outcome = self._judge(acted)
+
+    def _judge(self, acted: np.ndarray) -> Outcome:
+        """Count the tick, and work out which lives it ended and how."""
+        env, config, lived = self.env, self.config, self._alive
+        died = lived & (env.terminated | env.truncated | ~env.alive | (env.life != self._life))
+        truncated = died & env.truncated & ~env.terminated
+        reward = np.where(lived, env.reward, np.float32(0))
+        self._ledger.step(self._player, acted, reward)
+
+        cut = np.zeros_like(died)
+        if config.max_life is not None:
+            cut = ~died & env.acts & (self._ledger.age >= config.max_life)
+        ended, truncated = died | cut, truncated | cut
+        if ended.any():
+            self._ledger.end(np.flatnonzero(ended), self._player, died, env.infos)
+        self._alive = lived & ~ended
+
+        if config.team_reward:
+            team = env.world * len(env.teams) + env.team
+            mean = np.bincount(team, reward) / np.maximum(np.bincount(team, lived), 1)
+            reward += np.float32(config.team_reward) * (mean[team] - reward) * lived
+        return Outcome(reward, ended, truncated, self._senses.final(cut) if truncated.any() else {})
+
+    def _view(self, noise: np.ndarray | None = None) -> View:
+        """The slots as they are now, once the newborn have their players."""
+        env = self.env
+        born = np.flatnonzero(env.alive & ~self._alive)
+        if len(born):
+            self._player[born] = self._checked(born, np.asarray(self.assign(born)))
+            self._alive[born], self._life[born] = True, env.life[born]
+        masks = {group: env.masks[group] for group in env.groups}
+        return View(self._senses.now(), masks, env.acts & env.alive, self._player, noise)
+
+    def _checked(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
+        count = len(self.populations)
+        if players.shape != slots.shape or players.dtype.kind not in "iu":
+            raise UsageError("God.assign must return one whole number for each slot.")
+        if players.min() < 0 or players.max() >= count:
+            raise UsageError(f"God.assign must return populations from 0 to {count - 1}.")
+        if (wrong := self._group_of_player[players] != self.env.group[slots]).any():
+            agent, name = self.env.agent_name(slots[wrong][0]), self.populations[players[wrong][0]]
+            raise UsageError(f"Agent '{agent}' does not have the spaces of population '{name}'.")
+        return players
+
+    def _to_swords(self, method: str, view: View, *args: Any) -> list[Any]:
+        """Call every Sword with its share of the pending outcome and of a view."""
+        outcome, self._outcome = self._outcome, None
+        each = [(outcome, view, *args)]
+        if self._sharded:
+            each = [(outcome and outcome.share(s), view.share(s), *args) for s in self._shares]
+        return list(self._swords.step(method, each=each).values())
+
+    @runtime
+    def _play(self, lives: int) -> None:
+        """Play one rollout: `horizon` ticks, or until this many whole lives have finished."""
+        if self.config.algorithm == "lives":
+            while self._ledger.finished < lives:
+                self._tick(record=True)
+        else:
+            for _ in range(self.config.horizon):
+                self._tick(record=True)
+        self._to_swords("_finish", self._view())
+
+    def _take_tally(self) -> Tally:
+        """What lives did since the last take, [worlds, players]."""
+        return self._ledger.take(self._player, self._alive)
+
+    def _get_state(self) -> dict[str, Any]:
+        """Everything but the environment's state."""
+        if self._outcome is not None:
+            self._to_swords("_finish", self._view())
+        return {
+            "ticks": self._ticks,
+            "generator": self.generator.bit_generator.state,
+            "slots": [array.copy() for array in self._slot_arrays()],
+            "swords": list(self._swords.step("_get_state").values()),
+        }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        """Restore what `_get_state` gave, after the environment."""
+        view = View(self._senses.now(), {}, self.env.acts, self._player, None)
+        self._swords.step("_set_state", each=[(saved, view) for saved in state["swords"]])
+        self._ticks, self._outcome = state["ticks"], None
+        self.generator.bit_generator.state = state["generator"]
+        for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):
+            array[:] = saved
+
+    def _slot_arrays(self) -> tuple[np.ndarray, ...]:
+        return self._player, self._alive, self._life, self._ledger.age, self._ledger.earned
+
+    def _close(self) -> None:
+        self._swords.close()
+        self.env.close()
+
+
+def groups_of(players: Sequence[Player], env: Env) -> np.ndarray:
+    """The group whose spaces each player has."""
+    groups = []
+    for player in players:
+        fitting = [group for group in env.groups if player.fits(env, group)]
+        if not fitting:
+            team, spec = env.teams[0], player.spec
+            raise UsageError(
+                f"'{player.name}' does not fit this environment. It observes "
+                f"{spec.observation_space} and acts in {spec.action_space}; team '{team.name}' "
+                f"observes {team.observation_space} and acts in {team.action_space}. "
+                "Use the env, env_kwargs and combat that it was trained with."
+            )
+        groups.append(fitting[0])
+    return np.array(groups)
+
+
+def gpu_share(config: Config) -> float:
+    """What an actor that runs models asks Ray for. A sliver, so that many can share a card."""
+    return 0.01 if config.device.startswith("cuda") else 0

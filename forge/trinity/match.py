@@ -1,0 +1,101 @@
+"""Frozen play on unseen seeds: the base of evaluation, tournaments, the viewer and planning."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from forge.config import Config
+from forge.envs.base import Env
+from forge.learn.rollout import take
+from forge.learn.tally import Tally
+from forge.models.distribution import branch_log_probs
+from forge.spaces import Table
+from forge.trinity.god import God
+from forge.trinity.players import Player
+from forge.trinity.seeds import unseen_seed
+from forge.trinity.sword import Sword
+from forge.trinity.trinity import trinity_of
+
+
+class Match:
+    """Players in an environment, in this process, with no learning.
+
+    It resets `env` and closes it at the end. `seating` [slots] indexes `players`. With
+    `own_roles`, the config's God and Sword play, as they did in training.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        env: Env,
+        players: Sequence[Player],
+        seating: np.ndarray,
+        seed: int = 0,
+        own_roles: bool = False,
+    ) -> None:
+        self.env, self.players = env, players
+        # Lives run their course, and what shapes learning has no place here.
+        config = config.replace(
+            device="cpu", precision="float32", topology="native", max_life=None, team_reward=0.0
+        )
+        god, sword = God, Sword
+        if own_roles:
+            god, sword = (trinity_of(config)._role(role) for role in ("god", "sword"))
+        env.reset(unseen_seed(seed))
+        self._god = god(config, env, players, seating, sword, None, unseen_seed(seed))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._god._close()
+
+    @property
+    def player(self) -> np.ndarray:
+        """Who plays the life in each slot, [slots]."""
+        return self._god._view().player
+
+    def tick(
+        self, deterministic: bool = False, steer: Callable[[list[Table]], None] | None = None
+    ) -> None:
+        """Play one tick. `steer` may edit the actions before the environment gets them."""
+        self._god._tick(False, deterministic, steer)
+
+    def take_tally(self) -> Tally:
+        """What lives did since the last take, [worlds, players]."""
+        return self._god._take_tally()
+
+    @torch.no_grad()
+    def inspect(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each slot's value [slots] and action probabilities [slots, logits] for the next tick.
+
+        They are NaN for scripts and for slots that do not act.
+        """
+        god, env = self._god, self.env
+        (sword,), view = god._swords.local, god._view()
+        god._to_swords("_finish", view)
+        values = np.full(env.slots, np.nan, np.float32)
+        widest = max(layout.logits for layout in env.action_layouts)
+        probabilities = np.full((env.slots, widest), np.nan, np.float32)
+        for group, slots in sword._acting(view):
+            layout, state = env.action_layouts[group], sword._recorder(group, view).state[slots]
+            obs, mask = take(view.obs[group], slots), torch.from_numpy(view.masks[group][slots])
+            params, values[slots], _ = sword._forward(obs, view.player[slots], state)
+            if branches := branch_log_probs(layout, torch.from_numpy(params), mask):
+                probabilities[slots, : layout.logits] = torch.cat(branches).exp().numpy().T
+        return values, probabilities
+
+    def get_state(self) -> dict[str, Any]:
+        """The worlds, with the players' generators and recurrent states."""
+        worlds = [self.env.get_state(world) for world in range(self.env.worlds)]
+        return {"worlds": worlds, "god": self._god._get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for world, saved in enumerate(state["worlds"]):
+            self.env.set_state(world, saved)
+        self._god._set_state(state["god"])

@@ -1,0 +1,133 @@
+"""What the roles send each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from forge.learn.rollout import Rollout, take
+from forge.learn.tally import Tally, add_up
+from forge.models.model import Weights
+from forge.models.moments import Moments
+from forge.spaces import Table
+
+Figures = dict[tuple[int | None, str], np.ndarray]
+"""[sum, count] by (population or None, name). The metric is the mean."""
+
+
+@dataclass
+class View:
+    """God to Sword: the slots as they are now. Dicts are by group, and arrays [slots, ...]."""
+
+    obs: dict[int, Table]
+    masks: dict[int, np.ndarray]
+    acts: np.ndarray
+    player: np.ndarray
+    noise: np.ndarray | None
+
+    def share(self, slots: np.ndarray) -> "View":
+        obs = {group: take(table, slots) for group, table in self.obs.items()}
+        noise = None if self.noise is None else self.noise[slots]
+        masks = {group: mask[slots] for group, mask in self.masks.items()}
+        return View(obs, masks, self.acts[slots], self.player[slots], noise)
+
+
+@dataclass
+class Outcome:
+    """God to Sword: what the last tick did to the lives that played it."""
+
+    reward: np.ndarray
+    ended: np.ndarray
+    truncated: np.ndarray
+    final_obs: dict[int, Table]
+    """Empty unless a life was truncated."""
+
+    def share(self, slots: np.ndarray) -> "Outcome":
+        final_obs = {group: take(table, slots) for group, table in self.final_obs.items()}
+        return Outcome(self.reward[slots], self.ended[slots], self.truncated[slots], final_obs)
+
+
+@dataclass
+class Turn:
+    """The N agents of one group that act now, sorted by population. `Sword.act` takes it."""
+
+    obs: Table
+    mask: np.ndarray
+    population: np.ndarray
+    state: np.ndarray
+    noise: np.ndarray | None
+    """Uniform draws [N, width]; None asks for the likeliest actions."""
+
+
+@dataclass
+class Choice:
+    """What `Sword.act` gives. The rollout records it, and the environment gets the actions."""
+
+    choices: np.ndarray
+    """[N, branches], counted from 0."""
+    draws: np.ndarray
+    """[N, dimensions], where -1..1 spans a bounded Box."""
+    log_prob: np.ndarray
+    value: np.ndarray
+    state: np.ndarray
+
+
+@dataclass
+class Broadcast:
+    """Pantheon to every Sword, between updates."""
+
+    update: int
+    weights: dict[int, Weights]
+    entropy: dict[int, float]
+
+
+@dataclass
+class Report:
+    """Realm to Pantheon: all about a rollout that is not the rollout."""
+
+    tally: Tally = field(default_factory=dict)
+    moments: dict[tuple[int, str], Moments] = field(default_factory=dict)
+    figures: Figures = field(default_factory=dict)
+    failures: list[BaseException] = field(default_factory=list)
+    """Why disciples further down were replaced."""
+
+
+def add_reports(reports: Sequence[Report]) -> Report:
+    return Report(
+        add_up(report.tally for report in reports),
+        add_up(report.moments for report in reports),
+        add_up(report.figures for report in reports),
+        [failure for report in reports for failure in report.failures],
+    )
+
+
+@dataclass
+class Segment:
+    """Realm to learning God: finished rollouts, one per group, and the update they played."""
+
+    rollouts: dict[int, Rollout]
+    update: int
+    report: Report
+
+
+@dataclass
+class Round:
+    """Pantheon to every learning Sword: one minibatch to turn into gradients."""
+
+    epoch: int
+    minibatch: int
+    advantages: dict[int, tuple[float, float]]
+    """Each population's mean and deviation over all realms."""
+    weights: dict[int, np.ndarray]
+    """Those that moved in the last round."""
+
+
+@dataclass
+class Gradient:
+    """The gradient of one population's loss, summed over `count` samples."""
+
+    total: np.ndarray
+    count: int
+
+    def __add__(self, other: "Gradient") -> "Gradient":
+        return Gradient(self.total + other.total, self.count + other.count)

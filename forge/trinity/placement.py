@@ -1,0 +1,130 @@
+"""Decides how many realms run, on which device, and whether the run fits the machine."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from forge.config import Config
+from forge.envs.base import Env
+from forge.errors import UsageError
+from forge.models.model import Model
+
+PROCESS_BYTES = 300e6
+"""What Python, torch and numba take in one worker."""
+GPU_WORTHY_PARAMETERS = 500_000
+_AGENT_BYTES, _TILE_BYTES = 2000, 16
+
+
+def learns_apart(config: Config) -> bool:
+    """Whether learning Gods stand between the Pantheon and the realms."""
+    return config.topology == "rapid" or config.asynchronous
+
+
+def workers(config: Config, realms: int) -> int:
+    """The actors that need a core. A sharded realm's God waits while its Swords work."""
+    if config.topology == "sharded":
+        return realms * config.swords
+    return realms + config.gods * learns_apart(config)
+
+
+def refuse_conflicts(config: Config) -> None:
+    if config.realms is not None and config.realms > config.envs:
+        raise UsageError(f"realms must be from 1 to envs ({config.envs}), not {config.realms}.")
+    if config.asynchronous and config.topology == "sharded":
+        raise UsageError("asynchronous does not work with topology=sharded. Use native or rapid.")
+    if learns_apart(config) and config.gods > (config.realms or config.envs):
+        raise UsageError(f"gods must be from 1 to realms ({config.realms or config.envs}).")
+    if config.resume == "auto" and config.run_dir is None:
+        raise UsageError("resume=auto needs run_dir, the folder to look in.")
+
+
+def refuse_oversized_world(config: Config, memory: int) -> None:
+    """A first estimate for the built-in world, before even one is made."""
+    size = config.env_kwargs.get("size", 80)
+    if config.built_in and isinstance(size, int):
+        _refuse(config.envs * (config.agents * _AGENT_BYTES + size**2 * _TILE_BYTES), memory)
+
+
+def refuse_oversized_critic(config: Config, env: Env, memory: int) -> None:
+    """Every row stores all agents' observations, so this grows with the square of their number."""
+    width = len(env.agents) * max(sum(leaf.size for leaf in lay.leaves) for lay in env.obs_layouts)
+    _refuse(4.0 * width * len(env.agents) * config.envs * (config.horizon + 1), memory)
+
+
+def count_realms(config: Config, data_bytes: float, cores: int, memory: int) -> int:
+    """The realms asked for, or as many as the cores and the memory allow."""
+
+    def needed(realms: int) -> float:
+        processes = 0 if config.ray == "local" else workers(config, realms) + 1
+        return data_bytes + PROCESS_BYTES * processes
+
+    realms = config.realms
+    if realms is None:
+        fewest = config.gods if learns_apart(config) else 1
+        realms = max(fewest, min(config.envs, cores))
+        while realms > fewest and (
+            workers(config, realms) * config.threads > cores or needed(realms) > memory
+        ):
+            realms -= 1
+    _refuse(needed(realms), memory)
+    return realms
+
+
+def data_bytes(config: Config, env: Env, models: Sequence[Model]) -> float:
+    """An estimate of the environments' arrays, the rollouts and one minibatch, in all realms."""
+    slots = config.envs * len(env.agents)
+    leaves = [layout.leaves for layout in env.obs_layouts]
+    stored = max(sum(leaf.size * min(4, leaf.dtype.itemsize) for leaf in group) for group in leaves)
+    extra = max(4 * (model.state_size + model.spec.critic_size) for model in models) + 64
+    rows = slots * (config.horizon + 1)
+    if config.algorithm == "lives":
+        rows = slots * min(config.max_life or 0, 200)
+    copies = 4 if learns_apart(config) else 1
+    minibatch = rows / config.minibatches / len(models) * 4 * (stored + 8 * config.hidden)
+    weights = 8 * sum(model.flat.nbytes for model in models)
+    return 2.0 * slots * stored + copies * rows * (stored + extra) + minibatch + weights
+
+
+def choose_device(config: Config, models: Sequence[Model], gpus: int) -> str:
+    """`auto` takes a GPU for convolutions and for large policies, where it beats the transfers."""
+    if config.device == "auto":
+        heavy = any(
+            len(model.flat) >= GPU_WORTHY_PARAMETERS
+            or any(isinstance(layer, nn.Conv2d) for layer in model.policy.modules())
+            for model in models
+        )
+        return "cuda" if gpus and heavy else "cpu"
+    named = re.fullmatch(r"cpu|cuda(?::(\d+))?", config.device)
+    if not named:
+        raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not '{config.device}'.")
+    if config.device != "cpu" and int(named[1] or 0) >= gpus:
+        raise UsageError(
+            f"device is {config.device}, but torch finds {gpus} CUDA devices. Use --device cpu, "
+            "or install a CUDA build of torch on a machine with a GPU."
+        )
+    if named[1] and config.ray != "local":
+        raise UsageError("Ray hands out the cards: use --device cuda, and CUDA_VISIBLE_DEVICES.")
+    return config.device
+
+
+def choose_precision(config: Config, device: str) -> str:
+    """`auto` is bfloat16 where it is native, but not for small policies of other environments."""
+    if config.precision != "auto":
+        return config.precision
+    if device != "cpu":
+        native = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
+    else:
+        # A cluster's nodes may have other CPUs than this one.
+        has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        native = config.built_in and config.ray != "remote" and has_it()
+    return "bfloat16" if native else "float32"
+
+
+def _refuse(needed: float, memory: int) -> None:
+    if needed > memory:
+        raise UsageError(
+            f"This config needs an estimated {needed / 1e9:.1f} GB of memory, and "
+            f"{memory / 1e9:.1f} GB are available. Lower envs, agents, horizon or realms."
+        )

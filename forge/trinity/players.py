@@ -1,0 +1,72 @@
+"""A player is anything that a life can be given to: a network or a script."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from forge.envs.base import Env
+from forge.envs.sampling import random_actions
+from forge.errors import UsageError
+from forge.importing import import_object
+from forge.models.model import Model
+from forge.models.policy import Spec
+from forge.saved_config import need
+from forge.spaces import ActionLayout, Table
+
+BASELINES = ("random", "forager")
+
+Script = Callable[[Table, np.ndarray, np.random.Generator], Table | np.ndarray]
+"""Observations [N, ...], masks [N, logits] and a generator -> actions in the space's values."""
+
+
+@dataclass
+class Player:
+    """The recipe for one policy. It has `build` or `script`."""
+
+    name: str
+    spec: Spec
+    build: Callable[[Spec], nn.Module] | None = None
+    script: Script | None = None
+    learns: bool = False
+    filtered: bool = False
+    seed: int = 0
+    saved: dict[str, Any] | None = None
+    """A `Model.export` to start from."""
+
+    def make_model(self, device: str = "cpu", precision: str = "float32") -> Model:
+        """Build the model. Every process gets the same, and keeps its random stream."""
+        assert self.build is not None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.seed)
+            model = Model(self.build(self.spec), self.spec, self.filtered, device, precision)
+        if self.saved is not None:
+            model.restore(self.saved)
+        return model
+
+    def fits(self, env: Env, team: int) -> bool:
+        """Whether it has the spaces of one of the environment's teams."""
+        spaces = env.obs_layouts[team], env.action_layouts[team]
+        return (self.spec.observations, self.spec.actions) == spaces
+
+
+def scripted(name: str, spec: Spec, script: str | Script) -> Player:
+    """A player from a baseline's name, an import path or a function."""
+    if script == "random":
+        script = functools.partial(_random, spec.actions)
+    elif script == "forager":
+        if {leaf.key for leaf in spec.observations.leaves} != {"tiles", "crowd", "own", "others"}:
+            raise UsageError("The forager plays only the survival world. Use random here.")
+        script = import_object("forge.envs.survival.baselines:forager")
+    found = import_object(script) if isinstance(script, str) else need(script)
+    if not callable(found):
+        raise UsageError(f"The script of '{name}' must be random, forager or a function.")
+    return Player(name, spec, script=found)
+
+
+def _random(layout: ActionLayout, obs: Table, mask: np.ndarray, rng: np.random.Generator) -> Table:
+    return random_actions(layout, mask, rng)

@@ -1,0 +1,92 @@
+"""Finds the checkpoint that a config continues, and decides how much of it still applies."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from forge.config import Config
+from forge.errors import UsageError
+from forge.runs import checkpoints
+from forge.runs.folder import holds_run
+from forge.saved_config import restore_config, save_config
+from forge.trinity.cast import Cast
+from forge.trinity.fleet import Fleet
+
+_WORLDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
+_SEATS = ("mapping", "per_population")
+_POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index")
+_LAYOUT = ("envs", "topology", "swords", "algorithm")
+
+log = logging.getLogger(__name__)
+
+
+class Resume:
+    """A checkpoint, with `config`: the saved one under the fields that were given."""
+
+    def __init__(self, run: str, given: Config) -> None:
+        self.checkpoint = checkpoints.find(run)
+        self.config = restore_config(self.checkpoint.meta["config"], given)
+        self.config.run_dir = given.run_dir or str(self.checkpoint.run)
+        self.config.resume, self.config.init_from = run, None
+        self.in_place = Path(self.config.run_dir).expanduser().resolve() == self.checkpoint.run
+        if self.in_place and not self.checkpoint.is_latest:
+            raise UsageError(
+                f"{run} is not the run's latest checkpoint, and continuing in its folder would "
+                "overwrite what came after. Give a new --run-dir."
+            )
+        saved, now = self.checkpoint.meta["config"], save_config(self.config)
+        self._changes = {
+            name: f"{name} was {saved[name]} and is now {now[name]}"
+            for name in self.config.fields
+            if name in saved and saved[name] != now[name]
+        }
+
+    @classmethod
+    def asked_for(cls, config: Config) -> "Resume | None":
+        if config.resume == "auto":
+            found = config.run_dir is not None and holds_run(config.run_dir)
+            return cls(str(config.run_dir), config) if found else None
+        return None if config.resume is None else cls(config.resume, config)
+
+    def restore_models(self, cast: Cast) -> None:
+        """Give the players their saved models, or name the fields that stand in the way."""
+        if self._changed("filter_observations"):
+            raise self._misfit(self._changed("filter_observations"))
+        own = [name for name in self.config.fields if name not in Config.fields]
+        suspects = self._changed(*_WORLDS, *_SEATS, *_POLICY, *own)
+        if cast.describe()["populations"] != self.checkpoint.meta["populations"]:
+            raise self._misfit(suspects or ["the environment's spaces or teams have changed"])
+        for player, saved in zip(cast.players, self.checkpoint.read("model"), strict=True):
+            player.saved = saved
+            if saved is not None and player.script is None and suspects:
+                try:
+                    player.make_model()
+                except UsageError:
+                    raise self._misfit(suspects) from None
+
+    def restore_realms(self, fleet: Fleet, realms: int) -> None:
+        """Put the worlds back, and say so where the resume is not exact."""
+        checkpoint = self.checkpoint
+        saved: list[Any] = checkpoint.read("realms") if checkpoint.has("realms") else []
+        start = f"Resuming at update {checkpoint.update}"
+        if not saved or self._changed(*_WORLDS):
+            why = checkpoint.meta["inexact"] or "; ".join(self._changed(*_WORLDS))
+            log.warning(f"{start}, inexactly: the environments restart their episodes ({why}).")
+            return
+        changes = self._changed(*_LAYOUT, *_SEATS)
+        if realms != checkpoint.meta["realms"]:
+            changes.append(f"realms was {checkpoint.meta['realms']} and is now {realms}")
+        fleet.step("set_state", saved, not changes)
+        if why := checkpoint.meta["inexact"] or "; ".join(changes):
+            log.warning(f"{start} in the saved worlds, but inexactly ({why}).")
+        else:
+            log.info(f"{start}.")
+
+    def _changed(self, *names: str) -> list[str]:
+        return [self._changes[name] for name in names if name in self._changes]
+
+    def _misfit(self, changes: list[str]) -> UsageError:
+        return UsageError(
+            f"The weights of {self.checkpoint.run} do not fit this config: {'; '.join(changes)}. "
+            "Resume without that change, or start a new run."
+        )

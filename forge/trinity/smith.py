@@ -1,0 +1,93 @@
+"""What the runners share: starting Ray, clearing buffers, and closing."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from typing import Any, Self
+
+from forge.cluster import Cluster, available_memory, generators, tree_memory, usable_cores
+from forge.config import Config
+from forge.envs.base import Env
+from forge.envs.source import EnvSource
+from forge.errors import UsageError
+from forge.saved_config import need
+from forge.trinity import placement
+from forge.trinity.role import Role
+
+CLEAR_EVERY = 32
+
+
+class Blacksmith(Role):
+    """Base of the runners `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config = config
+        self._owned = contextlib.ExitStack()
+        self._closed = False
+        self._joined: Cluster | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers, and Ray if it was started for them."""
+        self._closed = True
+        self._owned.close()
+
+    def clear_buffers(self) -> dict[str, float]:
+        """Drop finished rollouts, logs and object references everywhere, and report memory."""
+        # The young generations only: a full pass over torch's objects takes a tenth of a second.
+        gc.collect(1)
+        return {
+            "memory_mb": tree_memory() / 1e6,
+            "object_store_mb": self._cluster.object_store_bytes() / 1e6,
+        }
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[Env]:
+        """Give one world to plan with. If starting fails, all that was started is closed."""
+        try:
+            placement.refuse_conflicts(self.config)
+            placement.refuse_oversized_world(self.config, self._resources()[1])
+            need([self.config.env, self.config.env_kwargs])
+            with generators.seeded(self.config.seed):
+                self._source = EnvSource(self.config)
+                probe = self._source.make(1)
+                with contextlib.closing(probe):
+                    probe.reset(0)
+                    yield probe
+        except BaseException:
+            Blacksmith.close(self)
+            raise
+
+    @property
+    def _cluster(self) -> Cluster:
+        """Started on first use, so that a bad config is refused before Ray starts."""
+        if self._joined is None:
+            config = self.config
+            ship = [type(config), *vars(config).values()]
+            self._joined = self._owned.enter_context(Cluster(config.ray, config.threads, ship))
+        return self._joined
+
+    def _resources(self) -> tuple[int, int]:
+        """Usable cores, and bytes of memory."""
+        if self.config.ray == "remote":
+            return self._cluster.cores, self._cluster.memory
+        return usable_cores(), available_memory()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError(f"This {type(self).__name__} has been closed. Make a new one.")
+
+
+def as_config(config: Any) -> Config:
+    """A copy of a config, or an instance of a config class."""
+    if isinstance(config, type) and issubclass(config, Config):
+        return config()
+    if config is not None and not isinstance(config, Config):
+        raise UsageError(f"config must be a forge.Config, not {config!r}.")
+    return Config() if config is None else config.replace()

@@ -1,0 +1,63 @@
+"""The Trinity names the three roles and builds the policy."""
+
+from typing import Any
+
+from torch import nn
+
+from forge.config import Config
+from forge.errors import UsageError
+from forge.importing import import_object
+from forge.models.general import GeneralPolicy
+from forge.models.policy import Spec
+from forge.models.survival import SurvivalPolicy
+from forge.saved_config import need
+from forge.trinity.god import God
+from forge.trinity.pantheon import Pantheon
+from forge.trinity.sword import Sword
+
+_BASES = {"pantheon": Pantheon, "god": God, "sword": Sword}
+
+
+class Trinity:
+    """Subclass it to swap the policy or a role; roles can also be passed as keywords."""
+
+    pantheon: type[Pantheon] = Pantheon
+    god: type[God] = God
+    sword: type[Sword] = Sword
+
+    def __init__(
+        self,
+        pantheon: type[Pantheon] | None = None,
+        god: type[God] | None = None,
+        sword: type[Sword] | None = None,
+    ) -> None:
+        given = {"pantheon": pantheon, "god": god, "sword": sword}
+        vars(self).update({role: cls for role, cls in given.items() if cls is not None})
+
+    def build_policy(self, config: Config, spec: Spec) -> nn.Module:
+        """A new policy for one population."""
+        default = SurvivalPolicy if config.built_in else GeneralPolicy
+        return default(spec, config.hidden, config.recurrent)
+
+    def saved_as(self) -> tuple[type, dict[str, Any]]:
+        """The class and keywords that rebuild this instance when a run is loaded."""
+        return type(self), dict(vars(self))
+
+    def _role(self, role: str) -> Any:
+        cls, base = need(getattr(self, role)), _BASES[role]
+        if not (isinstance(cls, type) and issubclass(cls, base)):
+            raise UsageError(
+                f"Trinity.{role} must be a subclass of forge.{base.__name__}: {cls!r}."
+            )
+        return cls
+
+
+def trinity_of(config: Config) -> Trinity:
+    """The instance that `config.trinity` stands for."""
+    found = need(config.trinity) or Trinity
+    found = import_object(found) if isinstance(found, str) else found
+    if isinstance(found, type) and issubclass(found, Trinity):
+        found = found()
+    if not isinstance(found, Trinity):
+        raise UsageError(f"trinity must be a subclass or instance of forge.Trinity, not {found!r}.")
+    return found
