@@ -18,16 +18,16 @@ from forge.cluster import connection
 from forge.cluster.calls import Add, Call, Lost
 from forge.cluster.cluster import Cluster
 from forge.cluster.host import Host, unpack
-from forge.cluster.private import INLINE_BYTES
-from forge.cluster.shipping import Setup, dumps, user_files
+from forge.cluster.parcels import Slot, pack
+from forge.cluster.shipping import Setup, user_files
 from forge.errors import UsageError
 
-# On top of the timeout, for imports and compilation.
-BUILD_SECONDS = 180.0
-FIRST_CALL_SECONDS = 60.0
+# On top of the timeout the first time, for imports and compilation.
+FIRST_TIME_SECONDS = {"build": 180.0, "call": 60.0, "add": 60.0, "pid": 0.0}
 
 CHECK_SECONDS = 0.1
-RAY_INLINE_BYTES = 100 * 2**10
+RAY_STOPPED = "is gone: Ray has stopped"
+RAY_INLINE_BYTES = 100 * 2**10  # Ray would store a larger argument anew for each call
 
 # No actor reserves a core, so none can wait for one. `_place` spreads them instead.
 _Actor = ray.remote(num_cpus=0, enable_task_events=False)(Host)
@@ -39,12 +39,15 @@ class _Pending:
     call: Call
     future: Future
     allowance: float
+    reply: Slot
 
 
 class ActorDisciple:
     """One actor, and its unanswered calls in the order in which it works through them."""
 
-    def __init__(self, index: int, actor: Any, node: str | None, wake: Callable[..., None]) -> None:
+    def __init__(
+        self, index: int, actor: Any, node: str | None, wake: Callable[[int], None]
+    ) -> None:
         self.index, self.node = index, node
         self._actor, self._wake = actor, wake
         self._pending: deque[_Pending] = deque()
@@ -52,17 +55,17 @@ class ActorDisciple:
         self._methods_called: set[str] = set()
         self._lost: Lost | None = None
 
-    def build(self, setup: Any, recipe: bytes, seed: int | None) -> None:
-        self._send("__init__", BUILD_SECONDS, "build", setup, recipe, seed)
+    def build(self, setup: Any, recipe: Slot, seed: int | None) -> None:
+        self._send("__init__", "build", [setup, recipe, seed])
 
-    def call(self, method: str, shared: Any, own: tuple, hold: bool) -> Call:
-        return self._send(method, FIRST_CALL_SECONDS, "call", method, shared, dumps(own), hold)
+    def call(self, method: str, shared: Slot, own: tuple, hold: bool) -> Call:
+        return self._send(method, "call", [shared, Slot().fill(own), method], hold)
 
     def add(self, add: Add, held: list[Any], hold: bool) -> Call:
-        return self._send("add", FIRST_CALL_SECONDS, "add", dumps(add), held, hold)
+        return self._send("add", "add", [held, pack(add)], hold)
 
     def pid(self) -> Call:
-        return self._send("pid", 0.0, "pid")
+        return self._send("pid", "pid", [])
 
     def kill(self, reason: str) -> None:
         if self._lost is not None:
@@ -70,7 +73,9 @@ class ActorDisciple:
         self._lost = Lost(f"Worker {self.index} {reason}.")
         self.node = None
         while self._pending:
-            self._pending.popleft().call.finish(error=self._lost)
+            pending = self._pending.popleft()
+            pending.call.finish(error=self._lost)
+            pending.reply.abandon()
         if connection.is_alive():
             ray.kill(self._actor)
 
@@ -83,6 +88,8 @@ class ActorDisciple:
             try:
                 call.finish(*unpack(future.result()))
             except Exception as error:
+                if not connection.is_alive():  # its parcel went with the rest
+                    return self.kill(RAY_STOPPED)
                 call.finish(error=error)
             self._pending.popleft()
             self._started_at = time.monotonic()
@@ -94,20 +101,26 @@ class ActorDisciple:
             if time.monotonic() - self._started_at > timeout + first.allowance:
                 self.kill(f"hung: {first.call.method}() gave no answer within {timeout:g} s")
 
-    def _send(self, method: str, first_allowance: float, entry: str, *args: Any) -> Call:
+    def _send(self, method: str, entry: str, args: list[Any], hold: bool = False) -> Call:
         call = Call(self.index, method, self)
         if not connection.is_alive():
-            self.kill("is gone: Ray has stopped")
+            self.kill(RAY_STOPPED)
         if self._lost is not None:
             call.finish(error=self._lost)
             return call
-        allowance = 0.0 if method in self._methods_called else first_allowance
+        allowance = 0.0 if method in self._methods_called else FIRST_TIME_SECONDS[entry]
         self._methods_called.add(method)
         if not self._pending:
             self._started_at = time.monotonic()
-        future = getattr(self._actor, entry).remote(*args).future()
-        self._pending.append(_Pending(call, future, allowance))
-        future.add_done_callback(self._wake)
+        sent = [arg.parcel if isinstance(arg, Slot) else arg for arg in args]
+        stored = [sent.pop(0)] if sent and isinstance(sent[0], ray.ObjectRef | list) else []
+        reply = Slot()
+        message = pickle.dumps((entry, sent, hold, reply.path))
+        future = self._actor.run.remote(message, *stored).future()
+        self._pending.append(_Pending(call, future, allowance, reply))
+        # The callback also keeps the slots from other use while the worker may touch them.
+        wake, index = self._wake, self.index
+        future.add_done_callback(lambda _, slots=(args, reply): wake(index))  # type: ignore[misc]
         return call
 
 
@@ -132,29 +145,31 @@ class ActorCrew:
 
     def hire(self, index: int, arguments: tuple, seed: int | None) -> ActorDisciple:
         try:
-            recipe = dumps((self._factory, arguments))
+            recipe = Slot().fill((self._factory, arguments))
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(
                 f"Something in the config or its classes cannot be sent to a worker: {error}. "
                 "Create that object where it is used, or run with --ray local."
             ) from error
         node = None if self._private or self._gpus else _place()
-        strategy = NodeAffinitySchedulingStrategy(node, soft=True) if node else "DEFAULT"
-        actor = None
-        if connection.is_alive():
-            actor = _Actor.options(num_gpus=self._gpus, scheduling_strategy=strategy).remote()
-        answered = self._answered
-        disciple = ActorDisciple(index, actor, node, lambda _: answered.put(index))
+        options: dict[str, Any] = {"num_gpus": self._gpus}
+        if node:
+            # Ray puts an actor that asks for nothing on a random node, so ask for one byte.
+            strategy = NodeAffinitySchedulingStrategy(node, soft=True)
+            options.update(scheduling_strategy=strategy, memory=1)
+        actor = _Actor.options(**options).remote() if connection.is_alive() else None
+        disciple = ActorDisciple(index, actor, node, self._answered.put)
         self._disciples[index] = disciple
         _everyone.add(disciple)
         disciple.build(self._setup, recipe, seed)
         return disciple
 
-    def share(self, args: tuple, receivers: int) -> Any:
-        """Pickle once. What is large in all goes through the object store, once per node."""
-        packed = dumps(args)
-        limit = INLINE_BYTES / max(receivers, 1) if self._private else RAY_INLINE_BYTES
-        return ray.put(packed) if len(packed) > limit and connection.is_alive() else packed
+    def share(self, args: tuple) -> Slot:
+        """Pickle once. On a cluster, what is large crosses the network once per node."""
+        slot = Slot().fill(args)
+        if not self._private and len(slot.parcel) > RAY_INLINE_BYTES and connection.is_alive():
+            slot.parcel = ray.put(slot.parcel)
+        return slot
 
     def collect(self) -> None:
         """Finish the calls whose replies have come, and those that will get none."""
@@ -166,7 +181,7 @@ class ActorCrew:
             for disciple in self._disciples.values():
                 disciple.enforce(float("inf") if self._timeout is None else self._timeout)
                 if not is_alive:
-                    disciple.kill("is gone: Ray has stopped")
+                    disciple.kill(RAY_STOPPED)
 
     def wait(self) -> None:
         """Sleep until a reply comes, or briefly; then collect."""

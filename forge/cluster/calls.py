@@ -87,7 +87,7 @@ class LocalCrew:
     def hire(self, index: int, arguments: tuple, seed: int | None) -> LocalDisciple:
         return LocalDisciple(index, self._factory, arguments, seed)
 
-    def share(self, args: tuple, receivers: int) -> tuple:
+    def share(self, args: tuple) -> tuple:
         return args
 
     def collect(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from forge.cluster import connection
-from forge.cluster.machine import available_memory, cap_threads, usable_cores
+from forge.cluster.machine import available_memory, cap_threads, reuse_large_blocks, usable_cores
 from forge.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Cluster:
         _open.append(self)
         try:
             cap_threads(threads, _shared)
+            reuse_large_blocks()
             if mode != "local":
                 self.private = connection.connect(mode, _shared)
             self._measure()
@@ -87,7 +88,7 @@ class Cluster:
             logger.warning("%d workers share %d cores, so each runs slower.", actors, self.cores)
 
     def object_store_bytes(self) -> int:
-        """Bytes in use in Ray's object stores, over all nodes."""
+        """Bytes in Ray's object stores over all nodes, and in a private Ray's parcel files."""
         return 0 if self.mode == "local" or self._closed else connection.object_store_bytes()
 
     def adopt(self, ascend: "Ascend") -> None:
@@ -97,7 +98,7 @@ class Cluster:
         self._ascends.add(ascend)
 
     def close(self) -> None:
-        """Kill its disciples. The last Cluster to close stops or leaves the Ray that Forge chose."""
+        """Kill its disciples. The last one to close stops a private Ray, or leaves a cluster."""
         self._closed = True
         atexit.unregister(self.close)
         try:

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import urllib.parse
 from collections.abc import Iterator
 from typing import Any
@@ -16,27 +17,58 @@ from forge.cluster.private import PrivateRay
 from forge.errors import UsageError
 
 REACH_SECONDS = 10.0
+PROBE_SECONDS = 0.5
 
-_private: PrivateRay | None = None
+
+class _Daemons:
+    """The head and this node's raylet, in a Ray that Forge did not start."""
+
+    def __init__(self) -> None:
+        import ray
+
+        node = ray._private.worker.global_worker.node
+        self._ports = [
+            _host_and_port(node.gcs_address),
+            (node.node_ip_address, node.node_manager_port),
+        ]
+        self._alive, self._probed_at = True, time.monotonic()
+
+    def is_alive(self) -> bool:
+        if time.monotonic() - self._probed_at > PROBE_SECONDS:
+            try:
+                for port in self._ports:
+                    socket.create_connection(port, PROBE_SECONDS).close()
+                self._alive = True
+            except OSError as error:  # a slow answer is no death
+                self._alive = not isinstance(error, ConnectionRefusedError)
+            self._probed_at = time.monotonic()
+        return self._alive
+
+
+_ray: PrivateRay | _Daemons | None = None
 
 
 def connect(mode: str, undo: contextlib.ExitStack) -> bool:
     """Connect unless connected; `undo` disconnects. Says whether the Ray is a private one."""
+    global _ray
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
-        if mode == "remote" and _private is not None:
+        if mode == "remote" and isinstance(_ray, PrivateRay):
             raise UsageError("This process has a private Ray open. Close it to join a cluster.")
     elif mode == "remote":
         _join(os.environ.get("RAY_ADDRESS", ""), undo)
     else:
         _start_private(undo)
-    return _private is not None
+    if _ray is None:
+        _ray = _Daemons()
+        undo.callback(_forget)
+    return isinstance(_ray, PrivateRay)
 
 
 def is_alive() -> bool:
     """Whether Ray can be called. A call into a Ray whose daemons are gone may never return."""
     import ray
 
-    return ray.is_initialized() and (_private is None or _private.is_alive())
+    return ray.is_initialized() and (_ray is None or _ray.is_alive())
 
 
 def resources() -> dict[str, float]:
@@ -55,19 +87,27 @@ def nodes() -> list[dict[str, Any]]:
 def object_store_bytes() -> int:
     from ray._private.state import available_resources_per_node
 
+    from forge.cluster import parcels
+
     total = {node["NodeID"]: node["Resources"].get("object_store_memory", 0) for node in nodes()}
     free = available_resources_per_node() if total else {}
-    return int(sum(total[n] - free[n].get("object_store_memory", 0) for n in total if n in free))
+    stored = sum(total[n] - free[n].get("object_store_memory", 0) for n in total if n in free)
+    return int(stored) + parcels.bytes_in_files()
 
 
 def _start_private(undo: contextlib.ExitStack) -> None:
-    global _private
+    global _ray
     with contextlib.ExitStack() as stack:
-        _private = private = PrivateRay()  # starts while Ray is imported here
-        stack.callback(_stop_private)
+        _ray = private = PrivateRay()  # starts while Ray is imported here
+        stack.callback(_forget)
+        stack.callback(private.stop)
         stack.enter_context(_credentials(private.token))
         from ray._private import ray_constants
 
+        from forge.cluster import parcels
+
+        parcels.use_folder(private.parcel_folder)
+        stack.callback(parcels.use_folder, None)
         # Otherwise Ray swaps 127.0.0.1 for the address that routes to a public DNS server.
         stack.callback(
             setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
@@ -77,11 +117,9 @@ def _start_private(undo: contextlib.ExitStack) -> None:
         undo.push(stack.pop_all())
 
 
-def _stop_private() -> None:
-    global _private
-    private, _private = _private, None
-    if private is not None:
-        private.stop()
+def _forget() -> None:
+    global _ray
+    _ray = None
 
 
 @contextlib.contextmanager
@@ -114,13 +152,17 @@ def _join(address: str, undo: contextlib.ExitStack) -> None:
 
             address = canonicalize_bootstrap_address(address) or address
         # Ray itself would go on trying for many minutes.
-        parts = urllib.parse.urlsplit(f"//{address}")
-        if parts.port is None:
-            raise ValueError("it has no port")
-        socket.create_connection((parts.hostname, parts.port), REACH_SECONDS).close()
+        socket.create_connection(_host_and_port(address), REACH_SECONDS).close()
         _init(address, undo)
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}. {fix}") from None
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    parts = urllib.parse.urlsplit(f"//{address}")
+    if parts.hostname is None or parts.port is None:
+        raise ValueError("it is not HOST:PORT")
+    return parts.hostname, parts.port
 
 
 def _init(address: str, undo: contextlib.ExitStack, **options: Any) -> None:

@@ -8,14 +8,14 @@ import contextlib
 import os
 import pickle
 import traceback
-from collections.abc import Callable
 from typing import Any
 
 import ray
 
-from forge.cluster import generators
+from forge.cluster import generators, parcels
 from forge.cluster.calls import Lost
-from forge.cluster.shipping import Setup, dumps
+from forge.cluster.parcels import Parcel, pack
+from forge.cluster.shipping import Setup
 
 
 class WorkerTraceback(Exception):
@@ -25,63 +25,66 @@ class WorkerTraceback(Exception):
 class Host:
     def __init__(self) -> None:
         self._target: Any = None
-        self._broken: bytes | None = None
+        self._broken: Parcel | None = None
 
-    def build(self, setup: Setup, recipe: bytes, seed: int | None) -> bytes:
+    def run(self, message: bytes, stored: Any = None) -> Any:
+        """The one remote method, since Ray charges by the argument.
+
+        `stored` is the entry's first argument, where that comes through the object store. A large
+        reply goes into the caller's file at `path`. A held one stays on this node.
+        """
+        entry, args, hold, path = pickle.loads(message)
+        if self._broken is not None:
+            return self._broken
         try:
-            setup.apply(ray._private.worker.global_worker.node.get_session_dir_path())
-            factory, arguments = pickle.loads(recipe)
-            if seed is not None:
-                generators.seed(seed)
-            self._target = factory(*arguments)
+            value = getattr(self, entry)(*args if stored is None else (stored, *args))
+            reply = pack((value, None), None if hold else path)
         except Exception as error:
-            self._broken = _pack_error(error)
-        return self.pid()
+            reply = _pack_error(error)
+            self._broken = reply if entry == "build" else None
+            return reply
+        # A reference inside a list reaches the caller without its value.
+        return [ray.put(reply)] if hold else reply
 
-    def call(self, method: str, shared: bytes, own: bytes, hold: bool) -> Any:
-        def work() -> Any:
-            return getattr(self._target, method)(*pickle.loads(shared), *pickle.loads(own))
+    def build(self, setup: Setup, recipe: Parcel, seed: int | None) -> None:
+        setup.apply(ray._private.worker.global_worker.node.get_session_dir_path())
+        factory, arguments = parcels.load(recipe)
+        if seed is not None:
+            generators.seed(seed)
+        self._target = factory(*arguments)
 
-        return self._broken or _reply(work, hold)
+    def call(self, shared: Parcel, own: Parcel, method: str) -> Any:
+        return getattr(self._target, method)(*parcels.load(shared), *parcels.load(own))
 
-    def add(self, add: bytes, held: list[Any], hold: bool) -> Any:
+    def add(self, held: list[Any], add: Parcel) -> Any:
         try:
             replies = ray.get(held)
         except ray.exceptions.RayError:
-            return _pack_error(Lost("A worker's result was lost on its way into a sum."))
-        return _reply(lambda: pickle.loads(add)([unpack(reply)[0] for reply in replies]), hold)
+            raise Lost("A worker's result was lost on its way into a sum.") from None
+        return parcels.load(add)([unpack(reply)[0] for reply in replies])
 
-    def pid(self) -> bytes:
-        return _reply(os.getpid, hold=False)
+    def pid(self) -> int:
+        return os.getpid()
 
 
 def unpack(reply: Any) -> tuple[Any, BaseException | None]:
     """The value or the error in a reply. For a held value, a reference to it."""
     if isinstance(reply, list):
         return reply[0], None
-    value, failure = pickle.loads(reply)
+    value, failure = parcels.load(reply)
     if failure is None:
         return value, None
     forms, summary, text = failure
     error: BaseException = RuntimeError(summary)
     for form in forms:
         with contextlib.suppress(Exception):
-            error = pickle.loads(form)
+            error = parcels.load(form)
             break
     error.__cause__ = WorkerTraceback(f"\n{text}")
     return None, error
 
 
-def _reply(work: Callable[[], Any], hold: bool) -> Any:
-    try:
-        reply = dumps((work(), None))
-    except Exception as error:
-        return _pack_error(error)
-    # A reference inside a list reaches the caller without its value.
-    return [ray.put(reply)] if hold else reply
-
-
-def _pack_error(error: Exception) -> bytes:
+def _pack_error(error: Exception) -> Parcel:
     """The error in each form that survives pickling, the most faithful first."""
     forms = []
     for form in (
@@ -90,10 +93,10 @@ def _pack_error(error: Exception) -> bytes:
         _Rebuilt(error, (str(error),), {}),
     ):
         with contextlib.suppress(Exception):
-            if str(pickle.loads(packed := dumps(form))) == str(error):
+            if str(parcels.load(packed := pack(form))) == str(error):
                 forms.append(packed)
     summary = f"{type(error).__name__}: {error}"
-    return dumps((None, (forms, summary, "".join(traceback.format_exception(error)))))
+    return pack((None, (forms, summary, "".join(traceback.format_exception(error)))))
 
 
 class _Rebuilt:

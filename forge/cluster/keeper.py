@@ -61,6 +61,8 @@ def _replace_agents() -> None:
 def _start_ray(order: dict[str, Any]) -> Any:
     from ray._private import node, parameter
 
+    # Ray imports these only to see whether they are there, which is slow. Say that they are not.
+    sys.modules["ray.dashboard.optional_deps"] = None  # type: ignore[assignment]
     guarded_node = guard(node.Node)
     _replace_agents()
     parameters = parameter.RayParams(
@@ -68,7 +70,7 @@ def _start_ray(order: dict[str, Any]) -> Any:
         num_cpus=order["cores"],
         resources={"TPU": 0},  # Ray asks a metadata address about any TPU that it finds
         object_store_memory=order["store_bytes"],
-        temp_dir=order["folder"],
+        temp_dir=order["folders"][0],
         include_dashboard=False,
         include_log_monitor=False,
         no_monitor=True,
@@ -89,7 +91,7 @@ def start(order: dict[str, Any]) -> None:
             return
         print(json.dumps({"address": node.gcs_address}), file=answer)
     daemons = [info.process.pid for infos in node.all_processes.values() for info in infos]
-    order = {"driver": order["driver"], "folder": order["folder"], "daemons": daemons}
+    order = {"driver": order["driver"], "folders": order["folders"], "daemons": daemons}
     os.execv(sys.executable, [sys.executable, "-P", __file__, "watch", json.dumps(order)])
 
 
@@ -130,7 +132,8 @@ def main(stage: str, order: dict[str, Any]) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         kill_session(os.getpid())
-        shutil.rmtree(order["folder"], ignore_errors=True)
+        for folder in order["folders"]:
+            shutil.rmtree(folder, ignore_errors=True)
         with contextlib.suppress(ChildProcessError):
             while True:
                 os.wait()

@@ -1,6 +1,7 @@
 """What this process may use of the machine, and what it does use."""
 
 import contextlib
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -69,6 +71,13 @@ def cap_threads(threads: int, undo: contextlib.ExitStack) -> None:
     undo.enter_context(threadpool_limits(threads))
     if torch:
         torch.set_num_threads(threads)
+
+
+def reuse_large_blocks() -> None:
+    """Have glibc keep freed arrays' memory. Mapping it anew costs a page fault every 4 kB."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 @contextlib.contextmanager

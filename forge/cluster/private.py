@@ -17,8 +17,6 @@ from forge.cluster import keeper
 from forge.cluster.machine import available_memory, usable_cores
 from forge.errors import ForgeError
 
-# Results up to this size travel in the reply itself, which is quicker than the object store.
-INLINE_BYTES = 4 * 2**20
 LONGEST_TEMP_DIR = 24  # Ray adds some 80 bytes, and a socket's path has about 104
 RAY_CHATTER = re.compile(r":(job_id|task_name|actor_name|task_attempt_\w+):|\[.*Set ray log level")
 
@@ -26,14 +24,21 @@ SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "enable_timeline": False,
     "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
     "event_stats": False,
     "task_events_report_interval_ms": 0,
     "memory_monitor_refresh_ms": 0,
-    "max_direct_call_object_size": INLINE_BYTES,
+    "worker_niceness": 0,
     # Ray ends a driver that has been without its daemons this long. Ours has a run to save.
     "gcs_rpc_server_reconnect_timeout_s": 86_400,
     # The one node is never declared dead for being busy, or suspended.
     "health_check_failure_threshold": 10**6,
+}
+
+# The user's own environment overrides these.
+DEFAULTS = {
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
+    "RAY_LOGGER_LEVEL": "error",
 }
 
 ENVIRONMENT = {
@@ -52,18 +57,21 @@ class PrivateRay:
     def __init__(self) -> None:
         self.token = secrets.token_hex(32)
         short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_DIR
-        self._folder = tempfile.mkdtemp(prefix="forge-", dir=None if short else "/tmp")
+        folder = tempfile.mkdtemp(prefix="forge-", dir=None if short else "/tmp")
+        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
+        self.parcel_folder = tempfile.mkdtemp(prefix="forge-", dir=in_memory)
+        self._folders = [folder, self.parcel_folder]
         answer, answer_end = os.pipe()
         self._answer = os.fdopen(answer)
         order = {
             "driver": os.getpid(),
-            "folder": self._folder,
+            "folders": self._folders,
             "answer": answer_end,
             "cores": usable_cores(),
             "store_bytes": _store_bytes(),
             "config": SYSTEM_CONFIG,
         }
-        variables = {"RAY_BACKEND_LOG_LEVEL": "fatal", "RAY_LOGGER_LEVEL": "error", **os.environ}
+        variables = {**DEFAULTS, **os.environ}
         for name in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS"):
             variables.pop(name, None)
         # Workers import Forge before they are told the driver's path.
@@ -103,14 +111,15 @@ class PrivateRay:
         # The keeper has done all this, unless it was killed.
         keeper.kill_session(self._keeper.pid)
         self._keeper.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
         self._answer.close()
         for relay in self._relays:
             relay.join(1)
 
 
 def _store_bytes() -> int:
-    """Room for a few large rollouts per core. Only the pages that get used take memory."""
+    """Room for the terms of a sum in a tree. Only the pages that get used take memory."""
     return max(80 * 2**20, min(usable_cores() * 128 * 2**20, available_memory() // 8))
 
 

@@ -1,4 +1,4 @@
-"""Get the user's code to the workers: by value, by path, or as files."""
+"""Get the user's code to the workers: by path on one machine, as files on a cluster."""
 
 import contextlib
 import hashlib
@@ -11,30 +11,17 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from ray import cloudpickle
-
-from forge.cluster.machine import cap_threads
+from forge.cluster import parcels
+from forge.cluster.machine import cap_threads, reuse_large_blocks
 from forge.errors import UsageError
 from forge.importing import FILE_MODULE_PREFIX
 
 LARGEST_DATA_FILE = 2**20
 LARGEST_SHIPMENT = 2**27
 
-_modules_seen = 0
+_for_good = contextlib.ExitStack()  # never closed
 _received: dict[str, bytes] = {}  # passed on to this worker's own disciples
-
-
-def dumps(value: Any) -> bytes:
-    """Pickle, with classes and functions that no worker could import included by value."""
-    global _modules_seen
-    if len(sys.modules) != _modules_seen:
-        _modules_seen = len(sys.modules)
-        for name, module in list(sys.modules.items()):
-            if name.startswith(FILE_MODULE_PREFIX):
-                cloudpickle.register_pickle_by_value(module)
-    return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
 
 
 @dataclass
@@ -45,12 +32,15 @@ class Setup:
     path: list[str]
     directory: str
     files: dict[str, bytes]
+    parcel_folder: str | None
 
     @classmethod
     def here(cls, threads: int, files: dict[str, bytes]) -> "Setup":
-        return cls(threads, [os.path.abspath(entry) for entry in sys.path], os.getcwd(), files)
+        path = [os.path.abspath(entry) for entry in sys.path]
+        return cls(threads, path, os.getcwd(), files, parcels.folder)
 
     def apply(self, scratch: str) -> None:
+        parcels.use_folder(self.parcel_folder)
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
         if self.files:
             _received.update(self.files)
@@ -58,9 +48,7 @@ class Setup:
         with contextlib.suppress(OSError):
             os.chdir(self.directory)
         cap_threads(self.threads, _for_good)
-
-
-_for_good = contextlib.ExitStack()
+        reuse_large_blocks()
 
 
 def user_files(named: Iterable[str]) -> dict[str, bytes]:

@@ -1,0 +1,173 @@
+"""The private Ray, seen from outside its driver: its sockets, files, signals and end."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+import pytest
+
+from forge.cluster import keeper
+from tests.cluster.nodes import namespace, ray_namespace
+
+PRELUDE = """
+import os, signal, subprocess, sys, time
+from forge.cluster import Ascend, Cluster, Lost
+
+class Sleeper:
+    def sleep(self, seconds, *_):
+        time.sleep(seconds)
+        return bytes(200_000)
+
+    def say(self, words):
+        print(words)
+"""
+
+
+def python(script):
+    return sys.executable, "-c", PRELUDE + textwrap.dedent(script)
+
+
+@pytest.fixture
+def launch():
+    """Start a driver as a terminal would, and wait for its first line: the parcel folder."""
+    drivers = []
+
+    def start(script):
+        driver = subprocess.Popen(
+            python(script), stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+        drivers.append(driver)
+        assert driver.stdout.readline() == "up\n"
+        return driver, psutil.Process(driver.pid).children(recursive=True)
+
+    yield start
+    for driver in drivers:
+        driver.kill()
+        driver.communicate()
+
+
+def folders_of(processes):
+    return [Path(name) for name in re.findall(r'"(/[^"]*forge-[^"]*)"', processes[0].cmdline()[-1])]
+
+
+def running(processes):
+    return [one for one in processes if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_local_mode_imports_neither_ray_nor_torch():
+    script = """
+    with Cluster("local") as cluster:
+        Ascend(cluster, Sleeper, [()] * 3, seeds=[1, 2, 3]).total("sleep", 0, add=list, fan_in=2)
+    assert not {"ray", "torch"} & set(sys.modules)
+    """
+    subprocess.run(python(script), check=True)
+
+
+def test_nothing_leaves_loopback_or_is_left_behind(tmp_path):
+    if not shutil.which("strace"):
+        pytest.skip("watching Ray's sockets needs strace")
+    script = """
+    for _ in range(2):
+        with Cluster() as cluster:
+            Ascend(cluster, Sleeper, [()]).step("say", "hello from a worker")
+    """
+    trace = tmp_path / "trace"
+    calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"
+    long_temp = tmp_path / ("long" * 30)
+    long_temp.mkdir()
+    with namespace() as space:
+        printed = space.run(
+            *("strace", "-f", "--seccomp-bpf", "-e", calls, "-o", trace, *python(script)),
+            env={"TMPDIR": str(long_temp)},
+            stderr=subprocess.STDOUT,
+        )
+        assert space.processes() == []
+        assert list(space.home.iterdir()) == []
+    assert printed == "hello from a worker\n" * 2
+    pattern = r'port=htons\((\d+)\)[^}]*?(?:inet_addr\(|AF_INET6, )"([^"]+)"'
+    endpoints = set(re.findall(pattern, trace.read_text()))
+    assert len(endpoints) > 4
+    assert {host for _, host in endpoints} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert not {port for port, _ in endpoints} & {"53", "80"}
+
+
+def test_a_ray_without_the_hook_is_refused():
+    class Node:
+        def start_head_processes(self):
+            self.start_something_else()
+
+    with pytest.raises(RuntimeError, match="metadata"):
+        keeper.guard(Node)
+
+
+def test_signals_reach_only_the_driver_and_kill_9_leaves_nothing(launch):
+    driver, processes = launch("""
+    def interrupt(number, _):
+        raise InterruptedError(number)
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    ascend = Ascend(Cluster(), Sleeper, [(), ()])
+    pids = ascend.pids()
+    calls = ascend.distribute("sleep", 1000, to=[0])
+    message = "up"
+    while True:
+        try:
+            print(message, flush=True)
+            ascend.synchronize(calls)
+        except InterruptedError as error:
+            message = f"{error} {len(ascend.step('sleep', 0, to=[1])[1])} {calls[0].done}"
+    """)
+    folders = folders_of(processes)
+    assert len(folders) == 2 and all(folder.is_dir() for folder in folders)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        os.killpg(driver.pid, number)
+        assert driver.stdout.readline() == f"{number.value} 200000 False\n"
+    assert running(processes) == processes
+    driver.kill()
+    assert running(psutil.wait_procs(processes, timeout=5)[1]) == []
+    assert not any(folder.exists() for folder in folders)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_driver_survives_the_death_of_ray(launch, number):
+    driver, processes = launch("""
+    with Cluster() as cluster:
+        ascend = Ascend(cluster, Sleeper, [(), ()])
+        ascend.pids()
+        print("up", flush=True)
+        while ascend.step("sleep", 0.01, bytes(200_000), tolerate=True):
+            pass
+        ascend.replace(0, ())
+        ascend.step("sleep", 0, tolerate=True)
+        cluster.object_store_bytes()
+        time.sleep(1)
+        print([type(error).__name__ for error in ascend.failures.values()])
+    """)
+    folders = folders_of(processes)
+    for process in processes:
+        if process.is_running():
+            process.send_signal(number)
+    assert driver.communicate(timeout=30)[0] == "['Lost', 'Lost']\n"
+    assert driver.returncode == 0 and running(processes) == []
+    assert not any(folder.exists() for folder in folders)
+
+
+def test_the_callers_ray_is_used_and_left_running():
+    script = """
+    import ray
+
+    ray.init(address="local", num_cpus=1, include_dashboard=False, object_store_memory=2**27)
+    with Cluster() as cluster:
+        assert cluster.cores == 1
+        assert len(Ascend(cluster, Sleeper, [(), ()]).step("sleep", 0)) == 2
+    assert ray.get(ray.put(3)) == 3
+    """
+    with ray_namespace() as space:
+        space.run(*python(script), env={"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
