@@ -1,0 +1,182 @@
+"""Seats the populations of several runs and baselines in the same worlds, in equal shares."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from forge.config import Config
+from forge.envs.base import Env
+from forge.envs.source import EnvSource
+from forge.errors import UsageError
+from forge.models.policy import Spec
+from forge.trinity.cast import Cast
+from forge.trinity.players import BASELINES, Player, scripted
+from forge.trinity.populations import seating
+
+
+@dataclasses.dataclass
+class _Entrant:
+    name: str
+    players: list[Player]
+    seats: np.ndarray | None = None
+    """The seats that it trained in, if this environment has the same agents."""
+
+
+def merge(runs: Sequence[str], given: Config) -> "Merge":
+    """Open RUNs and baselines. The world is the first trained one's, with `given` over it."""
+    if not runs:
+        raise UsageError("Name at least one RUN, random or forager.")
+    casts = {run: _open(run, given) for run in runs if run not in BASELINES}
+    config = Cast.open(next(iter(casts)), given).config if casts else given
+    # A critic's input belongs to one training set-up, and acting does without it.
+    config = config.replace(critic="local")
+    if config.built_in:
+        rules = dict(config.env_kwargs)
+        sizes = rules.pop("team_sizes", None)
+        agents = config.agents if sizes is None or "agents" in vars(given) else int(np.sum(sizes))
+        config = config.replace(env_kwargs=rules, agents=agents, populations=1)
+    source = EnvSource(config)
+    probe = source.make(1)
+    probe.close()
+    entrants = [_enter(run, casts.get(run), config, probe) for run in runs]
+    # A side is a team or, where there is one team, an agent.
+    side = probe.team if len(probe.teams) > 1 else np.arange(probe.slots)
+    return Merge(config, entrants, source, side)
+
+
+class Merge:
+    """Entrants in one kind of world. Pass `config`, `players` and `seating` to a `Match`.
+
+    `names` has one entry per entrant, and `entrant_of_player` [players] indexes it. Worlds come
+    in rounds of `round_worlds`, in which every entrant has every seat that could matter.
+    """
+
+    def __init__(
+        self, config: Config, entrants: Sequence[_Entrant], source: EnvSource, side: np.ndarray
+    ) -> None:
+        self.config, self._entrants, self._source = config, entrants, source
+        self.names = [entrant.name for entrant in entrants]
+        self.players = [player for entrant in entrants for player in entrant.players]
+        self._counts = [len(entrant.players) for entrant in entrants]
+        self._first_player = np.cumsum([0, *self._counts])
+        self.entrant_of_player = np.repeat(np.arange(len(entrants)), self._counts)
+        self._side, sides = side, int(side.max()) + 1
+        self.two_sided = sides == 2 and not config.built_in
+        if sides < len(entrants) and not self.two_sided:
+            fix = "Raise --agents" if config.built_in else "Use a game with more sides"
+            raise UsageError(
+                f"{len(entrants)} entrants need a seat each, and a world of '{source.name}' has "
+                f"{sides}. {fix}, or name fewer entrants."
+            )
+        self._lineups = _lineups(len(entrants), sides)
+        self.round_worlds = 1 if config.built_in else len(self._lineups)
+        if config.built_in:
+            self._share, self._spare = divmod(config.agents, len(entrants))
+            rules = config.env_kwargs | {"team_sizes": self._team_sizes()}
+            self.config = config.replace(env_kwargs=rules)
+            self._source = EnvSource(self.config)
+
+    def among(self, entrants: Sequence[int]) -> "Merge":
+        """Some of the entrants, with the same worlds to themselves."""
+        return Merge(self.config, [self._entrants[i] for i in entrants], self._source, self._side)
+
+    def make_env(self, worlds: int, render: bool = False) -> Env:
+        """New worlds, yet to be reset."""
+        return self._source.make(worlds, render)
+
+    def seating(self, env: Env, first_world: int = 0) -> np.ndarray:
+        """Each slot's player [slots], in a batch that starts at world `first_world`."""
+        seat = self._seat_teams if self.config.built_in else self._seat_sides
+        return np.concatenate([seat(env, first_world + world) for world in range(env.worlds)])
+
+    def _team_sizes(self) -> list[int]:
+        """A team per population that has room, then a team for each slot that is left over."""
+        teams = [np.array_split(range(self._share), min(n, self._share)) for n in self._counts]
+        return [len(team) for own in teams for team in own] + [1] * self._spare
+
+    def _seat_teams(self, env: Env, world: int) -> np.ndarray:
+        """One built-in world. Larger teams, spare slots and the bench all go round."""
+        player_of_team = []
+        for first, count in zip(self._first_player, self._counts, strict=False):
+            teams = min(count, self._share)
+            shift = world * (teams if teams < count else 1)
+            player_of_team += [first + (shift + team) % count for team in range(teams)]
+        for spare in range(world * self._spare, (world + 1) * self._spare):
+            turn, entrant = divmod(spare, len(self.names))
+            player_of_team.append(self._first_player[entrant] + turn % self._counts[entrant])
+        return np.array(player_of_team)[env.team[: len(env.agents)]]
+
+    def _seat_sides(self, env: Env, world: int) -> np.ndarray:
+        """One world of any other game. An entrant's populations take turns, round by round."""
+        turn, lineup = divmod(world, len(self._lineups))
+        seats = []
+        for agent, index in enumerate(self._lineups[lineup][self._side]):
+            entrant, team = self._entrants[index], env.team[agent]
+            if entrant.seats is not None:
+                own = seating(entrant.seats, env, turn)[agent]
+            else:
+                fitting = [i for i, player in enumerate(entrant.players) if player.fits(env, team)]
+                names = env.teams[team].name, env.agents[agent]
+                named = [i for i in fitting if entrant.players[i].spec.population in names]
+                own = (named or fitting)[turn % len(named or fitting)]
+            seats.append(self._first_player[index] + own)
+        return np.array(seats)
+
+
+def _lineups(entrants: int, sides: int) -> np.ndarray:
+    """The entrant on each side, [worlds of a round, sides]."""
+    if sides == 2 <= entrants:
+        pairs = itertools.combinations(range(entrants), 2)
+        return np.array([order for pair in pairs for order in (pair, pair[::-1])])
+    return (np.arange(entrants)[:, None] + np.arange(sides)) % entrants
+
+
+def _open(run: str, given: Config) -> Cast:
+    """A run under its own config. `given` is only for what the run could not save."""
+    try:
+        return _buildable(Cast.open(run), run)
+    except UsageError:
+        return _buildable(Cast.open(run, given), run)
+
+
+def _buildable(cast: Cast, run: str) -> Cast:
+    try:
+        for player in cast.players:
+            if player.script is None:
+                player.make_model()
+    except UsageError as error:
+        raise UsageError(f"Entrant '{run}': {error}") from None
+    return cast
+
+
+def _enter(name: str, cast: Cast | None, config: Config, env: Env) -> _Entrant:
+    """An entrant with the players that fit `env`, which has one world."""
+    if cast is None:
+        teams = [env.teams[group] for group in env.groups]
+        specs = [Spec(team.observation_space, team.action_space, team.name) for team in teams]
+        return _Entrant(name, [scripted(name, spec, name) for spec in specs])
+    for group in env.groups:
+        if not any(player.fits(env, group) for player in cast.players):
+            team, spec = env.teams[group], cast.players[0].spec
+            pairs = [
+                ("acts in", spec.action_space, team.action_space),
+                ("observes", spec.observation_space, team.observation_space),
+            ]
+            verb, has, needs = next((pair for pair in pairs if pair[1] != pair[2]), pairs[1])
+            raise UsageError(
+                f"Entrant '{name}' does not fit this world: it {verb} {has}, and team "
+                f"'{team.name}' {verb} {needs}. Entrants must have been trained with the spaces "
+                "that env, env_kwargs and combat give here."
+            )
+    if any(0 < player.spec.indices < len(env.agents) for player in cast.players):
+        raise UsageError(f"Entrant '{name}' was trained with agent_index, among fewer agents.")
+    players = [
+        dataclasses.replace(player, name=f"{name}/{player.name}")
+        for player in cast.players
+        if any(player.fits(env, group) for group in env.groups)
+    ]
+    fields = ("env", "env_kwargs", "slots")
+    at_home = all(repr(getattr(cast.config, f)) == repr(getattr(config, f)) for f in fields)
+    return _Entrant(name, players, cast.seats if at_home else None)
