@@ -29,8 +29,7 @@ CHECK_SECONDS = 0.1
 RAY_STOPPED = "is gone: Ray has stopped"
 RAY_INLINE_BYTES = 100 * 2**10  # Ray would store a larger argument anew for each call
 
-# No actor reserves a core, so none can wait for one. `_place` spreads them instead.
-_Actor = ray.remote(num_cpus=0, enable_task_events=False)(Host)
+_Actor = ray.remote(Host)
 _everyone: "weakref.WeakSet[ActorDisciple]" = weakref.WeakSet()
 
 
@@ -152,7 +151,12 @@ class ActorCrew:
                 "Create that object where it is used, or run with --ray local."
             ) from error
         node = None if self._private or self._gpus else _place()
-        options: dict[str, Any] = {"num_gpus": self._gpus}
+        # No actor reserves a core, so none can wait for one. `_place` spreads them instead.
+        options: dict[str, Any] = {
+            "num_cpus": 0,
+            "num_gpus": self._gpus,
+            "enable_task_events": False,
+        }
         if node:
             # Ray puts an actor that asks for nothing on a random node, so ask for one byte.
             strategy = NodeAffinitySchedulingStrategy(node, soft=True)
@@ -167,7 +171,11 @@ class ActorCrew:
     def share(self, args: tuple) -> Slot:
         """Pickle once. On a cluster, what is large crosses the network once per node."""
         slot = Slot().fill(args)
-        if not self._private and len(slot.parcel) > RAY_INLINE_BYTES and connection.is_alive():
+        if (
+            not self._private
+            and len(slot.parcel) > RAY_INLINE_BYTES
+            and connection.is_alive(fresh=True)
+        ):
             slot.parcel = ray.put(slot.parcel)
         return slot
 
@@ -192,8 +200,9 @@ class ActorCrew:
 
 def _place() -> str | None:
     """The node with the fewest of this process's actors per core; its own among equals."""
-    cores = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in connection.nodes()}
+    nodes = connection.nodes()
+    cores = {name: node.resources_total.get("CPU", 0) for name, node in nodes.items()}
     load = Counter(disciple.node for disciple in _everyone)
-    here = ray.get_runtime_context().get_node_id() if cores else None
-    candidates = [node for node in cores if cores[node]]
-    return min(candidates, key=lambda n: (load[n] / cores[n], n != here, n), default=None)
+    here = ray.get_runtime_context().get_node_id() if nodes else None
+    ranked = sorted(filter(cores.get, cores), key=lambda n: (load[n] / cores[n], n != here, n))
+    return next((name for name in ranked if connection.answers(nodes[name])), None)

@@ -18,6 +18,10 @@ from forge.errors import UsageError
 
 REACH_SECONDS = 10.0
 PROBE_SECONDS = 0.5
+QUERY_SECONDS = 3.0
+# Put back after `ray.init`, with their values when unset. Older Rays warn without the second.
+KEPT = {"PYTHONBREAKPOINT": "", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+HTTP2_PREFACE, HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
 
 
 class _Daemons:
@@ -33,8 +37,8 @@ class _Daemons:
         ]
         self._alive, self._probed_at = True, time.monotonic()
 
-    def is_alive(self) -> bool:
-        if time.monotonic() - self._probed_at > PROBE_SECONDS:
+    def is_alive(self, fresh: bool) -> bool:
+        if fresh or time.monotonic() - self._probed_at > PROBE_SECONDS:
             try:
                 for port in self._ports:
                     socket.create_connection(port, PROBE_SECONDS).close()
@@ -64,11 +68,29 @@ def connect(mode: str, undo: contextlib.ExitStack) -> bool:
     return isinstance(_ray, PrivateRay)
 
 
-def is_alive() -> bool:
-    """Whether Ray can be called. A call into a Ray whose daemons are gone may never return."""
+def is_alive(fresh: bool = False) -> bool:
+    """Whether Ray can be called. With its daemons gone, a call may hang or end this process."""
     import ray
 
+    if isinstance(_ray, _Daemons):
+        return ray.is_initialized() and _ray.is_alive(fresh)
     return ray.is_initialized() and (_ray is None or _ray.is_alive())
+
+
+def nodes() -> dict[str, Any]:
+    """Ray's record of each node that it takes for alive, by node id."""
+    records = _ask_head("get_all_node_info") or {}
+    return {name.hex(): node for name, node in records.items() if node.state == node.ALIVE}
+
+
+def answers(node: Any) -> bool:
+    """Whether a node's raylet can be reached. Ray takes many seconds to notice a lost node."""
+    try:
+        port = (node.node_manager_address, node.node_manager_port)
+        socket.create_connection(port, QUERY_SECONDS).close()
+    except OSError:
+        return False
+    return True
 
 
 def resources() -> dict[str, float]:
@@ -78,21 +100,24 @@ def resources() -> dict[str, float]:
     return ray.cluster_resources()
 
 
-def nodes() -> list[dict[str, Any]]:
-    import ray
-
-    return [node for node in ray.nodes() if node["Alive"]] if is_alive() else []
-
-
 def object_store_bytes() -> int:
-    from ray._private.state import available_resources_per_node
-
     from forge.cluster import parcels
 
-    total = {node["NodeID"]: node["Resources"].get("object_store_memory", 0) for node in nodes()}
-    free = available_resources_per_node() if total else {}
-    stored = sum(total[n] - free[n].get("object_store_memory", 0) for n in total if n in free)
+    usage, name = _ask_head("get_all_resource_usage"), "object_store_memory"
+    reports = usage.resource_usage_data.batch if usage else []
+    stored = sum(one.resources_total[name] - one.resources_available[name] for one in reports)
     return int(stored) + parcels.bytes_in_files()
+
+
+def _ask_head(question: str) -> Any:
+    """The answer, or None. Ray's public queries would wait on a dead head without limit."""
+    import ray
+
+    with contextlib.suppress(ray.exceptions.RayError):
+        if is_alive():
+            client = ray._private.worker.global_worker.node.get_gcs_client()
+            return getattr(client, question)(timeout=QUERY_SECONDS)
+    return None
 
 
 def _start_private(undo: contextlib.ExitStack) -> None:
@@ -128,7 +153,7 @@ def _credentials(token: str) -> Iterator[None]:
     from ray import _raylet
 
     def reread() -> None:
-        _raylet.Config.initialize("")
+        _raylet.Config.initialize("")  # type: ignore[attr-defined]
         if loader := getattr(_raylet, "AuthenticationTokenLoader", None):
             loader.instance().reset_cache()
 
@@ -146,16 +171,26 @@ def _join(address: str, undo: contextlib.ExitStack) -> None:
         raise UsageError(f"ray=remote needs the address of a cluster. {fix}")
     if "://" in address:
         raise UsageError(f"Forge runs on one of the cluster's nodes, not through {address}. {fix}")
+    from ray.exceptions import RayError
+
     try:
         if address == "auto":
             from ray._private.services import canonicalize_bootstrap_address
 
             address = canonicalize_bootstrap_address(address) or address
-        # Ray itself would go on trying for many minutes.
-        socket.create_connection(_host_and_port(address), REACH_SECONDS).close()
+        _knock(address)
         _init(address, undo)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}. {fix}") from None
+    except (OSError, ValueError, RuntimeError, RayError) as error:
+        raise UsageError(f"Cannot join a Ray cluster at {address}: {error}. {fix}") from None
+
+
+def _knock(address: str) -> None:
+    """Check that a gRPC server answers there. Ray itself would go on trying for many minutes."""
+    with socket.create_connection(_host_and_port(address), REACH_SECONDS) as door:
+        if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+            door.sendall(HTTP2_PREFACE)
+            if door.recv(4)[3:] != HTTP2_SETTINGS:
+                raise ValueError("something else listens on that port")
 
 
 def _host_and_port(address: str) -> tuple[str, int]:
@@ -180,7 +215,7 @@ def _process_left_as_it_was() -> Iterator[None]:
     numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
     handlers = {number: signal.getsignal(number) for number in numbers}
     try:
-        with environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
+        with environment({name: os.environ.get(name, unset) for name, unset in KEPT.items()}):
             yield
     finally:
         for number, handler in handlers.items():

@@ -72,7 +72,7 @@ def _start_ray(order: dict[str, Any]) -> Any:
         object_store_memory=order["store_bytes"],
         temp_dir=order["folders"][0],
         include_dashboard=False,
-        include_log_monitor=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=True,
         _system_config=order["config"],
     )

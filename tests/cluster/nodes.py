@@ -85,12 +85,12 @@ class Namespace:
                     found.append(psutil.Process(pid))
         return found
 
-    def kill_processes(self):
-        while processes := self.processes():
+    def kill_processes(self, spare=None):
+        while processes := [one for one in self.processes() if one.pid != spare]:
             for process in processes:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
-            time.sleep(0.02)
+            time.sleep(0.2)  # a killed process closes its sockets last
 
     def close(self):
         self.kill_processes()

@@ -35,7 +35,7 @@ def python(script):
 
 @pytest.fixture
 def launch():
-    """Start a driver as a terminal would, and wait for its first line: the parcel folder."""
+    """Start a driver as a terminal would, and wait for its first line."""
     drivers = []
 
     def start(script):
@@ -75,7 +75,9 @@ def test_nothing_leaves_loopback_or_is_left_behind(tmp_path):
     script = """
     for _ in range(2):
         with Cluster() as cluster:
-            Ascend(cluster, Sleeper, [()]).step("say", "hello from a worker")
+            ascend = Ascend(cluster, Sleeper, [()])
+            ascend.step("say", "hello from a worker")
+            ascend.distribute("sleep", 1000)
     """
     trace = tmp_path / "trace"
     calls = "trace=bind,connect,sendto,sendmsg,sendmmsg"

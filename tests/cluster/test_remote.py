@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import threading
 
 import pytest
 
@@ -90,9 +91,7 @@ def test_two_nodes(tmp_path):
         assert next(said) == [1 + 7, [1]]
         assert next(said) == [1 + 31 + 7, HEAD_IP]
 
-        for process in nodes.head.processes():
-            if process.pid != driver.pid:
-                process.kill()
+        nodes.head.kill_processes(spare=driver.pid)
         print(file=driver.stdin, flush=True)
         assert next(said) == "alone"
         assert driver.wait(30) == 0
@@ -104,4 +103,17 @@ def test_a_bad_address_is_the_users_mistake(address, monkeypatch):
         unanswered.bind(("127.0.0.1", 0))
         monkeypatch.setenv("RAY_ADDRESS", address.format(port=unanswered.getsockname()[1]))
         with pytest.raises(UsageError, match="Set RAY_ADDRESS"):
+            Cluster("remote")
+
+
+def test_a_port_that_is_not_rays_is_the_users_mistake(monkeypatch):
+    def answer_like_a_web_server():
+        with server.accept()[0] as client:
+            client.recv(100)
+            client.sendall(b"HTTP/1.1 400 Bad Request")
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=answer_like_a_web_server, daemon=True).start()
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{server.getsockname()[1]}")
+        with pytest.raises(UsageError, match="something else listens"):
             Cluster("remote")
