@@ -19,6 +19,7 @@ from forge.trinity.populations import seating
 @dataclasses.dataclass
 class _Entrant:
     name: str
+    config: Config
     players: list[Player]
     seats: np.ndarray | None = None
     """The seats that it trained in, if this environment has the same agents."""
@@ -58,6 +59,8 @@ class Merge:
     ) -> None:
         self.config, self._entrants, self._source = config, entrants, source
         self.names = [entrant.name for entrant in entrants]
+        self.configs = [config, *(entrant.config for entrant in entrants)]
+        """All that may refer to the user's code."""
         self.players = [player for entrant in entrants for player in entrant.players]
         self._counts = [len(entrant.players) for entrant in entrants]
         self._first_player = np.cumsum([0, *self._counts])
@@ -156,7 +159,7 @@ def _enter(name: str, cast: Cast | None, config: Config, env: Env) -> _Entrant:
     if cast is None:
         teams = [env.teams[group] for group in env.groups]
         specs = [Spec(team.observation_space, team.action_space, team.name) for team in teams]
-        return _Entrant(name, [scripted(name, spec, name) for spec in specs])
+        return _Entrant(name, config, [scripted(name, spec, name) for spec in specs])
     for group in env.groups:
         if not any(player.fits(env, group) for player in cast.players):
             team, spec = env.teams[group], cast.players[0].spec
@@ -179,4 +182,4 @@ def _enter(name: str, cast: Cast | None, config: Config, env: Env) -> _Entrant:
     ]
     fields = ("env", "env_kwargs", "slots")
     at_home = all(repr(getattr(cast.config, f)) == repr(getattr(config, f)) for f in fields)
-    return _Entrant(name, players, cast.seats if at_home else None)
+    return _Entrant(name, cast.config, players, cast.seats if at_home else None)

@@ -1,0 +1,1 @@
+"""Repeats three findings of Neural MMO 1.0 (Suarez, Du, Isola and Mordatch, 2019)."""

@@ -1,0 +1,5 @@
+"""Tournaments: which of several policies does best when they share a world."""
+
+from forge.arena.standings import tournament
+
+__all__ = ["tournament"]

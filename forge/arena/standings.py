@@ -1,0 +1,104 @@
+"""Runs a tournament, and turns its tallies into scores, a cross-play matrix and ratings."""
+
+import itertools
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from openskill.models import PlackettLuce
+
+from forge.arena.fixtures import count_rounds, play_merges
+from forge.arena.intervals import jackknife
+from forge.config import Config
+from forge.errors import UsageError
+from forge.learn.tally import Tally, add_up
+from forge.settings import Setting
+from forge.trinity.evaluation import summarise
+from forge.trinity.merge import merge
+
+MEASURES = ("score", "lifetime", "return")
+_COUNT = Setting(int, None, "", low=1)
+
+Duels = dict[tuple[int, int], Tally]
+"""For each pair of entrants, the tally [rounds, 2] of the worlds that they had to themselves."""
+
+
+def tournament(
+    runs: Sequence[str | os.PathLike[str]],
+    config: Config | None = None,
+    *,
+    worlds: int | None = None,
+    ticks: int | None = None,
+    seed: int = 0,
+    ray: str = "default",
+    workers: int | None = None,
+) -> dict[str, Any]:
+    """Play RUNs and baselines against each other on unseen seeds. Gives what `--json` prints.
+
+    The fields that `config` sets override the first trained entrant's world.
+    """
+    if isinstance(runs, str | os.PathLike) or len(runs) < 2:
+        raise UsageError("A tournament needs two entrants or more. One RUN may be named twice.")
+    worlds, workers = _COUNT.read("worlds", worlds), _COUNT.read("workers", workers)
+    ticks, seed = _COUNT.read("ticks", ticks) or 1000, Config.fields["seed"].read("seed", seed)
+    everyone = merge([os.fspath(run) for run in runs], config or Config())
+    config, count = everyone.config, len(runs)
+
+    pairs = list(itertools.combinations(range(count), 2))
+    merges = [everyone.among(pair) for pair in pairs]
+    all_at_once = count > 2 and not everyone.two_sided
+    rounds = count_rounds(merges[0], worlds)
+    tallies = play_merges(merges + [everyone] * all_at_once, rounds, ticks, seed, ray, workers)
+    duels = dict(zip(pairs, tallies, strict=False))
+    overall = tallies[-1] if all_at_once else _round_robin(duels, count)
+
+    entrants = [
+        {"name": name, **_measure(overall, index, config), "rating": mu, "rating_sigma": sigma}
+        for index, (name, (mu, sigma)) in enumerate(
+            zip(everyone.names, _rate(duels, count, config), strict=True)
+        )
+    ]
+    cells = {
+        (pair[side], pair[1 - side]): _measure(tally, side, config)
+        for pair, tally in duels.items()
+        for side in (0, 1)
+    }
+    matrices = {
+        name: [[cells.get((i, j), {}).get(key) for j in range(count)] for i in range(count)]
+        for name, key in (("cross_play", "score"), ("cross_play_interval", "score_interval"))
+    }
+    played = {"worlds": rounds * merges[0].round_worlds, "ticks": ticks}
+    return {"entrants": entrants, **matrices, **played}
+
+
+def _measure(tally: Tally, entrant: int, config: Config) -> dict[str, Any]:
+    """One entrant's life statistics with intervals, from a tally [rounds, entrants]."""
+    rounds = np.arange(len(tally["steps"]))
+    result = summarise(tally, config, np.s_[:, entrant])
+    without_each = [summarise(tally, config, np.s_[rounds != left, entrant]) for left in rounds]
+    for key in MEASURES:
+        result[f"{key}_interval"] = jackknife(result[key], [rest[key] for rest in without_each])
+    return result
+
+
+def _round_robin(duels: Duels, count: int) -> Tally:
+    """Every entrant's duels added up, [rounds, entrants]."""
+    return add_up(
+        {name: sums @ np.eye(count)[list(pair)] for name, sums in tally.items()}
+        for pair, tally in duels.items()
+    )
+
+
+def _rate(duels: Duels, count: int, config: Config) -> list[tuple[float, float]]:
+    """Each entrant's (mu, sigma). Every round of a duel is a game, won by the higher score."""
+    model = PlackettLuce(tau=0.0)  # frozen policies do not drift
+    ratings = [model.rating() for _ in range(count)]
+    for round in range(len(duels[0, 1]["steps"])):
+        for (first, second), tally in duels.items():
+            scores = [summarise(tally, config, np.s_[round, side])["score"] for side in (0, 1)]
+            if None not in scores:
+                ranks: list[float] = [int(score < max(scores)) for score in scores]
+                teams = [[ratings[first]], [ratings[second]]]
+                (ratings[first],), (ratings[second],) = model.rate(teams, ranks=ranks)
+    return [(rating.mu, rating.sigma) for rating in ratings]

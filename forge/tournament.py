@@ -1,0 +1,46 @@
+"""Merge the populations of several runs in shared worlds, and rank them."""
+
+from collections.abc import Sequence
+
+from forge import cli
+from forge.config import Config
+from forge.settings import Setting
+
+_FLAGS = {
+    "worlds": Setting(int, None, "worlds for each pair; 8, or 16 where seats are swapped", low=1),
+    "ticks": Setting(int, None, "ticks that each world plays; 1000 when not given", low=1),
+    "seed": Config.fields["seed"],
+    "ray": Config.fields["ray"],
+    "workers": Setting(int, None, "Ray actors that play; the usable cores when not given", low=1),
+}
+# The entrants bring their own populations.
+_WORLD_FIELDS = [name for name in cli.WORLD_FIELDS if name != "populations"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser("tournament", __doc__)
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="RUN, RUN:best, RUN:UPDATE, random or forager"
+    )
+    for name, field in _FLAGS.items():
+        parser.add_setting(name, field)
+    parser.add_config()
+    parser.add_fields(_WORLD_FIELDS)
+    parser.add_json()
+    arguments = parser.read(argv)
+
+    with cli.quiet_stdout():
+        given = cli.config_class(arguments.config)(**cli.given(arguments, _WORLD_FIELDS))
+
+        from forge.arena import table, tournament
+
+        result = tournament(arguments.runs, given, **cli.given(arguments, _FLAGS))
+    if arguments.json:
+        cli.print_json(result)
+    else:
+        print(table.as_text(result))
+    return 0
+
+
+if __name__ == "__main__":
+    cli.run(main)
