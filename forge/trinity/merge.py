@@ -30,7 +30,10 @@ def merge(runs: Sequence[str], given: Config) -> "Merge":
     if not runs:
         raise UsageError("Name at least one RUN, random or forager.")
     casts = {run: _open(run, given) for run in runs if run not in BASELINES}
-    config = Cast.open(next(iter(casts)), given).config if casts else given
+    config, first = given, next(iter(casts), None)
+    # In another environment, the saved world's settings and score would make no sense.
+    if first is not None and ("env" not in vars(given) or given.env == casts[first].config.env):
+        config = Cast.open(first, given).config
     # A critic's input belongs to one training set-up, and acting does without it.
     config = config.replace(critic="local")
     if config.built_in:

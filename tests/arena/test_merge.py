@@ -58,7 +58,7 @@ def test_misfits_are_refused_by_name(one, save_run):
     with pytest.raises(UsageError, match=f"'{fighter}' does not fit.*MultiDiscrete"):
         merge([one, fighter], Config())
     with pytest.raises(UsageError, match=f"'{one}' does not fit"):
-        merge([one, "random"], Config(env=TICTACTOE, agents=128))
+        merge([one, "random"], Config(env=TICTACTOE))
     with pytest.raises(UsageError, match="forager plays only"):
         merge(["random", "forager"], Config(env=TICTACTOE))
 
