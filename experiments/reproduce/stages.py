@@ -114,7 +114,7 @@ def roam(study: Study, seed: int, run: str, agents: int) -> tuple[np.ndarray, np
 
 def covered(visits: np.ndarray, tiles: np.ndarray) -> float:
     """The share of walkable tiles on which anybody stood."""
-    return float(visits.any(1)[np.isin(tiles, (GRASS, FOREST, SCRUB))].mean())
+    return float((visits.sum(1) > 0)[np.isin(tiles, (GRASS, FOREST, SCRUB))].mean())
 
 
 def overlap(visits: np.ndarray) -> float:
