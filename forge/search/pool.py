@@ -1,0 +1,197 @@
+"""Workers that each hold a copy of an environment, and step batches of saved states."""
+
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from forge.cluster import Ascend, Cluster
+from forge.config import Config
+from forge.errors import UsageError
+from forge.search.recipe import Recipe
+from forge.search.settings import WORKERS, open_cluster
+from forge.search.simulator import State, Step
+
+
+class Batch(NamedTuple):
+    """What `Pool.step_batch` gives, in the order of its actions."""
+
+    states: list[State] | None
+    observations: list[Any]
+    rewards: np.ndarray
+    """float64 [items], or [items, agents] where all agents are played."""
+    terminated: np.ndarray
+    truncated: np.ndarray
+    infos: list[dict[str, Any]]
+    ticks: np.ndarray
+    """How often each action was played: fewer than `dt` after an end."""
+
+
+class Pool:
+    """`env` is any form that a config takes, or a Config; other keywords are config fields.
+
+    With `others` (random, forager or a RUN) an action steers one `agent` and they play the rest.
+    `ray` is local, default or remote; None uses Ray only for more than one worker.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        workers: int = 1,
+        ray: str | None = None,
+        *,
+        others: str | os.PathLike[str] | None = None,
+        agent: int | str | None = None,
+        **fields: Any,
+    ) -> None:
+        self.workers, self.ray = WORKERS.read("workers", workers), ray
+        if isinstance(env, Config):
+            config = env.replace(**fields)
+        else:
+            config = Config(**fields) if env is None else Config(env=env, **fields)
+        with Cluster("local", config.threads):
+            self._recipe = recipe = Recipe(config, others, agent)
+        self.agents = recipe.agents
+        self.action_space = recipe.actions.space
+        """The steered agent's, or the first agent's."""
+        self._cluster = open_cluster(ray, self.workers, recipe.config)
+        try:
+            self._copies = Ascend(self._cluster, recipe.build, [()] * self.workers)
+            self.reset(recipe.config.seed)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._cluster.close()
+
+    def reset(self, seed: int = 0) -> State:
+        """Begin an episode in every copy, and make its start the current state."""
+        self._state = self._copies.step("reset", Config.fields["seed"].read("seed", seed))[0]
+        return self._state
+
+    def get_state(self) -> State:
+        """The current state, which only `reset`, `step`, `set_state` and `sync_states` change."""
+        return self._state
+
+    def set_state(self, state: State) -> None:
+        """Make `state` the current state."""
+        self._copies.step("restore", self._checked(state), to=[0])
+        self._state = state
+
+    def sync_states(self, state: State | None = None) -> None:
+        """Put every copy in one state, by default the current one, for `call` to look at."""
+        state = self._state if state is None else self._checked(state)
+        self._copies.step("restore", state)
+        self._state = state
+
+    def step(self, action: Any, dt: int = 1) -> Step:
+        """Play one action from the current state, and move the current state on."""
+        (step,) = self._steps([action], None, dt, True)
+        self._state = self._checked(step.state)
+        return step
+
+    def step_batch(
+        self,
+        actions: Sequence[Any],
+        states: Sequence[State] | State | None = None,
+        dt: int | Sequence[int] = 1,
+        return_state: bool = True,
+    ) -> Batch:
+        """Play each action `dt` times from its state, or until an end. An ended state stays."""
+        steps = self._steps(actions, states, dt, return_state)
+        columns: list[Any] = [[step[i] for step in steps] for i in range(len(Step._fields))]
+        after, observations, rewards, terminated, truncated, infos, ticks = columns
+        shape = (len(steps),) if self._recipe.slot is not None else (len(steps), len(self.agents))
+        return Batch(
+            after if return_state else None,
+            observations,
+            np.array(rewards, float).reshape(shape),
+            np.array(terminated, bool),
+            np.array(truncated, bool),
+            infos,
+            np.array(ticks, int),
+        )
+
+    def call(self, method: str, /, *batches: Any, **keywords: Any) -> Any:
+        """Call the environment's method on chunks of the batches, and merge what comes back.
+
+        Keywords go whole to every call. With no batches it lists every copy's answer.
+        """
+        return self._apply(method, batches, keywords)
+
+    def map(self, function: Callable[..., Any], /, *batches: Any, **keywords: Any) -> Any:
+        """The same as `call`, for a function."""
+        return self._apply(function, batches, keywords)
+
+    def _apply(self, function: Any, batches: tuple, keywords: dict[str, Any]) -> Any:
+        if not batches:
+            return list(self._copies.step("apply", function, keywords).values())
+        if len(sizes := {_length("Each batch", batch) for batch in batches}) > 1:
+            raise UsageError(f"The batches must be equally long, not {sorted(sizes)}.")
+        chunks = [tuple(batch[part] for batch in batches) for part in self._split(sizes.pop())]
+        return _merge(self._over(chunks, "apply", function, keywords))
+
+    def _steps(self, actions: Any, states: Any, dt: Any, return_state: bool) -> list[Step]:
+        count = _length("actions", actions)
+        if states is None or isinstance(states, State):
+            states = [states or self._state] * count
+        repeats = np.asarray(dt)
+        if repeats.size and (repeats.dtype.kind not in "iu" or repeats.min() < 1):
+            raise UsageError(f"dt must be whole numbers of at least 1, not {dt!r}.")
+        if _length("states", states) != count or repeats.shape not in ((), (count,)):
+            raise UsageError(
+                f"{count} actions need as many states and one dt or as many, "
+                f"not {len(states)} and {repeats.size}."
+            )
+        times = np.broadcast_to(repeats, count).tolist()
+        items = list(zip(actions, map(self._checked, states), times, strict=True))
+        chunks = [(items[part],) for part in self._split(count)]
+        return _merge(self._over(chunks, "step_chunk", return_state))
+
+    def _split(self, count: int) -> list[slice]:
+        """Near-equal chunks. Only an empty batch gives an empty one."""
+        parts = max(1, min(self.workers, count))
+        edges = [count * part // parts for part in range(parts + 1)]
+        return [slice(*pair) for pair in itertools.pairwise(edges)]
+
+    def _over(self, chunks: Sequence[tuple], method: str, *args: Any) -> list[Any]:
+        return list(self._copies.step(method, *args, each=chunks, to=range(len(chunks))).values())
+
+    def _checked(self, state: Any) -> State:
+        if not isinstance(state, State):
+            raise UsageError(f"A state must come from a Pool. This is a {type(state).__name__}.")
+        if state.identity != self._recipe.identity:
+            raise UsageError(
+                f"The state comes from another environment: {state.identity}, "
+                f"not {self._recipe.identity}."
+            )
+        return state
+
+
+def _length(name: str, batch: Any) -> int:
+    if not isinstance(batch, Sequence | np.ndarray) or getattr(batch, "shape", None) == ():
+        raise UsageError(f"{name} must be a list or an array, not a {type(batch).__name__}.")
+    return len(batch)
+
+
+def _merge(parts: list[Any]) -> Any:
+    """Join arrays and lists end to end, also inside dicts and tuples. List anything else."""
+    first = parts[0]
+    if isinstance(first, Mapping):
+        if any(part.keys() != first.keys() for part in parts):
+            raise UsageError("The chunks gave dicts with different keys, which cannot be merged.")
+        return {key: _merge([part[key] for part in parts]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(_merge(list(column)) for column in zip(*parts, strict=True))
+    if isinstance(first, list):
+        return [item for part in parts for item in part]
+    return np.concatenate(parts) if np.ndim(first) else parts

@@ -1,0 +1,106 @@
+"""What walkers move through: an environment, or the box of a function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from forge.envs.masks import split_observation
+from forge.envs.sampling import random_actions
+from forge.errors import UsageError
+from forge.search.recipe import Recipe
+from forge.search.simulator import State, Step
+from forge.search.swarm import Walker
+
+Stepper = Callable[[list[Any], list[State], int, bool], list[Step]]
+"""Actions, states, dt and return_state -> steps."""
+
+
+class EnvProblem:
+    """Random legal actions. Without a pool's `stepper`, it builds a copy of its own."""
+
+    def __init__(self, recipe: Recipe, dt: int, stepper: Stepper | None = None) -> None:
+        self._recipe, self._dt, self._stepper = recipe, dt, stepper
+        if stepper is None:
+            self._simulator = recipe.build()
+
+    def start(self, root: State, count: int, rng: np.random.Generator) -> list[Walker]:
+        position = self._position(root.observation)
+        return [Walker(root, position, dead=root.terminated, ended=root.ended)] * count
+
+    def move(self, walkers: list[Walker], rng: np.random.Generator) -> list[Walker]:
+        layout, states = self._recipe.actions, [walker.state for walker in walkers]
+        table = random_actions(layout, np.array([state.mask for state in states]), rng)
+        # Copies that drew the same action have the same future, so it is played once.
+        keys = [
+            (state, *(part[row].tobytes() for part in table.values()))
+            for row, state in enumerate(states)
+        ]
+        rows = {key: row for row, key in enumerate(keys)}
+        actions = [layout.read(table, row) for row in rows.values()]
+        steps = self._step(actions, [states[row] for row in rows.values()])
+        moved = {
+            key: self._after(walkers[row], action, step)
+            for (key, row), action, step in zip(rows.items(), actions, steps, strict=True)
+        }
+        return [moved[key] for key in keys]
+
+    def _after(self, walker: Walker, action: Any, step: Step) -> Walker:
+        return Walker(
+            step.state,
+            self._position(step.observation),
+            walker.reward + step.reward,
+            walker.actions + (action,) * step.ticks,
+            step.terminated,
+            step.terminated or step.truncated,
+        )
+
+    def _step(self, actions: list[Any], states: list[State]) -> list[Step]:
+        if self._stepper is not None:
+            return self._stepper(actions, states, self._dt, True)
+        return [self._simulator.step(*item, self._dt) for item in zip(actions, states, strict=True)]
+
+    def _position(self, observation: Any) -> np.ndarray:
+        seen, _ = split_observation(observation)
+        parts = [leaf.take(seen).ravel() for leaf in self._recipe.observations.leaves]
+        return np.concatenate(parts, dtype=float)
+
+
+class BoxProblem:
+    """A walker is a point, and its reward is minus the function's value there."""
+
+    def __init__(self, function: Callable[[np.ndarray], Any], low: Any, high: Any) -> None:
+        try:
+            low, high = np.broadcast_arrays(*(np.array(b, float, ndmin=1) for b in (low, high)))
+            fits = low.ndim == 1 and np.isfinite([low, high]).all() and (low <= high).all()
+        except (TypeError, ValueError):
+            fits = False
+        if not (fits and low.size):
+            raise UsageError("low and high must be equally long lists of finite low <= high.")
+        self._function, self._low, self._high = function, low, high
+
+    def start(self, root: None, count: int, rng: np.random.Generator) -> list[Walker]:
+        points = rng.uniform(self._low, self._high, (count, len(self._low)))
+        return [Walker(point, point) for point in points]
+
+    def move(self, walkers: list[Walker], rng: np.random.Generator) -> list[Walker]:
+        points, width = np.array([walker.state for walker in walkers]), self._high - self._low
+        # Steps of many sizes, so that some leave a basin while others settle in it.
+        sizes = 10 ** rng.uniform(-4, -0.5, (len(points), 1))
+        points = np.clip(
+            points + sizes * width * rng.normal(size=points.shape), self._low, self._high
+        )
+        values = np.array(self._function(points.copy()), float)
+        if values.shape != (len(points),):
+            raise UsageError(
+                f"The function must give one value for each row of {list(points.shape)}, "
+                f"not {list(values.shape)}."
+            )
+        # A dead walker takes the worst living value, which keeps the rescaling finite.
+        dead = ~np.isfinite(values)
+        values[dead] = values[~dead].max() if not dead.all() else np.inf
+        positions = points / np.where(width > 0, width, 1)
+        return [
+            Walker(point, position, -float(value), dead=bool(died), ended=bool(died))
+            for point, position, value, died in zip(points, positions, values, dead, strict=True)
+        ]

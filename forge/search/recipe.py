@@ -1,0 +1,85 @@
+"""What a pool's environment is: settled once in the driver, and built in every worker."""
+
+import contextlib
+import os
+import pickle
+
+from forge.config import Config
+from forge.envs.adapter import Adapter
+from forge.envs.base import Env
+from forge.envs.games import GymGame
+from forge.envs.source import EnvSource
+from forge.errors import EnvError, UsageError, suggest
+from forge.search.simulator import GymSimulator, Simulator
+from forge.search.worlds import SteeredSimulator, WorldSimulator
+
+
+class Recipe:
+    """Tries the environment out, so that one that cannot be forked is refused before Ray starts."""
+
+    def __init__(
+        self, config: Config, others: str | os.PathLike[str] | None, agent: int | str | None
+    ) -> None:
+        self._cast = None
+        if others is not None:
+            from forge.trinity.evaluation import open_cast
+
+            self._cast = open_cast(others, config)
+            config = self._cast.config
+        self.config, self._source = config, EnvSource(config)
+        self._name = f"'{self._source.name}'"
+        if config.env_kwargs:
+            self._name += f" with {dict(sorted(config.env_kwargs.items()))}"
+        if config.built_in and config.combat:
+            self._name += " with combat"
+
+        with contextlib.closing(self._source.make(1)) as env:
+            self.agents = env.agents
+            self.slot = _slot(env, agent, others is not None)
+            """The one agent that actions are for, or None for all of them."""
+            if others is not None:
+                self._name += f", steering {env.agents[self.slot or 0]} among {os.fspath(others)}"
+            team = env.team[self.slot or 0]
+            self.actions, self.observations = env.action_layouts[team], env.obs_layouts[team]
+            try:
+                # A Gymnasium environment's state need only pickle; the trial finds out.
+                if not _is_gym(env) and env.why_not_saved:
+                    raise EnvError(env.why_not_saved)
+                trial = self._around(env)
+                trial.check_states()
+            except (EnvError, pickle.PicklingError) as error:
+                raise EnvError(f"'{self._source.name}' cannot be forked: {error}") from None
+            self.identity = trial.identity
+
+    def build(self) -> Simulator:
+        simulator = self._around(self._source.make(1))
+        simulator.reset(0)  # wrappers refuse to step before their first reset
+        return simulator
+
+    def _around(self, env: Env) -> Simulator:
+        if self._cast is not None:
+            return SteeredSimulator(env, self._name, self.slot or 0, self._cast)
+        if isinstance(env, Adapter) and _is_gym(env):
+            return GymSimulator(env, self._name)
+        return WorldSimulator(env, self._name, self.slot)
+
+
+def _is_gym(env: Env) -> bool:
+    return isinstance(env, Adapter) and isinstance(env.games[0], GymGame)
+
+
+def _slot(env: Env, agent: int | str | None, has_others: bool) -> int | None:
+    if not has_others and env.slots > 1:
+        if agent is not None:
+            raise UsageError(
+                "To steer one agent, say who plays the rest: others='random' or a RUN."
+            )
+        return None
+    if agent in env.agents:
+        return env.agents.index(agent)
+    if agent is None or (str(agent).isdecimal() and int(agent) < env.slots):
+        return int(agent or 0)
+    raise UsageError(
+        f"agent must be a name such as '{env.agents[0]}' or a number from 0 to {env.slots - 1}, "
+        f"not {agent!r}.{suggest(str(agent), env.agents)}"
+    )

@@ -1,0 +1,45 @@
+"""The settings of a search, which are keywords in Python and flags of the command."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from forge.cluster import Cluster
+from forge.config import Config
+from forge.errors import UsageError, suggest
+from forge.settings import Setting
+
+WORKERS = Setting(int, 1, "copies of the environment that step a lone swarm", low=1)
+TICKS = Setting(int, 200, "most actions to play", elsewhere=1000, low=1)
+SEARCH = {
+    "walkers": Setting(int, 48, "walkers in each swarm", low=2),
+    "epochs": Setting(int, 48, "iterations of each search", elsewhere=32, low=1),
+    "dt": Setting(int, 1, "ticks that a walker holds each action for", low=1),
+    "reward_limit": Setting(float, None, "end a search once a walker has this much reward"),
+    "reuse": Setting(bool, True, "after a move, search on from the walkers that began with it"),
+    "keep_best": Setting(bool, False, "put a swarm's best walker so far back in every iteration"),
+    "swarms": Setting(int, 1, "swarms, each an actor with its own environment", low=1),
+    "n_export": Setting(int, 2, "walkers that a swarm sends after each iteration", low=0),
+    "n_import": Setting(int, 2, "walkers that it takes from the server's answer", low=0),
+    "max_len": Setting(int, 20, "packets that the server keeps", low=1),
+    "export_best": Setting(bool, True, "a swarm's best walker is among those it sends"),
+    "share_best": Setting(bool, True, "the server puts the best so far in each answer"),
+    "import_best": Setting(bool, True, "an answer's best walker is among those taken in"),
+}
+
+
+def read_settings(given: dict[str, Any], config: Config | None) -> SimpleNamespace:
+    """Every setting of `SEARCH`, checked, with the defaults that suit the environment."""
+    for name in given.keys() - SEARCH.keys():
+        raise UsageError(f"'{name}' is not a setting of a search.{suggest(name, SEARCH)}")
+    return SimpleNamespace(
+        **{
+            name: field.read(name, given[name]) if name in given else field.__get__(config)
+            for name, field in SEARCH.items()
+        }
+    )
+
+
+def open_cluster(ray: str | None, actors: int, config: Config, *ship: object) -> Cluster:
+    """With no mode given, a lone actor stays in this process, which spares the round trips."""
+    mode = ray if ray is not None else "local" if actors == 1 else "default"
+    return Cluster(mode, config.threads, [config, config.env, config.trinity, *ship])

@@ -1,0 +1,206 @@
+"""One copy of an environment that steps from any saved state, and never restarts by itself."""
+
+import copy
+import pickle
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forge.envs import reach, snapshots
+from forge.envs.adapter import Adapter
+from forge.envs.base import Env
+from forge.envs.masks import flat_mask, split_observation
+from forge.envs.sampling import random_actions
+from forge.errors import EnvError, UsageError
+from forge.spaces import ActionLayout
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A moment of an environment. Stepping from it leaves it as it is."""
+
+    identity: str
+    """Which environment it belongs to."""
+    data: bytes = field(repr=False)
+    observation: Any = field(repr=False)
+    mask: Any = field(repr=False)
+    """The legal choices, bool [logits]; by name where all agents are played."""
+    terminated: bool = False
+    truncated: bool = False
+
+    @property
+    def ended(self) -> bool:
+        return self.terminated or self.truncated
+
+
+class Step(NamedTuple):
+    """One item of a `Batch`."""
+
+    state: State | None
+    observation: Any
+    reward: Any
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+    ticks: int
+
+
+class Simulator(ABC):
+    """A subclass plays one kind of environment. This class repeats actions and stops at ends."""
+
+    def __init__(self, env: Env, name: str, slot: int | None) -> None:
+        """`slot` is the one agent that actions are for, or None for all of them."""
+        self.env, self.slot = env, slot
+        layouts = [layout.description for layout in env.obs_layouts + env.action_layouts]
+        self.identity = f"{name} #{zlib.crc32(repr((env.agents, layouts)).encode()):08x}"
+
+    @abstractmethod
+    def _start(self, seed: int) -> None:
+        """Begin an episode."""
+
+    @abstractmethod
+    def _advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
+        """Play one action. Gives the reward, terminated, truncated and the info."""
+
+    @abstractmethod
+    def _look(self) -> tuple[Any, Any]:
+        """Copies of the observation and the mask."""
+
+    @abstractmethod
+    def _save(self) -> Any:
+        """All that decides the future. It may share the environment's arrays."""
+
+    @abstractmethod
+    def _load(self, saved: Any) -> None:
+        """Put back what `_save` gave."""
+
+    def reset(self, seed: int) -> State:
+        self._start(seed)
+        return State(self.identity, pickle.dumps(self._save()), *self._look())
+
+    def restore(self, state: State) -> None:
+        self._load(pickle.loads(state.data))
+
+    def step(self, action: Any, state: State, dt: int = 1, return_state: bool = True) -> Step:
+        total: Any = 0.0 if self.slot is not None else np.zeros(self.env.slots)
+        if state.ended:
+            kept = state if return_state else None
+            return Step(kept, state.observation, total, state.terminated, state.truncated, {}, 0)
+        self.restore(state)
+        ticks, terminated, truncated = 0, False, False
+        while ticks < dt and not (terminated or truncated):
+            reward, terminated, truncated, info = self._advance(action)
+            total, ticks = total + reward, ticks + 1
+        observation, mask = self._look()
+        after = None
+        if return_state:
+            data = pickle.dumps(self._save())
+            after = State(self.identity, data, observation, mask, terminated, truncated)
+        return Step(after, observation, total, terminated, truncated, info, ticks)
+
+    def step_chunk(self, return_state: bool, items: Sequence[tuple[Any, State, int]]) -> list[Step]:
+        return [self.step(*item, return_state) for item in items]
+
+    def apply(self, function: str | Callable[..., Any], keywords: dict, *chunks: Any) -> Any:
+        """Call a function, or the environment's method of that name."""
+        if not isinstance(function, str):
+            return function(*chunks, **keywords)
+        if isinstance(self.env, Adapter):
+            result = reach.method(self.env.envs[0], function)(*chunks, **keywords)
+        else:
+            (result,) = self.env.call(function, *chunks, **keywords)
+        return copy.deepcopy(result)  # in local mode it could be the environment's own array
+
+    def check_states(self, steps: int = 8) -> None:
+        """Refuse an environment whose states leave something out, as far as a short trial shows."""
+        rng, states, played = np.random.default_rng(0), [self.reset(0)], []
+        while len(played) < steps and not states[-1].ended:
+            action = self._random_action(states[-1].mask, rng)
+            # No restoring here, so that this is how the original plays.
+            reward, terminated, truncated, _ = self._advance(action)
+            data = pickle.dumps(self._save())
+            states.append(State(self.identity, data, *self._look(), terminated, truncated))
+            played.append((action, reward))
+        self._start(1)
+        for index in reversed(range(len(played))):
+            (action, reward), after = played[index], states[index + 1]
+            again = self.step(action, states[index])
+            expected = after.observation, reward, after.terminated, after.truncated
+            if not same(expected, again[1:5]):
+                raise EnvError(
+                    f"{self.identity} plays differently after set_state(). get_state() must "
+                    "hold all that decides the future, every generator included."
+                )
+
+    def _random_action(self, mask: Any, rng: np.random.Generator) -> Any:
+        def draw(slot: int, legal: np.ndarray) -> Any:
+            layout = self.env.action_layouts[self.env.team[slot]]
+            return layout.read(random_actions(layout, legal[None], rng), 0)
+
+        if self.slot is not None:
+            return draw(self.slot, mask)
+        return [draw(slot, mask[name]) for slot, name in enumerate(self.env.agents)]
+
+
+class GymSimulator(Simulator):
+    """Steps a Gymnasium environment itself, so its observations, rewards and infos stay its own."""
+
+    def __init__(self, env: Adapter, name: str) -> None:
+        self._gym, self._layout = env.envs[0], env.action_layouts[0]
+        if spec := self._gym.spec:
+            name += f" ({spec.id}, limit {spec.max_episode_steps})"
+        super().__init__(env, name, 0)
+
+    def _start(self, seed: int) -> None:
+        self._observation, self._info = self._gym.reset(seed=seed)
+
+    def _advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
+        result = self._gym.step(fitted(self._layout, action))
+        self._observation, reward, terminated, truncated, info = result
+        self._info = copy.deepcopy(info) if info else {}
+        return float(np.asarray(reward).item()), bool(terminated), bool(truncated), self._info
+
+    def _look(self) -> tuple[Any, Any]:
+        _, mask = split_observation(self._observation, self._info)
+        legal = np.ones(self._layout.logits) if mask is None else flat_mask(self._layout, mask)
+        return copy.deepcopy(self._observation), legal != 0
+
+    def _save(self) -> Any:
+        return snapshots.capture(self._gym)
+
+    def _load(self, saved: Any) -> None:
+        snapshots.restore(self._gym, saved)
+
+
+def fitted(layout: ActionLayout, action: Any) -> Any:
+    """An action as a fresh value of its space, from lists or other number types if need be."""
+    first = layout.leaves[0]
+    is_plain = type(action) is int and first.categorical and not (first.path or first.shape)
+    if is_plain and int(first.low) <= action <= int(first.high):
+        return action
+    table = layout.allocate(1)
+    try:
+        for leaf in layout.leaves:
+            value = leaf.take(action)
+            if not np.isfinite(value).all() or (leaf.categorical and (value % 1).any()):
+                raise EnvError(f"key '{leaf.key}' is {value}")
+            table[leaf.key][0] = value
+    except EnvError as error:
+        raise UsageError(f"The action {action!r} does not fit {layout.space}: {error}.") from None
+    # Rounding it to the space's float32 would change what the environment computes.
+    if isinstance(action, np.ndarray) and action.shape == first.shape and first.dtype.kind == "f":
+        return action.copy()
+    return layout.read(table, 0)
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two nested values are equal, number for number."""
+    if isinstance(one, dict):
+        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
+    if isinstance(one, tuple | list):
+        return len(one) == len(other) and all(map(same, one, other))
+    return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")
