@@ -21,6 +21,7 @@ _HOMES = {
     "NativeRealm": "forge.trinity.realm",
     "Blacksmith": "forge.trinity.smith",
     "Native": "forge.trinity.native",
+    "VecEnv": "forge.trinity.vector",
     "Ascend": "forge.cluster",
     "runtime": "forge.cluster",
     "Agent": "forge.trinity.agent",

@@ -32,7 +32,7 @@ class Config:
     envs: int = setting(int, 32, "environments in all, split over the realms", elsewhere=16, low=1)
 
     # Populations
-    populations: int | None = setting(int, 8, "number of policies; None for what `mapping` gives", elsewhere=None, low=1)
+    populations: int | None = setting(int, 8, "number of policies; None for what `mapping` gives", elsewhere=None, low=1, high=10_000)
     mapping: Any = setting(object, "spaces", "which agents share a policy; also a function from an agent's name to a population's", choices=("spaces", "team", "agent"))
     per_population: dict[Any, dict[str, Any]] = setting(dict, {}, "by population name, its own lr, entropy, policy, init_from, frozen or script")
 
@@ -53,7 +53,7 @@ class Config:
     scale_returns: bool = setting(bool, False, "learn values in units of the running size of returns", elsewhere=True)
 
     # Learning
-    algorithm: str = setting(str, "ppo", "ppo on segments, or one gradient from a batch of whole lives", choices=("ppo", "lives"))
+    algorithm: str = setting(str, "ppo", "ppo on segments; lives takes one gradient from the Monte Carlo returns of whole lives; es is evolution strategies", choices=("ppo", "lives", "es"))
     seed: int = setting(int, 0, "seed of the weights, worlds and actions", low=0, high=2**32 - 1)
     gamma: float = setting(float, 0.97, "discount per action", elsewhere=0.99, low=0, high=1)
     gae_lambda: float = setting(float, 0.8, "GAE's lambda", elsewhere=0.95, low=0, high=1)
@@ -67,9 +67,19 @@ class Config:
     value_weight: float = setting(float, 2.0, "weight of the value loss", elsewhere=0.5, low=0)
     max_grad_norm: float = setting(float, 0.5, "each population's gradient is clipped to this norm", above=0)
     batch_lives: int = setting(int, 1024, "finished lives per update, over all realms, with algorithm=lives", elsewhere=16, low=1)
-    max_life: int | None = setting(int, None, "cut a life after this many actions, as a truncation", low=1)
+    max_life: int | None = setting(int, None, "cut a life after this many actions, as a truncation; 1000 with algorithm=lives", low=1)
     team_reward: float = setting(float, 0.0, "share of each reward that is replaced by the team's mean", low=0, high=1)
     score: Any = setting(object, "lifetime", "what ranks policies; also a function of the dict of life statistics", elsewhere="return", choices=("lifetime", "return"))
+
+    # Competition
+    league: bool = setting(bool, False, "give some lives to frozen past selves and scripted baselines")
+    league_share: float = setting(float, 0.25, "share of new lives that go to the league", low=0, high=0.9)
+    league_size: int = setting(int, 8, "snapshots in the pool; at least one per learning population", low=1, high=1000)
+    league_every: int = setting(int, 10, "updates between ratings, and between snapshots", low=1)
+    pbt: bool = setting(bool, False, "let the worst populations start again from the best")
+    pbt_every: int = setting(int, 20, "updates between such replacements", low=1)
+    es_pairs: int = setting(int, 16, "mirrored perturbations per population, with algorithm=es; at most half its slots", low=1, high=1000)
+    es_sigma: float = setting(float, 0.1, "deviation of the perturbations", above=0)
 
     # Placement
     ray: str = setting(str, "default", "one process, a private Ray on this machine, or the cluster at RAY_ADDRESS", choices=("local", "default", "remote"))

@@ -12,7 +12,8 @@ from forge.saved_config import need
 Tally = dict[str, np.ndarray]
 """Sums by name, each [..., players].
 
-`steps` counts actions, `deaths` the lives that the environment ended, and `lives` those plus
+`steps` counts actions and `rewards` sums over ticks.
+`deaths` counts the lives that the environment ended, and `lives` those plus
 the ones that `max_life` cut. `returns` sums over `lives`. An info value has its sum in
 `info/KEY` and its count in `count/KEY`.
 """
@@ -34,7 +35,9 @@ class Ledger:
         """Count one tick; all arrays are [slots]."""
         self.age += acted
         self.earned += reward
-        self._add("steps", (self._first_cell + player)[acted])
+        cells = self._first_cell + player
+        self._add("steps", cells, acted)
+        self._add("rewards", cells, reward)
 
     def end(
         self, slots: np.ndarray, player: np.ndarray, died: np.ndarray, infos: dict[str, np.ndarray]

@@ -87,6 +87,11 @@ class Model:
         parts = [next(found) if t.requires_grad else torch.zeros_like(t) for t in self._tensors]
         return torch.cat([part.reshape(-1) for part in parts]).cpu().numpy()
 
+    def trainable(self) -> np.ndarray:
+        """Which entries of `flat` may change."""
+        flags = [tensor.requires_grad for tensor in self._tensors]
+        return np.repeat(flags, [tensor.numel() for tensor in self._tensors])
+
     def weights(self) -> Weights:
         return Weights(self.flat.cpu().numpy().copy(), self.moments)
 

@@ -49,6 +49,8 @@ class God(Role):
         self._alive, self._life = np.zeros(env.slots, bool), env.life.copy()
         self._outcome: Outcome | None = None
         self._ticks = 0
+        self._league_odds: dict[int, float] = {}
+        self._on_tick: Callable[..., None] | None = None
 
         # A slot never changes Sword, so neither does a life. Few populations to a Sword
         # make for large batches.
@@ -70,8 +72,23 @@ class God(Role):
         )
 
     def assign(self, slots: np.ndarray) -> np.ndarray:
-        """The index of the population that plays each life just born in `slots`."""
-        return self._seating[slots]
+        """The index of the population that plays each life just born in `slots`.
+
+        By default it is the slot's own population, or at times an opponent from the league.
+        """
+        players = self._seating[slots]
+        if self._league_odds:
+            opponents, odds = (
+                np.array(part) for part in zip(*self._league_odds.items(), strict=True)
+            )
+            drawn = self.generator.random(len(slots)) < self.config.league_share
+            for group in self.env.groups:
+                fit = self._group_of_player[opponents] == group
+                given = np.flatnonzero(drawn & (self.env.group[slots] == group))
+                if fit.any():
+                    chances = odds[fit] / odds[fit].sum()
+                    players[given] = self.generator.choice(opponents[fit], len(given), p=chances)
+        return players
 
     @runtime
     def _tick(
@@ -79,9 +96,10 @@ class God(Role):
     ) -> None:
         """Play one tick. `steer` may edit the actions before the environment gets them."""
         env = self.env
-        shape = env.slots, self._noise_width
-        noise = None if greedy else self.generator.random(shape, np.float32)
-        answers = self._to_swords("_tick", self._view(noise), record)
+        view = self._view()
+        if not greedy:
+            view.noise = self.generator.random((env.slots, self._noise_width), np.float32)
+        answers = self._to_swords("_tick", view, record)
         for share, moves in zip(self._shares, answers, strict=True):
             for group, slots, actions in moves:
                 for key, values in actions.items():
@@ -93,6 +111,18 @@ class God(Role):
         self._ticks += 1
         validate(env, self._ticks)
         self._outcome = self._judge(acted)
+        if self._on_tick is not None:
+            self._on_tick(env, self._view().player, self._inspect)
+
+    def _inspect(self) -> tuple[np.ndarray, np.ndarray]:
+        answers, order = (
+            self._to_swords("_inspect", self._view()),
+            np.concatenate(self._shares).argsort(),
+        )
+        values, probabilities = (
+            np.concatenate(parts)[order] for parts in zip(*answers, strict=True)
+        )
+        return values, probabilities
 
     def _judge(self, acted: np.ndarray) -> Outcome:
         """Count the tick, and work out which lives it ended and how."""
@@ -116,7 +146,7 @@ class God(Role):
             reward += np.float32(config.team_reward) * (mean[team] - reward) * lived
         return Outcome(reward, ended, truncated, self._senses.final(cut) if truncated.any() else {})
 
-    def _view(self, noise: np.ndarray | None = None) -> View:
+    def _view(self) -> View:
         """The slots as they are now, once the newborn have their players."""
         env = self.env
         born = np.flatnonzero(env.alive & ~self._alive)
@@ -124,7 +154,7 @@ class God(Role):
             self._player[born] = self._checked(born, np.asarray(self.assign(born)))
             self._alive[born], self._life[born] = True, env.life[born]
         masks = {group: env.masks[group] for group in env.groups}
-        return View(self._senses.now(), masks, env.acts & env.alive, self._player, noise)
+        return View(self._senses.now(), masks, env.acts & env.alive, self._player, None)
 
     def _checked(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
         count = len(self.populations)
@@ -163,7 +193,7 @@ class God(Role):
     def _get_state(self) -> dict[str, Any]:
         """Everything but the environment's state."""
         if self._outcome is not None:
-            self._to_swords("_finish", self._view())
+            self._to_swords("_settle", self._view())
         return {
             "ticks": self._ticks,
             "generator": self.generator.bit_generator.state,

@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from forge.config import Config
 from forge.envs.base import Env
-from forge.learn.rollout import take
 from forge.learn.tally import Tally
-from forge.models.distribution import branch_log_probs
 from forge.spaces import Table
 from forge.trinity.god import God
 from forge.trinity.players import Player
@@ -70,25 +67,12 @@ class Match:
         """What lives did since the last take, [worlds, players]."""
         return self._god._take_tally()
 
-    @torch.no_grad()
     def inspect(self) -> tuple[np.ndarray, np.ndarray]:
         """Each slot's value [slots] and action probabilities [slots, logits] for the next tick.
 
         They are NaN for scripts and for slots that do not act.
         """
-        god, env = self._god, self.env
-        (sword,), view = god._swords.local, god._view()
-        god._to_swords("_finish", view)
-        values = np.full(env.slots, np.nan, np.float32)
-        widest = max(layout.logits for layout in env.action_layouts)
-        probabilities = np.full((env.slots, widest), np.nan, np.float32)
-        for group, slots in sword._acting(view):
-            layout, state = env.action_layouts[group], sword._recorder(group, view).state[slots]
-            obs, mask = take(view.obs[group], slots), torch.from_numpy(view.masks[group][slots])
-            params, values[slots], _ = sword._forward(obs, view.player[slots], state)
-            if branches := branch_log_probs(layout, torch.from_numpy(params), mask):
-                probabilities[slots, : layout.logits] = torch.cat(branches).exp().numpy().T
-        return values, probabilities
+        return self._god._inspect()
 
     def get_state(self) -> dict[str, Any]:
         """The worlds, with the players' generators and recurrent states."""

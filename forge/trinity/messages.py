@@ -79,6 +79,9 @@ class Broadcast:
     update: int
     weights: dict[int, Weights]
     entropy: dict[int, float]
+    league_odds: dict[int, float]
+    perturbations: dict[int, tuple[int, float]]
+    """For evolution: a copy's seed and signed size."""
 
 
 @dataclass

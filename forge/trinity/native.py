@@ -23,6 +23,7 @@ from forge.trinity.charter import Charter, Plot
 from forge.trinity.evaluation import evaluate
 from forge.trinity.fleet import Fleet
 from forge.trinity.god import gpu_share, groups_of
+from forge.trinity.guests import with_guests
 from forge.trinity.messages import Report, add_reports
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.rapid import LearningGod
@@ -31,6 +32,8 @@ from forge.trinity.resume import Resume
 from forge.trinity.scoreboard import Scoreboard
 from forge.trinity.smith import CLEAR_EVERY, Blacksmith, as_config
 from forge.trinity.trinity import Trinity, trinity_of
+
+LONGEST_WHOLE_LIFE = 1000
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +51,9 @@ class Native(Blacksmith):
             given.trinity = trinity
         resume = Resume.asked_for(given)
         super().__init__(given if resume is None else resume.config)
+        if self.config.algorithm == "lives":
+            cap = self.config.max_life or LONGEST_WHOLE_LIFE
+            self.config = self.config.replace(epochs=1, minibatches=1, gae_lambda=1, max_life=cap)
         self._signals = Signals()
         self._seconds = self._seconds_at_launch = 0.0
         self._restarts = 0
@@ -71,10 +77,10 @@ class Native(Blacksmith):
         report = self._collect()
         for round in self.pantheon._rounds(report):
             self.pantheon._apply(self._total("learn", round, add=add_up) or {})
-        self.pantheon._conclude(report)
+        selected = self.pantheon._conclude(report)
         report = add_reports([report, self._broadcast()])
 
-        metrics = self._measure(report)
+        metrics = selected | self._measure(report)
         seconds = time.perf_counter() - started
         self._seconds += seconds
         metrics = {
@@ -241,12 +247,16 @@ class Native(Blacksmith):
             cast.take_initial_weights()
         else:
             resume.restore_models(cast)
+        self._playing = cast = with_guests(cast, probe)
         self.pantheon: Pantheon = trinity_of(config)._role("pantheon")(config, cast.players)
         self._scoreboard = Scoreboard(config, cast.players)
         if resume is not None:
             trainer = resume.checkpoint.read("trainer")
             self.pantheon._set_state(trainer["pantheon"])
-            self._scoreboard.window.extend(trainer["window"])
+            window = (
+                tally for tally in trainer["window"] if len(tally["steps"]) == len(cast.players)
+            )
+            self._scoreboard.window.extend(window)
             self._seconds = self._seconds_at_launch = trainer["seconds"]
 
     def _place(self, probe: Env) -> Config:
@@ -260,12 +270,12 @@ class Native(Blacksmith):
         return config.replace(realms=self._realms, device=device, precision=precision)
 
     def _found_realms(self, config: Config, probe: Env, resume: Resume | None) -> None:
-        trinity, players = trinity_of(config), self._cast.players
+        trinity, players = trinity_of(config), self._playing.players
         roles = trinity._role("god"), trinity._role("sword")
         self._cluster.require(placement.workers(config, self._realms))
         groups = groups_of(players, probe)
         charter = Charter(
-            config, self._source, self._cluster, players, self._cast.seats, groups, *roles
+            config, self._source, self._cluster, players, self._playing.seats, groups, *roles
         )
         plots = Plot(0, config.envs, self.pantheon.updates).split(self._realms)
         self._never_exact = None

@@ -10,12 +10,14 @@ from forge.cluster import runtime
 from forge.config import Config
 from forge.errors import ForgeError
 from forge.learn.adam import Adam
+from forge.learn.learner import Learner
 from forge.learn.lesson import ADVANTAGE_KEY, TARGET_KEY
 from forge.models.moments import Moments
 from forge.trinity.messages import Broadcast, Gradient, Report, Round
 from forge.trinity.players import Player
 from forge.trinity.populations import options_of
 from forge.trinity.role import Role
+from forge.trinity.selection import Evolution, Selection
 
 FINAL_LR_SHARE = 0.1
 MOST_SKIPS_IN_A_ROW = 10
@@ -33,18 +35,26 @@ class Pantheon(Role):
         super().__init__()
         self.config, self._players = config, players
         self.updates, self.agent_steps = 0, 0
-        self._models = {i: p.make_model() for i, p in enumerate(players) if p.script is None}
-        self._learners = [index for index, player in enumerate(players) if player.learns]
-        self._optimisers = {i: Adam(len(self._models[i].flat)) for i in self._learners}
-        options = {i: options_of(config, players[i].name, i) for i in self._learners}
-        self._lr = {i: given.get("lr", config.lr) for i, given in options.items()}
-        self._entropy = {i: given.get("entropy", config.entropy) for i, given in options.items()}
-        self._skips = dict.fromkeys(self._learners, 0)
+        evolves = config.algorithm == "es"
+        self._models = {
+            index: player.make_model()
+            for index, player in enumerate(players)
+            if player.script is None and not (evolves and player.guest)
+        }
+        self._learners: dict[int, Learner] = {}
+        for index, player in enumerate(players):
+            if player.learns:
+                own, model = options_of(config, player.name, index), self._models[index]
+                rates = own.get("lr", config.lr), own.get("entropy", config.entropy)
+                self._learners[index] = Learner(player.name, model, Adam(len(model.flat)), *rates)
+        self._selection = Selection(config, players, self._models, self._learners)
+        self._evolution = Evolution(config, players, self._learners) if evolves else None
 
     @property
     def model(self) -> dict[int, np.ndarray]:
         """The current weights: one flat array per population. Writing to it changes them."""
-        return {population: model.flat.numpy() for population, model in self._models.items()}
+        models = self._models.items()
+        return {i: model.flat.numpy() for i, model in models if not self._players[i].guest}
 
     def step(self, gradients: dict[int, Gradient]) -> None:
         """Take one step for each population, from its finite gradient summed over all Swords."""
@@ -54,8 +64,9 @@ class Pantheon(Role):
         for population, gradient in gradients.items():
             norm = _norm(gradient.total) / gradient.count
             clipped = min(1, self.config.max_grad_norm / (norm + 1e-12)) / gradient.count
-            lr = share * self._lr[population]
-            self._optimisers[population].step(weights[population], gradient.total * clipped, lr)
+            learner = self._learners[population]
+            lr = share * learner.lr
+            learner.optimiser.step(weights[population], gradient.total * clipped, lr)
             self.log("grad_norm", norm, population)
             self.log("lr", lr, population)
 
@@ -66,9 +77,9 @@ class Pantheon(Role):
             for (population, key), moments in report.moments.items()
             if key == ADVANTAGE_KEY
         }
-        for epoch in range(self.config.epochs):
+        for epoch in range(0 if self._evolution else self.config.epochs):
             for minibatch in range(self.config.minibatches):
-                moved = self._learners if epoch or minibatch else []
+                moved = self._learners if epoch or minibatch else {}
                 weights = self.model
                 yield Round(epoch, minibatch, advantages, {i: weights[i] for i in moved})
 
@@ -77,26 +88,36 @@ class Pantheon(Role):
         """Step, but never with a gradient that is not finite."""
         finite = {}
         for population, gradient in sorted(gradients.items()):
-            name = self._players[population].name
+            learner = self._learners[population]
             if np.isfinite(gradient.total).all():
-                finite[population], self._skips[population] = gradient, 0
+                finite[population], learner.skips = gradient, 0
                 continue
-            self._skips[population] += 1
+            learner.skips += 1
             log.warning(
-                f"Skipped a step of population '{name}': its loss or gradient is not finite."
+                f"Population '{learner.name}' skips a step: non-finite loss or gradient."
             )
-            if self._skips[population] >= MOST_SKIPS_IN_A_ROW:
+            if learner.skips >= MOST_SKIPS_IN_A_ROW:
                 raise ForgeError(
-                    f"Population '{name}' had {MOST_SKIPS_IN_A_ROW} non-finite losses or gradients "
-                    "in a row. Its weights are still finite. Check the loss, the rewards and lr."
+                    f"Population '{learner.name}' had {learner.skips} non-finite losses or "
+                    "gradients in a row. Its weights are finite. Check the loss, rewards and lr."
                 )
         for population in gradients:
             self.log("skipped", population not in finite, population)
         self.step(finite)
 
     @runtime
-    def _conclude(self, report: Report) -> None:
-        """End an update: merge the filters' deltas, which were frozen until now, and count."""
+    def _conclude(self, report: Report) -> dict[str, Any]:
+        """End an update, and give the metrics of the league and of PBT."""
+        if self._evolution is not None:
+            self._apply(self._evolution.gradients(self.updates, report.tally))
+            report.tally = self._evolution.credited_to_sources(report.tally)
+        self._merge_moments(report)
+        self.updates += 1
+        self.agent_steps += int(report.tally["steps"].sum())
+        return self._selection.after_update(self.updates, report.tally)
+
+    def _merge_moments(self, report: Report) -> None:
+        """Add the Swords' deltas to the filters, which stayed frozen until now."""
         for population in self._learners:
             pooled = {key: m for (owner, key), m in report.moments.items() if owner == population}
             advantage, target = (
@@ -112,36 +133,45 @@ class Pantheon(Role):
                 if delta.count and delta.finite
             }
             model.set_moments(model.moments | merged)
-        self.updates += 1
-        self.agent_steps += int(report.tally["steps"].sum())
 
     @runtime
     def _broadcast(self) -> Broadcast:
-        weights = {population: model.weights() for population, model in self._models.items()}
-        return Broadcast(self.updates, weights, dict(self._entropy))
+        league = self._selection.league
+        return Broadcast(
+            self.updates,
+            {index: model.weights() for index, model in self._models.items()},
+            {index: learner.entropy for index, learner in self._learners.items()},
+            league.odds() if league else {},
+            self._evolution.perturbations(self.updates) if self._evolution else {},
+        )
 
     def _export(self) -> list[dict[str, Any] | None]:
-        """Each player's saved model, or None for a script."""
-        models = map(self._models.get, range(len(self._players)))
+        """Each population's saved model, or None for a script."""
+        models = [self._models.get(i) for i, player in enumerate(self._players) if not player.guest]
         return [model and model.export() for model in models]
 
     def _get_state(self) -> dict[str, Any]:
-        """Everything but the models."""
+        """Everything but the populations' models."""
         learners = {
-            self._players[i].name: {
-                "adam": self._optimisers[i].get_state(),
-                "skips": self._skips[i],
+            one.name: {
+                "adam": one.optimiser.get_state(),
+                "skips": one.skips,
+                "rates": [one.lr, one.entropy] if self.config.pbt else None,
             }
-            for i in self._learners
+            for one in self._learners.values()
         }
-        return {"updates": self.updates, "agent_steps": self.agent_steps, "learners": learners}
+        counters = {"updates": self.updates, "agent_steps": self.agent_steps}
+        return {**counters, "learners": learners, "selection": self._selection.get_state()}
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self.updates, self.agent_steps = state["updates"], state["agent_steps"]
-        for population in self._learners:
-            if saved := state["learners"].get(self._players[population].name):
-                self._optimisers[population].set_state(saved["adam"])
-                self._skips[population] = saved["skips"] % MOST_SKIPS_IN_A_ROW
+        self._selection.set_state(state["selection"])
+        for learner in self._learners.values():
+            if saved := state["learners"].get(learner.name):
+                learner.optimiser.set_state(saved["adam"])
+                learner.skips = saved["skips"] % MOST_SKIPS_IN_A_ROW
+                if saved["rates"] and self.config.pbt:
+                    learner.lr, learner.entropy = saved["rates"]
 
 
 def _norm(vector: np.ndarray) -> float:

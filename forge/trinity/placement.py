@@ -36,6 +36,12 @@ def refuse_conflicts(config: Config) -> None:
         raise UsageError("asynchronous does not work with topology=sharded. Use native or rapid.")
     if learns_apart(config) and config.gods > (config.realms or config.envs):
         raise UsageError(f"gods must be from 1 to realms ({config.realms or config.envs}).")
+    if config.algorithm == "es" and (
+        learns_apart(config) or config.league or callable(config.score)
+    ):
+        raise UsageError(
+            "algorithm=es does not work with rapid, asynchronous, league or a score function."
+        )
     if config.resume == "auto" and config.run_dir is None:
         raise UsageError("resume=auto needs run_dir, the folder to look in.")
 

@@ -37,6 +37,10 @@ class Player:
     seed: int = 0
     saved: dict[str, Any] | None = None
     """A `Model.export` to start from."""
+    guest: bool = False
+    """Plays in training only, and is no population."""
+    source: int | None = None
+    """The population that a guest is a copy of."""
 
     def make_model(self, device: str = "cpu", precision: str = "float32") -> Model:
         """Build the model. Every process gets the same, and keeps its random stream."""

@@ -34,6 +34,7 @@ class NativeRealm:
 
     def load(self, broadcast: Broadcast) -> Report:
         """Take the Pantheon's weights, and hand in the figures logged since the last time."""
+        self.god._league_odds = broadcast.league_odds
         reports = self._swords.step("_load", broadcast).values()
         return add_reports([Report(figures=self.god._take_figures("god")), *reports])
 

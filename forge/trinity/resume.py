@@ -15,7 +15,7 @@ from forge.trinity.fleet import Fleet
 _WORLDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
 _SEATS = ("mapping", "per_population")
 _POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index")
-_LAYOUT = ("envs", "topology", "swords", "algorithm")
+_LAYOUT = ("envs", "topology", "swords", "algorithm", "league", "league_size", "es_pairs")
 
 log = logging.getLogger(__name__)
 

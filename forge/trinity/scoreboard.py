@@ -16,7 +16,7 @@ class Scoreboard:
     """Life statistics cover a window: the fewest last updates in which 50 lives ended, up to 32."""
 
     def __init__(self, config: Config, players: Sequence[Player]) -> None:
-        self._config, self._players = config, players
+        self._config, self._players = config, [player for player in players if not player.guest]
         # Opponents that do not learn are left out: in a zero-sum game they would cancel the score.
         self._scored = [index for index, player in enumerate(players) if player.learns]
         self.window: deque[Tally] = deque(maxlen=WINDOW_UPDATES)
@@ -36,7 +36,7 @@ class Scoreboard:
         populations = [self._statistics(total, index) for index in range(len(self._players))]
         figures = report.figures.items()
         for (population, name), (summed, count) in figures:
-            if population is not None:
+            if population in range(len(populations)):
                 populations[population][name] = float(summed / count)
         for name, (summed, count) in add_up({name: pair} for (_, name), pair in figures).items():
             metrics[name] = float(summed / count)

@@ -11,11 +11,12 @@ from torch import Tensor
 from forge.cluster import generators, runtime
 from forge.config import Config
 from forge.learn import losses
+from forge.learn.evolution import perturbation
 from forge.learn.lesson import Batch, Lesson, make_lessons
 from forge.learn.recorder import Recorder
 from forge.learn.returns import NOTHING
 from forge.learn.rollout import Rollout, take
-from forge.models.distribution import log_prob_and_entropy, sample
+from forge.models.distribution import branch_log_probs, log_prob_and_entropy, sample
 from forge.models.model import Model
 from forge.models.policy import Outputs
 from forge.spaces import Table
@@ -51,6 +52,9 @@ class Sword(Role):
         self._players, self._group_of_player = players, group_of_player
         self._group_of_slot = group_of_slot
         self._scripted = np.array([player.script is not None for player in players])
+        self._source_of = np.array(
+            [i if p.source is None else p.source for i, p in enumerate(players)]
+        )
         self._entropy: dict[int, float] = {}
         self._generator = np.random.default_rng(seed)
         self._recorders: dict[int, Recorder] = {}
@@ -103,7 +107,7 @@ class Sword(Role):
     @runtime
     @torch.no_grad()
     def _tick(self, outcome: Outcome | None, view: View, record: bool) -> Moves:
-        self._settle(outcome)
+        self._settle(outcome, view)
         moves = self._run_scripts(view) if self._scripted.any() else []
         for group, slots in self._acting(view):
             recorder = self._recorder(group, view)
@@ -123,7 +127,7 @@ class Sword(Role):
             recorder.forget()
         return moves
 
-    def _settle(self, outcome: Outcome | None) -> None:
+    def _settle(self, outcome: Outcome | None, view: View) -> None:
         """Credit the last tick's rewards and end its lives."""
         for group, recorder in self._recorders.items():
             recorder.begin()
@@ -136,7 +140,7 @@ class Sword(Role):
     @runtime
     def _finish(self, outcome: Outcome | None, view: View) -> None:
         """End a segment. Lives that are about to act are bootstrapped; the others carry over."""
-        self._settle(outcome)
+        self._settle(outcome, view)
         whole_lives = self.config.algorithm == "lives"
         for group, recorder in self._recorders.items():
             cut = self._bootstrap(recorder, view.obs[group], view.acts & (not whole_lives))
@@ -159,6 +163,22 @@ class Sword(Role):
             seen = take(rollout.obs, rows)
             rollout["value"][rows] = self._forward(seen, players, rollout["state"][rows])[1]
         return slots, rows
+
+    @torch.no_grad()
+    def _inspect(self, outcome: Outcome | None, view: View) -> tuple[np.ndarray, np.ndarray]:
+        """Values [slots] and probabilities [slots, logits] for the next tick, or NaN."""
+        self._settle(outcome, view)
+        widest = max(mask.shape[1] for mask in view.masks.values())
+        found = np.full((len(view.acts), 1 + widest), np.nan, np.float32)
+        for group, slots in self._acting(view):
+            players, state = view.player[slots], self._recorder(group, view).state[slots]
+            params, found[slots, 0], _ = self._forward(take(view.obs[group], slots), players, state)
+            layout, mask = self._players[players[0]].spec.actions, view.masks[group][slots]
+            if branches := branch_log_probs(
+                layout, torch.from_numpy(params), torch.from_numpy(mask)
+            ):
+                found[slots, 1 : 1 + layout.logits] = torch.cat(branches).exp().numpy().T
+        return found[:, 0], found[:, 1:]
 
     def _forward(
         self, obs: Table, players: np.ndarray, state: np.ndarray
@@ -219,6 +239,8 @@ class Sword(Role):
         """Make lessons of its own finished rollouts, or of those that it was sent."""
         self._lessons = []
         for group, rollout in (self._rollouts() if rollouts is None else rollouts).items():
+            if self.config.algorithm == "es":  # the copies feed their population's filter
+                rollout["player"][:] = self._source_of[rollout["player"]]
             learning = {i: m for i, m in self._models_of(group).items() if self._players[i].learns}
             self._lessons += make_lessons(rollout, learning, self.config, lagged)
         moments = {
@@ -240,6 +262,12 @@ class Sword(Role):
         for population, weights in broadcast.weights.items():
             self.models[population].set_flat(weights.flat)
             self.models[population].set_moments(weights.moments)
+        for copy, (seed, size) in broadcast.perturbations.items():
+            model, source = self.models[copy], broadcast.weights[self._source_of[copy]]
+            model.set_flat(
+                source.flat + size * perturbation(seed, len(source.flat)) * model.trainable()
+            )
+            model.set_moments(source.moments)
         self._entropy = broadcast.entropy
         return Report(figures=self._take_figures("sword"))
 

@@ -1,0 +1,16 @@
+"""The Trinity that builds the policy, and the config that names the Trinity."""
+
+from configs import Chaos
+from forge import Config, Policy, Spec, Trinity
+from projekt.policy import AttentionPolicy
+
+
+class AttentiveTrinity(Trinity):
+    def build_policy(self, config: Config, spec: Spec) -> Policy:
+        assert isinstance(config, Attentive)
+        return AttentionPolicy(spec, config.hidden, config.token_size)
+
+
+class Attentive(Chaos):
+    trinity = AttentiveTrinity
+    token_size: int = 16  # a field of our own, and so a flag too

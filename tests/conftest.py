@@ -1,0 +1,36 @@
+import itertools
+
+import pytest
+
+from forge import Config, Native
+from forge.cluster import Cluster
+
+TINY_WORLD = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
+
+
+@pytest.fixture
+def native(tmp_path):
+    """Makes small float32 runners in fresh folders, local by default, and closes them."""
+    opened, numbers = [], itertools.count()
+
+    def make(config=Config, **settings):
+        defaults = {"run_dir": tmp_path / f"run{next(numbers)}"}
+        if "resume" in settings:
+            defaults = {}
+        else:
+            defaults |= {"ray": "local", "realms": 1, "precision": "float32", "device": "cpu"}
+            if config is Config:
+                defaults |= {"envs": 2} | ({} if "env" in settings else TINY_WORLD)
+        opened.append(Native(config(**defaults | settings)))
+        return opened[-1]
+
+    yield make
+    for smith in opened:
+        smith.close()
+
+
+@pytest.fixture(scope="module")
+def private_ray():
+    """Keeps one private Ray up, so that a module's runners do not each start their own."""
+    with Cluster("default") as cluster:
+        yield cluster

@@ -1,0 +1,60 @@
+"""Ways to look inside a runner."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from forge import Pantheon, Sword
+
+
+def weights(smith):
+    return np.concatenate(list(smith.pantheon.model.values()))
+
+
+def run(smith, updates):
+    """The last of several updates' metrics."""
+    return [smith.run() for _ in range(updates)][-1]
+
+
+def swords(smith):
+    """A local runner's acting Swords."""
+    return [sword for realm in smith._fleet.local for sword in realm.god._swords.local]
+
+
+def transitions(smith, *columns):
+    """The rows that a local runner last learned from: the observation, then the columns."""
+    rows = []
+    for lesson in swords(smith)[0]._lessons:
+        rollout = lesson.rollout
+        for row in lesson.rows:
+            rows.append(
+                (rollout.obs["obs"][row].item(), *(rollout[c][row].item() for c in columns))
+            )
+    return rows
+
+
+def forge(*arguments, **options):
+    """Run a command in a process of its own."""
+    command = [sys.executable, "-m", "forge", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+class Witness(Pantheon):
+    """Keeps every round's gradients."""
+
+    seen = ()
+
+    def step(self, gradients):
+        self.seen = [*self.seen, gradients]
+        super().step(gradients)
+
+
+class Keeper(Sword):
+    """Keeps every minibatch with the outputs for it."""
+
+    batches = ()
+
+    def loss(self, batch, outputs):
+        self.batches = [*self.batches, (batch, outputs)]
+        return super().loss(batch, outputs)

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+
+from forge import Outputs, Policy, Spec, UsageError
+from forge.envs.survival import Survival
+from forge.models import GeneralPolicy, SurvivalEncoder
+from forge.models.distribution import log_prob_and_entropy, sample
+from forge.models.model import Model
+from forge.models.moments import Moments
+from forge.spaces import ActionLayout
+from tests.envs.toys import LINE, step
+
+SPEC = Spec(LINE, spaces.Discrete(3))
+
+
+def test_merged_moments_equal_those_of_all_samples():
+    samples = np.random.default_rng(0).normal(1000, 0.1, (700, 100)).astype(np.float32)
+    merged = Moments.of(samples[:1]) + Moments.of(samples[:0]) + Moments.of(samples[1:])
+    assert merged.count == 700
+    assert merged.mean == pytest.approx(samples.mean(0, np.float64), rel=1e-12)
+    assert merged.variance == pytest.approx(samples.var(0, np.float64), rel=1e-9)
+
+
+def test_samples_follow_the_distribution_that_learning_scores():
+    layout = ActionLayout(spaces.Tuple([spaces.Discrete(3), spaces.Box(-9, 9, (1,))]))
+    rows = 20_000
+    params = np.tile(np.float32([0, 9, np.log(3), 0.5, np.log(2)]), (rows, 1))
+    mask = np.tile([True, False, True], (rows, 1))
+    noise = np.random.default_rng(0).random((rows, 2), np.float32)
+    choices, draws, log_prob = sample(layout, params, mask, noise)
+    assert np.bincount(choices[:, 0]) / rows == pytest.approx([0.25, 0, 0.75], abs=0.01)
+    assert (draws.mean(), draws.std()) == pytest.approx((0.5, 2), abs=0.04)
+
+    scored, entropy = log_prob_and_entropy(
+        layout, *map(torch.tensor, (params, mask, choices, draws))
+    )
+    assert scored.numpy() == pytest.approx(log_prob, abs=1e-4)
+    parts = torch.distributions.Bernoulli(0.25), torch.distributions.Normal(0, 2)
+    assert entropy[0].item() == pytest.approx(sum(part.entropy() for part in parts).item())
+
+
+def test_even_broken_logits_give_a_legal_action():
+    params, mask = np.full((1, 3), np.nan, np.float32), np.array([[False, False, True]])
+    assert sample(SPEC.actions, params, mask, np.float32([[0.3]]))[0].item() == 2
+
+
+def test_flatten_counts_categories_from_their_start():
+    space = spaces.Dict(
+        {"a": spaces.MultiDiscrete([2, 3], start=[5, -1]), "b": spaces.MultiBinary(2)}
+    )
+    spec, obs = Spec(space, space), {"a": torch.tensor([[6, -1]]), "b": torch.tensor([[1, 0]])}
+    assert spec.flatten(obs).tolist() == [[0, 1, 1, 0, 0, 1, 0]] and spec.input_size == 7
+
+
+@pytest.mark.parametrize("shape", [(84, 84, 3), (4, 40, 30), (9, 9)])
+def test_images_get_convolutions(shape):
+    spec = Spec(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(3))
+    model = Model(GeneralPolicy(spec), spec, filtered=True)
+    first = next(layer for layer in model.policy.modules() if isinstance(layer, nn.Conv2d))
+    assert first.in_channels == (min(shape) if len(shape) == 3 else 1) and not model.filtered_keys
+
+
+@pytest.mark.parametrize("view", [5, 11, 15])
+def test_the_compiled_encoder_equals_the_one_for_gpus(view):
+    world, rng = Survival(combat=True, view=view), np.random.default_rng(0)
+    world.reset(0)
+    for _ in range(20):
+        step(world, rng)
+    team = world.teams[0]
+    encoder = SurvivalEncoder(Spec(team.observation_space, team.action_space), tuple(range(12)))
+    obs = {key: torch.tensor(array) for key, array in world.obs[0].items()}
+    torch.testing.assert_close(encoder(obs), encoder._with_torch(obs))
+
+
+class Wrapped(Policy):
+    def __init__(self, layer, width=4):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(1, width), layer)
+
+    def forward(self, inputs):
+        found = self.body(inputs.obs["obs"])
+        return Outputs(found[:, 1:], found[:, 0])
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.Dropout(0.1)])
+def test_layers_that_differ_between_acting_and_learning_are_refused(layer):
+    with pytest.raises(UsageError, match=rf"body.1' \({type(layer).__name__}"):
+        Model(Wrapped(layer), SPEC, False)
+
+
+def test_a_wrong_output_width_is_named():
+    with pytest.raises(UsageError, match=r"params of shape \(2, 5\).*\(2, 3\)"):
+        Model(Wrapped(nn.Tanh(), 6), SPEC, False)

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+import configs
+from forge import Sword, Trinity
+from forge.learn.league import League
+from tests.helpers import Keeper, run, swords
+from tests.trinity.skills import Cue, RockPaperScissors
+
+GAME = {
+    "env": RockPaperScissors,
+    "envs": 16,
+    "horizon": 10,
+    "epochs": 1,
+    "lr": 0.01,
+    "league": True,
+}
+
+
+def test_league_opponents_never_change_and_give_no_gradient(native):
+    smith = native(
+        **GAME, league_size=3, league_every=2, league_share=0.5, trinity=Trinity(sword=Keeper)
+    )
+    league, (sword,) = smith.pantheon._selection.league, swords(smith)
+    snapshots, god = {}, smith._fleet.local[0].god
+    for _ in range(16):
+        metrics = smith.run()
+        for index, seat in league._seats.items():
+            flat = sword.models[index].flat.numpy()
+            if seat.taken_at == metrics["update"]:
+                assert np.array_equal(flat, smith.pantheon.model[0]) and index not in god._player
+            assert np.array_equal(snapshots.setdefault((index, seat.taken_at), flat.copy()), flat)
+        assert len(league.opponents) <= 3 + 1
+    assert len({taken for _, taken in snapshots if taken}) > 4
+    assert {batch.population for batch, _ in sword.batches} == {0}
+    learned = sum(len(batch.target) for batch, _ in sword.batches)
+    assert learned / metrics["agent_steps"] == pytest.approx(0.5, abs=0.06)
+    assert list(metrics["populations"]) == ["player"] and "league/rating/random" in metrics
+
+
+def test_the_league_favours_whoever_beats_the_learners():
+    league = League({}, {1: 0}, scripts=[2, 3], lag=0)
+    for _ in range(10):
+        league.rate({0: 5.0, 2: 9.0, 3: 1.0})
+    assert league.odds()[2] > 5 * league.odds()[3] > 0
+
+
+def test_in_the_world_the_league_rates_the_forager_above_random(native):
+    metrics = run(native(agents=32, league=True, league_every=4, horizon=16), 12)
+    assert metrics["league/rating/forager"] > metrics["league/rating/random"]
+
+
+@pytest.mark.parametrize("pbt", [False, True])
+def test_pbt_rescues_a_ruinous_learning_rate(native, pbt):
+    own = {"0": {"lr": 30}}
+    smith = native(
+        env=Cue,
+        envs=8,
+        horizon=8,
+        lr=0.005,
+        populations=2,
+        per_population=own,
+        pbt=pbt,
+        pbt_every=4,
+    )
+    history = [smith.run() for _ in range(15)]
+    ruined = history[-1]["populations"]["0"]
+    assert (ruined["score"] > 0.9 and ruined["lr"] < 0.02) if pbt else ruined["score"] < 0.7
+    assert history[3].get("pbt/0/parent") == (1 if pbt else None)
+
+
+def test_evolution_learns_without_a_backward_pass(native):
+    class NoGradients(Sword):
+        def gradients(self, round):
+            raise AssertionError
+
+    smith = native(
+        configs.CartPoleEvolution,
+        trinity=Trinity(sword=NoGradients),
+        env=Cue,
+        envs=8,
+        realms=2,
+        horizon=16,
+    )
+    metrics = run(smith, 20)
+    assert metrics["restarts"] == 0 and list(metrics["populations"]) == ["all"]
+    assert smith.evaluate(ticks=20)["score"] > 0.9
+
+
+def test_random_caps_differ_between_worlds(native):
+    smith = native(agents=32, envs=8, random_cap=True)
+    smith.run()
+    living = smith._fleet.local[0].god.env.alive.reshape(8, 32).sum(1)
+    assert len(set(living)) > 3 and living.min() >= 1
