@@ -1,0 +1,1 @@
+"""Plays matches to feed the viewer and the figures."""

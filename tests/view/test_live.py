@@ -1,0 +1,81 @@
+"""The server, the controls and the feed, without a browser."""
+
+import contextlib
+import http.client
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+
+from forge import UsageError
+from forge.view.controls import Controls
+from forge.view.frames import Camera
+from forge.view.live import LiveFeed
+from forge.view.server import Viewer
+
+
+@pytest.fixture(scope="module")
+def port():
+    with contextlib.closing(Viewer(0)) as viewer:
+        yield urlsplit(viewer.url).port
+
+
+def no_values():
+    return np.full(2, np.nan, np.float32), np.full((2, 17), np.nan, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "status"),
+    [
+        ("/", {}, 200),
+        ("/main.js", {"Host": "localhost:9", "Origin": "http://localhost:9"}, 200),
+        ("/../server.py", {}, 404),
+        ("/%2e%2e/server.py", {}, 404),
+        ("/", {"Host": "localhost.example.invalid"}, 403),
+        ("/frames", {"Origin": "http://example.invalid"}, 403),
+        ("/frames", {"Origin": "null"}, 403),
+    ],
+)
+def test_only_its_own_files_are_served_to_its_own_page(port, path, headers, status):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", path, headers=headers)
+        assert connection.getresponse().status == status
+
+
+def test_a_busy_port_is_an_error_only_when_asked_for(port, monkeypatch):
+    with pytest.raises(UsageError, match=f"port {port}: Address already in use"):
+        Viewer(port)
+    monkeypatch.setattr("forge.view.server.PORT", port)
+    with contextlib.closing(Viewer()) as other:
+        assert urlsplit(other.url).port != port
+
+
+def test_each_step_gives_one_turn_and_nonsense_gives_none():
+    controls = Controls()
+    controls.add_pages(1)
+    for order in {"speed": 0}, {"step": 1}, {"step": 1}, {"step": -1}, {"speed": -1}, [], None:
+        controls.obey(order)
+    assert [controls.take_turn(0) for _ in range(3)] == [True, True, False]
+    controls.obey({"paused": False})
+    assert controls.take_turn(0) and controls.speed == 0
+
+
+def test_a_pause_holds_nothing_once_unwatched_or_stopping(meadow):
+    stops = iter([False, False, True])
+    with contextlib.closing(LiveFeed("ab", "", 0, stopping=lambda: next(stops))) as feed:
+        feed.controls.obey({"paused": True})
+        feed.on_tick(meadow, meadow.team, lambda: pytest.fail("Nobody is watching."))
+        feed.controls.add_pages(1)
+        feed.on_tick(meadow, meadow.team, no_values)
+    assert list(stops) == []
+
+
+def test_a_death_counts_for_the_population_that_held_the_slot(meadow):
+    camera = Camera("ab", "")
+    camera.count(meadow, np.array([0, 0]))
+    for tick in range(1, 37):
+        meadow.step(meadow.new_actions())
+        camera.count(meadow, np.array([0, 0] if tick < 36 else [1, 1]))
+    frame = camera.shoot(meadow, no_values).arrays
+    totals = [frame[key].tolist() for key in ("tick", "steps", "deaths", "reward", "living")]
+    assert totals == [[36], [72, 0], [2, 0], [-2, 0], [0, 2]]
