@@ -14,6 +14,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
@@ -24,7 +25,7 @@ from forge.view import palette
 from forge.view.live import LiveFeed
 from forge.view.pictures import training_pictures
 
-AGENTS, TICKS, SECONDS = 128, 1000, 4
+AGENTS, TICKS, SECONDS = 128, 1000, 3
 SHOWN_TICK, GIF_TICKS, PICTURES_PER_TICK = 600, 30, 3
 GIF_BYTES = 1_950_000
 BARS = ("#e5484d", "#e0a526", "#2f8fe0")
@@ -59,11 +60,23 @@ POSE = """([tick, progress]) => {
 }"""
 
 
+def processor_seconds() -> float:
+    """Used by this process and the browser's."""
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(sum(process.cpu_times()[:2]) for process in family)
+
+
 def print_rates(page: Page, what: str) -> None:
-    page.wait_for_function("() => window.viewer?.frame")
-    page.select_option("#speed", "60")
-    frames, ticks = page.evaluate(RATES, SECONDS)
-    print(f"{what}, asked for 60 ticks/s: {frames:.0f} frames/s, {ticks:.0f} ticks/s")
+    page.wait_for_function("() => window.viewer?.frame?.tick[0] > 8")
+    for speed in "8", "60":
+        page.select_option("#speed", speed)
+        start = processor_seconds()
+        frames, ticks = page.evaluate(RATES, SECONDS)
+        cost = (processor_seconds() - start) / (frames * SECONDS)
+        print(
+            f"{what} at speed {speed}: {frames:.0f} frames/s, {ticks:.0f} ticks/s, "
+            f"{cost * 1e3:.0f} ms of processor time a frame, load {psutil.getloadavg()[0]:.1f}"
+        )
 
 
 def measure_live(page: Page, performance: Performance) -> None:

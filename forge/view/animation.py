@@ -40,8 +40,7 @@ def animation(frames: Iterable[Frame]) -> bytes:
 
 def _sprites() -> np.ndarray:
     """Each material's tile as indices into the colours, [materials, TILE, TILE]."""
-    sprites = np.arange(len(palette.TERRAIN), dtype=np.uint8).repeat(TILE**2)
-    sprites = sprites.reshape(-1, TILE, TILE)
+    sprites = np.indices((len(palette.TERRAIN), TILE, TILE), np.uint8)[0]
     distance = np.hypot(*np.indices((TILE, TILE)) - TILE // 2)
     for material, radius in (FOREST, 0.45), (SCRUB, 0.4), (STONE, 0.58):
         sprites[material][distance > radius * TILE] = GRASS

@@ -79,7 +79,7 @@ class Camera:
         """The world as it was last counted."""
         assert self._before is not None
         population, alive, _ = self._before
-        arrays = {
+        arrays: Table = {
             "tick": np.array([self._tick], np.int32),
             "living": np.bincount(population[alive], minlength=len(self._names)).astype(np.int32),
             **{key: total.copy() for key, total in self._totals.items()},

@@ -21,7 +21,7 @@ def test_a_replay_needs_no_extra_and_takes_under_5_kb_a_tick(run, tmp_path, monk
     for module in "aiohttp", "aiohttp.web", "PIL", "PIL.Image", "matplotlib":
         monkeypatch.setitem(sys.modules, module, None)
     file = tmp_path / "new" / "replay.html"
-    flags = ["--agents", "128", "--env-kwargs", '{"size": 80, "border": 9}', "--ticks", "100"]
+    flags = ["--agents", "128", "--ticks", "100"]
     assert watch.main([run, "--record", str(file), *flags]) == 0
     assert file.stat().st_size < 100 * 5000
     with pytest.raises(UsageError, match=r"\[view\]"):
