@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with cli.quiet_stdout():
         config = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
         seed = getattr(arguments, "seed", config.seed)
-        defaults = {"others": "forager"} if config.built_in else {}
+        defaults: dict[str, Any] = {"others": "forager"} if config.built_in else {}
         with Pool(config, **defaults | cli.given(arguments, _POOL_FLAGS)) as pool:
             pool.reset(seed)
             actions, reward, state = plan(pool, seed=seed, **cli.given(arguments, _PLAN_FLAGS))

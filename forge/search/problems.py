@@ -17,10 +17,11 @@ Stepper = Callable[[list[Any], list[State], int, bool], list[Step]]
 
 
 class EnvProblem:
-    """Random legal actions. Without a pool's `stepper`, it builds a copy of its own."""
+    """Sampled legal actions. Without a pool's `stepper`, it builds a copy of its own."""
 
-    def __init__(self, recipe: Recipe, dt: int, stepper: Stepper | None = None) -> None:
+    def __init__(self, recipe: Recipe, dt: int, imitate: float, stepper: Stepper | None) -> None:
         self._recipe, self._dt, self._stepper = recipe, dt, stepper
+        self._imitate = imitate if recipe.has_others else 0
         if stepper is None:
             self._simulator = recipe.build()
 
@@ -31,13 +32,16 @@ class EnvProblem:
     def move(self, walkers: list[Walker], rng: np.random.Generator) -> list[Walker]:
         layout, states = self._recipe.actions, [walker.state for walker in walkers]
         table = random_actions(layout, np.array([state.mask for state in states]), rng)
+        imitates = (
+            rng.random(len(walkers)) < self._imitate if self._imitate else [False] * len(states)
+        )
         # Copies that drew the same action have the same future, so it is played once.
         keys = [
-            (state, *(part[row].tobytes() for part in table.values()))
+            (state, imitates[row] or b"".join(part[row].tobytes() for part in table.values()))
             for row, state in enumerate(states)
         ]
         rows = {key: row for row, key in enumerate(keys)}
-        actions = [layout.read(table, row) for row in rows.values()]
+        actions = [None if imitates[row] else layout.read(table, row) for row in rows.values()]
         steps = self._step(actions, [states[row] for row in rows.values()])
         moved = {
             key: self._after(walkers[row], action, step)
@@ -46,11 +50,12 @@ class EnvProblem:
         return [moved[key] for key in keys]
 
     def _after(self, walker: Walker, action: Any, step: Step) -> Walker:
+        played = step.info["actions"] if action is None else [action] * step.ticks
         return Walker(
             step.state,
             self._position(step.observation),
             walker.reward + step.reward,
-            walker.actions + (action,) * step.ticks,
+            (*walker.actions, *played),
             step.terminated,
             step.terminated or step.truncated,
         )

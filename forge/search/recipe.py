@@ -20,7 +20,7 @@ class Recipe:
     def __init__(
         self, config: Config, others: str | os.PathLike[str] | None, agent: int | str | None
     ) -> None:
-        self._cast = None
+        self._cast, self.has_others = None, others is not None
         if others is not None:
             from forge.trinity.evaluation import open_cast
 
@@ -35,7 +35,7 @@ class Recipe:
 
         with contextlib.closing(self._source.make(1)) as env:
             self.agents = env.agents
-            self.slot = _slot(env, agent, others is not None)
+            self.slot = _slot(env, agent, self.has_others)
             """The one agent that actions are for, or None for all of them."""
             if others is not None:
                 self._name += f", steering {env.agents[self.slot or 0]} among {os.fspath(others)}"

@@ -13,7 +13,7 @@ from forge.config import Config
 from forge.errors import UsageError
 from forge.search.pool import Pool
 from forge.search.problems import EnvProblem
-from forge.search.settings import open_cluster, read_settings
+from forge.search.settings import CONTINUOUS_EPOCHS, open_cluster, read_settings
 from forge.search.simulator import State
 from forge.search.swarm import Problem, Swarm, Walker, best_of
 
@@ -114,9 +114,12 @@ class Search(Swarms):
                 f"A search steers one agent, and this environment has {len(pool.agents)}. "
                 "Say who plays the rest with --others or Pool(others=...): random or a RUN."
             )
+        if recipe.actions.dimensions:
+            settings.setdefault("epochs", CONTINUOUS_EPOCHS)
         read = read_settings(settings, recipe.config)
         alone = read.swarms == 1
-        problem = functools.partial(EnvProblem, recipe, read.dt, pool._steps if alone else None)
+        stepper = pool._steps if alone else None
+        problem = functools.partial(EnvProblem, recipe, read.dt, read.imitate, stepper)
         cluster = open_cluster("local" if alone else pool.ray, read.swarms, recipe.config)
         super().__init__(problem, read, cluster, seed)
 

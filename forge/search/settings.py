@@ -10,10 +10,26 @@ from forge.settings import Setting
 
 WORKERS = Setting(int, 1, "copies of the environment that step a lone swarm", low=1)
 TICKS = Setting(int, 200, "most actions to play", elsewhere=1000, low=1)
+CONTINUOUS_EPOCHS = 15
+"""No walker began with a mean action, so none is reused, and every move pays a whole search."""
 SEARCH = {
-    "walkers": Setting(int, 48, "walkers in each swarm", low=2),
-    "epochs": Setting(int, 48, "iterations of each search", elsewhere=32, low=1),
-    "dt": Setting(int, 1, "ticks that a walker holds each action for", low=1),
+    "walkers": Setting(int, 16, "walkers in each swarm", elsewhere=32, low=2),
+    "epochs": Setting(
+        int,
+        10,
+        f"iterations of a search; {CONTINUOUS_EPOCHS} with continuous actions",
+        elsewhere=100,
+        low=1,
+    ),
+    "dt": Setting(int, 3, "ticks that a walker holds each action for", elsewhere=1, low=1),
+    "imitate": Setting(
+        float,
+        0.6,
+        "chance that a walker acts as the other agents' player would",
+        elsewhere=0.0,
+        low=0,
+        high=1,
+    ),
     "reward_limit": Setting(float, None, "end a search once a walker has this much reward"),
     "reuse": Setting(bool, True, "after a move, search on from the walkers that began with it"),
     "keep_best": Setting(bool, False, "put a swarm's best walker so far back in every iteration"),

@@ -117,7 +117,8 @@ class Simulator(ABC):
 
     def check_states(self, steps: int = 8) -> None:
         """Refuse an environment whose states leave something out, as far as a short trial shows."""
-        rng, states, played = np.random.default_rng(0), [self.reset(0)], []
+        rng, states = np.random.default_rng(0), [self.reset(0)]
+        played: list[tuple[Any, Any]] = []
         while len(played) < steps and not states[-1].ended:
             action = self._random_action(states[-1].mask, rng)
             # No restoring here, so that this is how the original plays.

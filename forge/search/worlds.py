@@ -11,7 +11,7 @@ from forge.envs.base import Env
 from forge.envs.games import Report
 from forge.envs.masks import split_observation
 from forge.errors import UsageError, suggest
-from forge.search.simulator import Simulator, fitted
+from forge.search.simulator import Simulator, State, Step, fitted
 from forge.spaces import Table
 
 if TYPE_CHECKING:
@@ -131,6 +131,15 @@ class SteeredSimulator(WorldSimulator):
     def __init__(self, env: Env, name: str, slot: int, cast: "Cast") -> None:
         super().__init__(env, name, slot)
         self._cast = cast
+        self._chosen: list[Any] = []
+
+    def step(self, action: Any, state: State, dt: int = 1, return_state: bool = True) -> Step:
+        """For the action None, `info["actions"]` lists what the agent's own player chose."""
+        self._chosen = []
+        step = super().step(action, state, dt, return_state)
+        if action is None:
+            step.info["actions"] = self._chosen
+        return step
 
     def _start(self, seed: int) -> None:
         # Imported here, so that pools without players do without torch.
@@ -158,9 +167,13 @@ class SteeredSimulator(WorldSimulator):
 
     def _tick(self, action: Any) -> None:
         def steer(tables: list[Table]) -> None:
-            self._write(tables, self.slot, action)
+            team = self.env.team[self.slot]
+            if action is not None:
+                self._write(tables, self.slot, action)
+            elif self.env.acts[self.slot]:
+                self._chosen.append(self.env.action_layouts[team].read(tables[team], self.slot))
 
-        self._match.tick(steer=None if action is None else steer)
+        self._match.tick(steer=steer)
 
     def _save(self) -> Any:
         return self._match.get_state()
