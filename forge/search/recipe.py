@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 
 from forge.config import Config
 from forge.envs.adapter import Adapter
@@ -47,7 +46,7 @@ class Recipe:
                     raise EnvError(env.why_not_saved)
                 trial = self._around(env)
                 trial.check_states()
-            except (EnvError, pickle.PicklingError) as error:
+            except EnvError as error:
                 raise EnvError(f"'{self._source.name}' cannot be forked: {error}") from None
             self.identity = trial.identity
 

@@ -58,6 +58,7 @@ class Swarms:
         self.survivors: list[Walker] = []
         self.outcome: str | None = None
         self._best: Walker | None = None
+        self._best_dead: Walker | None = None
         try:
             self._swarms = Ascend(cluster, Swarm, [(make_problem, settings)] * settings.swarms)
         except BaseException:

@@ -80,7 +80,14 @@ class Simulator(ABC):
 
     def reset(self, seed: int) -> State:
         self._start(seed)
-        return State(self.identity, pickle.dumps(self._save()), *self._look())
+        return State(self.identity, self._data(), *self._look())
+
+    def _data(self) -> bytes:
+        saved = self._save()
+        try:
+            return pickle.dumps(saved)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise EnvError(f"get_state() gave something that cannot be copied: {error}") from None
 
     def restore(self, state: State) -> None:
         self._load(pickle.loads(state.data))
@@ -98,7 +105,7 @@ class Simulator(ABC):
         observation, mask = self._look()
         after = None
         if return_state:
-            data = pickle.dumps(self._save())
+            data = self._data()
             after = State(self.identity, data, observation, mask, terminated, truncated)
         return Step(after, observation, total, terminated, truncated, info, ticks)
 
@@ -123,7 +130,7 @@ class Simulator(ABC):
             action = self._random_action(states[-1].mask, rng)
             # No restoring here, so that this is how the original plays.
             reward, terminated, truncated, _ = self._advance(action)
-            data = pickle.dumps(self._save())
+            data = self._data()
             states.append(State(self.identity, data, *self._look(), terminated, truncated))
             played.append((action, reward))
         self._start(1)
