@@ -63,7 +63,7 @@ class Config:
     epochs: int = setting(int, 1, "passes over each rollout", elsewhere=4, low=1)
     minibatches: int = setting(int, 4, "gradient steps per epoch", low=1)
     clip: float = setting(float, 0.2, "PPO's clip range", above=0)
-    entropy: float = setting(float, 0.01, "weight of the entropy bonus", elsewhere=0.003, low=0)
+    entropy: float = setting(float, 0.03, "weight of the entropy bonus", elsewhere=0.003, low=0)
     value_weight: float = setting(float, 2.0, "weight of the value loss", elsewhere=0.5, low=0)
     max_grad_norm: float = setting(float, 0.5, "each population's gradient is clipped to this norm", above=0)
     batch_lives: int = setting(int, 1024, "finished lives per update, over all realms, with algorithm=lives", elsewhere=16, low=1)
@@ -104,6 +104,7 @@ class Config:
     keep_checkpoints: int = setting(int, 5, "checkpoints kept besides the best", low=2)
     eval_every: int | None = setting(int, None, "updates between evaluations on unseen seeds", low=1)
     eval_ticks: int = setting(int, 2000, "ticks that each such evaluation plays", low=1)
+    render: bool = setting(bool, False, "train on one local realm, and show it in the viewer")
     # fmt: on
 
     fields: ClassVar[dict[str, Setting]]

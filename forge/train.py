@@ -15,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from forge.trinity.native import Native
 
     with Native(config) as smith:
+        if smith.config.render:
+            print(f"Watch it at {smith.render()}", flush=True)
         try:
             metrics = smith.train(show=True)
         except (KeyboardInterrupt, SystemExit):

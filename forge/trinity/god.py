@@ -12,7 +12,8 @@ from forge.envs.validate import validate
 from forge.errors import UsageError
 from forge.learn.tally import Ledger, Tally
 from forge.trinity.messages import Outcome, View
-from forge.trinity.players import Player
+from forge.trinity.placement import gpu_share
+from forge.trinity.players import Player, groups_of
 from forge.trinity.role import Role
 from forge.trinity.senses import Senses
 from forge.trinity.sword import Sword
@@ -216,25 +217,3 @@ class God(Role):
     def _close(self) -> None:
         self._swords.close()
         self.env.close()
-
-
-def groups_of(players: Sequence[Player], env: Env) -> np.ndarray:
-    """The group whose spaces each player has."""
-    groups = []
-    for player in players:
-        fitting = [group for group in env.groups if player.fits(env, group)]
-        if not fitting:
-            team, spec = env.teams[0], player.spec
-            raise UsageError(
-                f"'{player.name}' does not fit this environment. It observes "
-                f"{spec.observation_space} and acts in {spec.action_space}; team '{team.name}' "
-                f"observes {team.observation_space} and acts in {team.action_space}. "
-                "Use the env, env_kwargs and combat that it was trained with."
-            )
-        groups.append(fitting[0])
-    return np.array(groups)
-
-
-def gpu_share(config: Config) -> float:
-    """What an actor that runs models asks Ray for. A sliver, so that many can share a card."""
-    return 0.01 if config.device.startswith("cuda") else 0

@@ -17,15 +17,15 @@ from forge.learn.tally import add_up
 from forge.runs.dashboard import Dashboard
 from forge.trinity import placement
 from forge.trinity.archivist import Archivist
-from forge.trinity.budget import Signals, progress
+from forge.trinity.budget import progress
 from forge.trinity.cast import Cast
 from forge.trinity.charter import Charter, Plot
 from forge.trinity.evaluation import evaluate
 from forge.trinity.fleet import Fleet
-from forge.trinity.god import gpu_share, groups_of
 from forge.trinity.guests import with_guests
 from forge.trinity.messages import Report, add_reports
 from forge.trinity.pantheon import Pantheon
+from forge.trinity.players import groups_of
 from forge.trinity.rapid import LearningGod
 from forge.trinity.realm import NativeRealm
 from forge.trinity.resume import Resume
@@ -34,6 +34,7 @@ from forge.trinity.smith import CLEAR_EVERY, Blacksmith, as_config
 from forge.trinity.trinity import Trinity, trinity_of
 
 LONGEST_WHOLE_LIFE = 1000
+PICTURES_EVERY = 256
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,6 @@ class Native(Blacksmith):
         if self.config.algorithm == "lives":
             cap = self.config.max_life or LONGEST_WHOLE_LIFE
             self.config = self.config.replace(epochs=1, minibatches=1, gae_lambda=1, max_life=cap)
-        self._signals = Signals()
         self._seconds = self._seconds_at_launch = 0.0
         self._restarts = 0
         self._mid_update = False
@@ -160,11 +160,16 @@ class Native(Blacksmith):
         finally:
             super().close()
 
+    def _watched(self) -> tuple[Any, list[str]]:
+        return self._fleet.local[0].god, [player.name for player in self._playing.players]
+
     # One update
 
     def _collect(self) -> Report:
         """Have every realm play. If none gets through, try again with replacements."""
         while True:
+            if self._signals.received is not None and not self._fleet.living:
+                raise Lost("The signal has taken the workers too.")
             if self._fleet.failures:
                 self._broadcast()
             report = self._total("collect", add=add_reports) or Report()
@@ -177,8 +182,6 @@ class Native(Blacksmith):
         if self._signals.received is None:
             self._count_restarts(list(self._fleet.failures.values()))
             self._fleet.replace_failed()
-        elif not self._fleet.living:
-            raise Lost("The signal has taken the workers too.")
         return self._total("load", self.pantheon._broadcast(), add=add_reports) or Report()
 
     def _total(self, method: str, *args: Any, add: Any) -> Any:
@@ -215,6 +218,10 @@ class Native(Blacksmith):
         if self.config.eval_every or self._scoreboard.settled:
             score = metrics.get("eval/score" if self.config.eval_every else "score")
             self._archivist.offer_best(self.pantheon.updates, score, self._driver_parts)
+        if self.config.built_in and self.pantheon.updates % PICTURES_EVERY == CLEAR_EVERY:
+            for pictures in self._fleet.gather("pictures", to=[0])[:1]:
+                for tag, pixels in (pictures or {}).items():
+                    self._archivist.metrics.image(tag, pixels, self.pantheon.agent_steps)
         if self._archivist.checkpoint_due:
             self.save()
 
@@ -240,6 +247,8 @@ class Native(Blacksmith):
         config = self.config
         if config.critic == "joint":
             placement.refuse_oversized_critic(config, probe, self._resources()[1])
+        trinity = trinity_of(config)
+        self._roles = trinity._role("god"), trinity._role("sword")
         self._cast = cast = Cast.new(config, probe)
         if not any(player.learns for player in cast.players):
             raise UsageError("Every population is frozen or scripted. Leave one to learn.")
@@ -248,7 +257,7 @@ class Native(Blacksmith):
         else:
             resume.restore_models(cast)
         self._playing = cast = with_guests(cast, probe)
-        self.pantheon: Pantheon = trinity_of(config)._role("pantheon")(config, cast.players)
+        self.pantheon: Pantheon = trinity._role("pantheon")(config, cast.players)
         self._scoreboard = Scoreboard(config, cast.players)
         if resume is not None:
             trainer = resume.checkpoint.read("trainer")
@@ -270,8 +279,7 @@ class Native(Blacksmith):
         return config.replace(realms=self._realms, device=device, precision=precision)
 
     def _found_realms(self, config: Config, probe: Env, resume: Resume | None) -> None:
-        trinity, players = trinity_of(config), self._playing.players
-        roles = trinity._role("god"), trinity._role("sword")
+        players, roles = self._playing.players, self._roles
         self._cluster.require(placement.workers(config, self._realms))
         groups = groups_of(players, probe)
         charter = Charter(
@@ -281,11 +289,11 @@ class Native(Blacksmith):
         self._never_exact = None
         if placement.learns_apart(config):
             shares = [plots[index :: config.gods] for index in range(config.gods)]
-            card = min(1, self._cluster.gpus / config.gods) if gpu_share(config) else 0
+            card = min(1, self._cluster.gpus / config.gods) if placement.gpu_share(config) else 0
             self._fleet = Fleet(LearningGod, charter, shares, patience=3, gpus=card)
             self._never_exact = "the rollouts that were under way are not saved"
         else:
-            gpus = 0 if config.topology == "sharded" else gpu_share(config)
+            gpus = 0 if config.topology == "sharded" else placement.gpu_share(config)
             self._fleet = Fleet(NativeRealm, charter, [[plot] for plot in plots], gpus=gpus)
         if not probe.can_save:
             self._never_exact = f"'{self._source.name}' has no get_state and set_state"

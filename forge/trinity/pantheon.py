@@ -93,9 +93,7 @@ class Pantheon(Role):
                 finite[population], learner.skips = gradient, 0
                 continue
             learner.skips += 1
-            log.warning(
-                f"Population '{learner.name}' skips a step: non-finite loss or gradient."
-            )
+            log.warning(f"Population '{learner.name}' skips a step: non-finite loss or gradient.")
             if learner.skips >= MOST_SKIPS_IN_A_ROW:
                 raise ForgeError(
                     f"Population '{learner.name}' had {learner.skips} non-finite losses or "
@@ -148,7 +146,7 @@ class Pantheon(Role):
     def _export(self) -> list[dict[str, Any] | None]:
         """Each population's saved model, or None for a script."""
         models = [self._models.get(i) for i, player in enumerate(self._players) if not player.guest]
-        return [model and model.export() for model in models]
+        return [None if model is None else model.export() for model in models]
 
     def _get_state(self) -> dict[str, Any]:
         """Everything but the populations' models."""

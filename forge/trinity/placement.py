@@ -42,6 +42,8 @@ def refuse_conflicts(config: Config) -> None:
         raise UsageError(
             "algorithm=es does not work with rapid, asynchronous, league or a score function."
         )
+    if config.render and learns_apart(config):
+        raise UsageError("render does not work with topology=rapid or asynchronous. Use watch.")
     if config.resume == "auto" and config.run_dir is None:
         raise UsageError("resume=auto needs run_dir, the folder to look in.")
 
@@ -66,7 +68,7 @@ def count_realms(config: Config, data_bytes: float, cores: int, memory: int) -> 
         processes = 0 if config.ray == "local" else workers(config, realms) + 1
         return data_bytes + PROCESS_BYTES * processes
 
-    realms = config.realms
+    realms = 1 if config.render else config.realms
     if realms is None:
         fewest = config.gods if learns_apart(config) else 1
         realms = max(fewest, min(config.envs, cores))
@@ -134,3 +136,8 @@ def _refuse(needed: float, memory: int) -> None:
             f"This config needs an estimated {needed / 1e9:.1f} GB of memory, and "
             f"{memory / 1e9:.1f} GB are available. Lower envs, agents, horizon or realms."
         )
+
+
+def gpu_share(config: Config) -> float:
+    """What an actor that runs models asks Ray for. A sliver, so that many can share a card."""
+    return 0.01 if config.device.startswith("cuda") else 0

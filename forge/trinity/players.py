@@ -1,7 +1,7 @@
 """A player is anything that a life can be given to: a network or a script."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,3 +74,30 @@ def scripted(name: str, spec: Spec, script: str | Script) -> Player:
 
 def _random(layout: ActionLayout, obs: Table, mask: np.ndarray, rng: np.random.Generator) -> Table:
     return random_actions(layout, mask, rng)
+
+
+def groups_of(players: Sequence[Player], env: Env) -> np.ndarray:
+    """The group whose spaces each player has."""
+    groups = []
+    for player in players:
+        fitting = [group for group in env.groups if player.fits(env, group)]
+        if not fitting:
+            raise UsageError(
+                f"'{player.name}' does not fit this environment: {_difference(player, env)}. "
+                "Use the env, env_kwargs and combat that it was trained with."
+            )
+        groups.append(fitting[0])
+    return np.array(groups)
+
+
+def _difference(player: Player, env: Env) -> str:
+    """The first leaf in which a player's spaces differ from those of the first team."""
+    ours = player.spec.observations.leaves + player.spec.actions.leaves
+    theirs = env.obs_layouts[0].leaves + env.action_layouts[0].leaves
+    for pair in zip(ours, theirs, strict=False):
+        texts = [
+            f"'{leaf.key}' {leaf.shape} from {leaf.low.min()} to {leaf.high.max()}" for leaf in pair
+        ]
+        if texts[0] != texts[1]:
+            return f"it has {texts[0]} where team '{env.teams[0].name}' has {texts[1]}"
+    return "its spaces have other bounds or parts"

@@ -47,7 +47,7 @@ class LearningGod(Role):
 
     @runtime
     def collect(self) -> Report:
-        reports, lags, dropped = [], [], 0
+        reports, lags, dropped = list[Report](), list[int](), 0
         for rollout in self._rollouts.values():
             rollout.size = 0
         while len(lags) < (len(self._realms) if self._config.asynchronous else 1):
@@ -80,6 +80,14 @@ class LearningGod(Role):
 
     def call_envs(self, *args: Any) -> list[Any]:
         return self._joined("call_envs", *args)
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        first = self._realms.living[:1]
+        return (
+            self._realms.step("pictures", to=first, tolerate=True).get(first[0], {})
+            if first
+            else {}
+        )
 
     def clear(self) -> None:
         # Its realms reuse one buffer each, and waiting for them would stall the queue.

@@ -11,6 +11,7 @@ from forge.learn.tally import add_up
 from forge.trinity.charter import Charter, Plot
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, Segment, add_reports
 from forge.trinity.populations import seating
+from forge.view.pictures import training_pictures
 
 
 class NativeRealm:
@@ -18,7 +19,7 @@ class NativeRealm:
 
     def __init__(self, charter: Charter, plot: Plot) -> None:
         self._config = config = charter.config
-        self._plot, self._env = plot, charter.source.make(plot.worlds)
+        self._plot, self._env = plot, charter.source.make(plot.worlds, config.render)
         plot.start(self._env, config)
         validate(self._env, 0)
         self.god = charter.god(
@@ -59,6 +60,9 @@ class NativeRealm:
 
     def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return self._env.call(method, *args, **kwargs)
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        return training_pictures(self._env)
 
     def clear(self) -> None:
         self._swords.step("_clear")

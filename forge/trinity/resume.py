@@ -28,6 +28,7 @@ class Resume:
         self.config = restore_config(self.checkpoint.meta["config"], given)
         self.config.run_dir = given.run_dir or str(self.checkpoint.run)
         self.config.resume, self.config.init_from = run, None
+        self.config.render = given.render
         self.in_place = Path(self.config.run_dir).expanduser().resolve() == self.checkpoint.run
         if self.in_place and not self.checkpoint.is_latest:
             raise UsageError(

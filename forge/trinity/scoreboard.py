@@ -36,7 +36,7 @@ class Scoreboard:
         populations = [self._statistics(total, index) for index in range(len(self._players))]
         figures = report.figures.items()
         for (population, name), (summed, count) in figures:
-            if population in range(len(populations)):
+            if population is not None and population < len(populations):
                 populations[population][name] = float(summed / count)
         for name, (summed, count) in add_up({name: pair} for (_, name), pair in figures).items():
             metrics[name] = float(summed / count)

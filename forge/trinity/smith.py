@@ -12,6 +12,7 @@ from forge.envs.source import EnvSource
 from forge.errors import UsageError
 from forge.saved_config import need
 from forge.trinity import placement
+from forge.trinity.budget import Signals
 from forge.trinity.role import Role
 
 CLEAR_EVERY = 32
@@ -25,7 +26,9 @@ class Blacksmith(Role):
         self.config = config
         self._owned = contextlib.ExitStack()
         self._closed = False
-        self._joined: Cluster | None = None
+        self._signals = Signals()
+        self._feed: Any = None
+        self._started: Cluster | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -37,6 +40,29 @@ class Blacksmith(Role):
         """Stop the workers, and Ray if it was started for them."""
         self._closed = True
         self._owned.close()
+
+    def render(self, port: int | None = None) -> str:
+        """Show the first world of a local realm in the viewer from now on. Gives its address."""
+        from forge.view.live import LiveFeed
+
+        self._check_open()
+        if self._cluster.mode != "local" or placement.learns_apart(self.config):
+            raise UsageError(
+                "render needs a realm in this process: set render=True in the config. "
+                "To follow a run on Ray, use python -m forge.watch RUN."
+            )
+        if self._feed is None:
+            role, names = self._watched()
+            feed = LiveFeed(
+                names, self._source.name, port, stopping=lambda: self._signals.received is not None
+            )
+            self._feed = self._owned.enter_context(contextlib.closing(feed))
+            role._on_tick = feed.on_tick
+        return self._feed.url
+
+    def _watched(self) -> tuple[Any, list[str]]:
+        """The local object whose `_on_tick` feeds the viewer, and the players' names."""
+        raise NotImplementedError
 
     def clear_buffers(self) -> dict[str, float]:
         """Drop finished rollouts, logs and object references everywhere, and report memory."""
@@ -51,6 +77,8 @@ class Blacksmith(Role):
     def _starting(self) -> Iterator[Env]:
         """Give one world to plan with. If starting fails, all that was started is closed."""
         try:
+            # Caps this process's threads now, as even the initial weights depend on their number.
+            self._owned.enter_context(Cluster("local", self.config.threads))
             placement.refuse_conflicts(self.config)
             placement.refuse_oversized_world(self.config, self._resources()[1])
             need([self.config.env, self.config.env_kwargs])
@@ -67,11 +95,13 @@ class Blacksmith(Role):
     @property
     def _cluster(self) -> Cluster:
         """Started on first use, so that a bad config is refused before Ray starts."""
-        if self._joined is None:
+        if self._started is None:
             config = self.config
             ship = [type(config), *vars(config).values()]
-            self._joined = self._owned.enter_context(Cluster(config.ray, config.threads, ship))
-        return self._joined
+            self._started = self._owned.enter_context(
+                Cluster("local" if config.render else config.ray, config.threads, ship)
+            )
+        return self._started
 
     def _resources(self) -> tuple[int, int]:
         """Usable cores, and bytes of memory."""

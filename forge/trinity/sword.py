@@ -207,7 +207,7 @@ class Sword(Role):
 
     def _run_scripts(self, view: View) -> Moves:
         moves = []
-        for index in np.flatnonzero(self._scripted):
+        for index in np.flatnonzero(self._scripted).tolist():
             slots = np.flatnonzero(view.acts & (view.player == index))
             player, group = self._players[index], self._group_of_player[index]
             if len(slots) and player.script is not None:

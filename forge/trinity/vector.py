@@ -21,8 +21,9 @@ _COLUMNS = ("reward", "terminated", "truncated", "alive", "acts", "life")
 class VecEnvRealm:
     """Holds one range of the worlds."""
 
-    def __init__(self, source: EnvSource, plot: Plot) -> None:
-        self._plot, self._env = plot, source.make(plot.worlds)
+    def __init__(self, source: EnvSource, plot: Plot, render: bool) -> None:
+        self._plot, self._env = plot, source.make(plot.worlds, render)
+        self._on_tick: Any = None
 
     def reset(self, config: Config) -> dict[str, Any]:
         self._plot.start(self._env, config)
@@ -36,6 +37,9 @@ class VecEnvRealm:
         own = {group: {k: v.copy() for k, v in table.items()} for group, table in actions.items()}
         env.step([own[group] for group in env.group_of_team])
         self._ticks += 1
+        if self._on_tick is not None:
+            unknown = np.full((env.slots, 1 + env.masks[0].shape[1]), np.nan, np.float32)
+            self._on_tick(env, env.team, lambda: (unknown[:, 0], unknown[:, 1:]))
         ended = env.terminated | env.truncated | (env.life != life)
         return self._report(born=env.alive & (~lived | ended))
 
@@ -76,7 +80,7 @@ class VecEnv(Blacksmith):
             self._realms = Ascend(
                 self._cluster,
                 VecEnvRealm,
-                [(self._source, plot) for plot in self._plots],
+                [(self._source, plot, config.render) for plot in self._plots],
                 seeds=[plot.seed(config) for plot in self._plots],
                 timeout=config.timeout,
             )
@@ -134,6 +138,9 @@ class VecEnv(Blacksmith):
                 self._realms.step("close", tolerate=True)
         finally:
             super().close()
+
+    def _watched(self) -> tuple[Any, list[str]]:
+        return self._realms.local[0], [team.name for team in self.teams]
 
     def _tables(self, actions: Any) -> dict[int, Table]:
         """The user's actions by group, checked."""

@@ -6,11 +6,12 @@ from torch import nn
 
 from forge import Outputs, Policy, Spec, UsageError
 from forge.envs.survival import Survival
-from forge.models import GeneralPolicy, SurvivalEncoder
+from forge.models import GeneralPolicy, SurvivalEncoder, SurvivalPolicy
 from forge.models.distribution import log_prob_and_entropy, sample
 from forge.models.model import Model
 from forge.models.moments import Moments
 from forge.spaces import ActionLayout
+from forge.survival_layout import COLUMN, COLUMN_OFFSET, ROW, ROW_OFFSET
 from tests.envs.toys import LINE, step
 
 SPEC = Spec(LINE, spaces.Discrete(3))
@@ -63,7 +64,7 @@ def test_images_get_convolutions(shape):
     assert first.in_channels == (min(shape) if len(shape) == 3 else 1) and not model.filtered_keys
 
 
-@pytest.mark.parametrize("view", [5, 11, 15])
+@pytest.mark.parametrize("view", [5, 11, 13, 15])
 def test_the_compiled_encoder_equals_the_one_for_gpus(view):
     world, rng = Survival(combat=True, view=view), np.random.default_rng(0)
     world.reset(0)
@@ -73,6 +74,35 @@ def test_the_compiled_encoder_equals_the_one_for_gpus(view):
     encoder = SurvivalEncoder(Spec(team.observation_space, team.action_space), tuple(range(12)))
     obs = {key: torch.tensor(array) for key, array in world.obs[0].items()}
     torch.testing.assert_close(encoder(obs), encoder._with_torch(obs))
+
+
+@pytest.mark.parametrize("combat", [False, True])
+def test_the_default_policy_turns_with_the_world(combat):
+    world, rng = Survival(combat=combat), np.random.default_rng(0)
+    world.reset(0)
+    step(world, rng)
+    team = world.teams[0]
+    spec = Spec(team.observation_space, team.action_space)
+    model = Model(SurvivalPolicy(spec), spec, False)
+    model.set_flat(rng.normal(0, 0.05, len(model.flat)))
+    obs = model.tensors(world.obs[0])
+    obs["others"][:, :, [ROW, COLUMN]] = 0  # places on the map are not tied, so centre them
+    obs["own"] = obs["own"].float()
+    obs["own"][:, [ROW, COLUMN]] = 0.5 / float(model.policy.encoder.gains[ROW])
+
+    # A quarter turn to the left takes east to north.
+    turned = {key: array.clone() for key, array in obs.items()}
+    for key in "tiles", "crowd":
+        turned[key] = obs[key].rot90(1, (1, 2)).contiguous()
+    turned["others"][:, :, ROW_OFFSET] = -obs["others"][:, :, COLUMN_OFFSET]
+    turned["others"][:, :, COLUMN_OFFSET] = obs["others"][:, :, ROW_OFFSET]
+    before = model(obs, torch.zeros(128, 0))
+    with torch.no_grad():
+        after = model(turned, torch.zeros(128, 0))
+    order = [0, 4, 3, 1, 2, *range(5, spec.output_size)]
+    torch.testing.assert_close(after.params, before.params[:, order], atol=1e-4, rtol=0)
+    torch.testing.assert_close(after.value, before.value, atol=1e-4, rtol=0)
+    assert (before.params[:, 1] - before.params[:, 2]).abs().mean() > 0.01
 
 
 class Wrapped(Policy):

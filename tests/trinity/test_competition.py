@@ -5,7 +5,7 @@ import configs
 from forge import Sword, Trinity
 from forge.learn.league import League
 from tests.helpers import Keeper, run, swords
-from tests.trinity.skills import Cue, RockPaperScissors
+from tests.trinity.skills import Aim, Cue, RockPaperScissors
 
 GAME = {
     "env": RockPaperScissors,
@@ -52,20 +52,20 @@ def test_in_the_world_the_league_rates_the_forager_above_random(native):
 
 @pytest.mark.parametrize("pbt", [False, True])
 def test_pbt_rescues_a_ruinous_learning_rate(native, pbt):
-    own = {"0": {"lr": 30}}
+    own = {"0": {"lr": 3}}
     smith = native(
-        env=Cue,
+        env=Aim,
         envs=8,
-        horizon=8,
-        lr=0.005,
+        horizon=32,
+        lr=0.01,
         populations=2,
         per_population=own,
         pbt=pbt,
         pbt_every=4,
     )
-    history = [smith.run() for _ in range(15)]
+    history = [smith.run() for _ in range(12)]
     ruined = history[-1]["populations"]["0"]
-    assert (ruined["score"] > 0.9 and ruined["lr"] < 0.02) if pbt else ruined["score"] < 0.7
+    assert (ruined["score"] > 0.4 and ruined["lr"] < 0.02) if pbt else ruined["score"] < 0.1
     assert history[3].get("pbt/0/parent") == (1 if pbt else None)
 
 

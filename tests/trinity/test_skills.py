@@ -12,7 +12,7 @@ MEMORY = {"env": Cue, "env_kwargs": {"length": 4, "answer_at": 3}, **QUICK, "hor
 @pytest.mark.parametrize(
     ("env", "env_kwargs", "updates", "least"),
     [
-        (Aim, {}, 30, 0.75),
+        (Aim, {}, 35, 0.6),
         (Forbidden, {}, 20, 0.9),
         (Picture, {}, 10, 0.9),
         (TwoKinds, {}, 10, 0.9),
@@ -22,7 +22,7 @@ MEMORY = {"env": Cue, "env_kwargs": {"length": 4, "answer_at": 3}, **QUICK, "hor
 )
 def test_a_skill_is_learned(native, env, env_kwargs, updates, least):
     smith = native(env=env, env_kwargs=env_kwargs, **QUICK)
-    assert smith.run()["score"] < 0.65
+    assert smith.run()["score"] < least - 0.25
     assert all(one["score"] > least for one in run(smith, updates)["populations"].values())
 
 

@@ -1,0 +1,123 @@
+"""A run that is killed again and again, and a long run's memory."""
+
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from experiments.common import evaluate, fresh, run_parts, show
+from forge import Config, Native
+from forge.runs.metrics import read_metrics
+
+KILLS, STEPS = 30, 12_000_000
+
+
+def launch(run: Path, *flags: object) -> subprocess.Popen:
+    """The same command every time, as a scheduler would requeue it."""
+    job = [
+        "--run-dir",
+        run,
+        "--resume",
+        "auto",
+        "--checkpoint-seconds",
+        2,
+        "--max-restarts",
+        99,
+        *flags,
+    ]
+    command = [sys.executable, "-m", "forge.train", *map(str, job)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def await_updates(driver: subprocess.Popen, run: Path, count: int) -> None:
+    """Wait until the driver has written `count` more lines of metrics. It must not exit."""
+    log, seen = run / "metrics.jsonl", []
+    while len(seen) <= count:
+        if driver.poll() is not None:
+            raise RuntimeError(f"The trainer exited with {driver.returncode}.")
+        size = log.stat().st_size if log.exists() else 0
+        # A resume first cuts the file back to its checkpoint.
+        seen = [size] if not seen or size < seen[-1] else seen + [size] * (size > seen[-1])
+        time.sleep(0.02)
+
+
+def realms_of(driver: subprocess.Popen) -> list[psutil.Process]:
+    """The driver's descendants that have loaded torch."""
+    found = []
+    for child in psutil.Process(driver.pid).children(recursive=True):
+        try:
+            found += [child] if any("libtorch" in part.path for part in child.memory_maps()) else []
+        except psutil.Error:
+            continue
+    return found
+
+
+def kill_repeatedly(run: Path, kills: int, seed: int, *flags: object) -> dict[str, int]:
+    """Kill a realm or the driver at random moments, then let the run reach its budget."""
+    rng, counts = random.Random(seed), {"realm": 0, "driver": 0, "left behind": 0}
+    driver = launch(run, *flags)
+    try:
+        for victim in rng.sample(["realm", "driver"] * -(-kills // 2), kills):
+            await_updates(driver, run, rng.randint(3, 6))
+            time.sleep(rng.random() * 0.2)
+            counts[victim] += 1
+            if victim == "realm":
+                rng.choice(realms_of(driver)).kill()
+                continue
+            family = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(signal.SIGKILL)
+            driver.wait()
+            driver = launch(run, *flags)
+            alive = psutil.wait_procs(family, timeout=10)[1]
+            counts["left behind"] += sum(one.status() != psutil.STATUS_ZOMBIE for one in alive)
+        if driver.wait() != 0:
+            raise RuntimeError(f"The trainer exited with {driver.returncode}.")
+    finally:
+        driver.kill()
+    return counts
+
+
+def kills() -> None:
+    budget, run = ("--steps", STEPS, "--anneal-steps", STEPS), fresh("killed")
+    counts = kill_repeatedly(run, KILLS, 0, *budget)
+    updates = [line["update"] for line in read_metrics(run)]
+    calm = []
+    for seed in 0, 1:
+        folder = fresh(f"undisturbed-{seed}")
+        launch(folder, *budget, "--seed", seed).wait()
+        calm.append(evaluate(folder)["lifetime"])
+    lifetime, once = evaluate(run)["lifetime"], updates == list(range(1, len(updates) + 1))
+    show(
+        "kills",
+        **counts,
+        each_update_once=once,
+        lifetime=lifetime,
+        undisturbed=calm,
+        share=lifetime / np.mean(calm),
+    )
+
+
+def memory() -> None:
+    with Native(Config(seconds=1200, run_dir=fresh("long"))) as smith:
+        smith.train()
+    lines = [line for line in read_metrics(smith.run_dir) if "memory_mb" in line]
+    totals = [
+        line["memory_mb"] + line["object_store_mb"] for line in lines if line["seconds"] >= 120
+    ]
+    show(
+        "memory",
+        updates=smith.pantheon.updates,
+        at_2_minutes=totals[0],
+        last=totals[-1],
+        peak=max(totals),
+        growth=max(totals) / totals[0] - 1,
+    )
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {"kills": kills, "memory": memory})

@@ -1,0 +1,113 @@
+"""The tuned configs for Gymnasium and PettingZoo tasks, over 3 seeds, with their curves."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import configs
+from experiments.common import evaluate, fresh, run_parts, show
+from forge import Config, Native, load
+from forge.envs.source import EnvSource
+from forge.runs.metrics import read_metrics
+from forge.trinity.cast import Cast
+from forge.trinity.match import Match
+from forge.trinity.players import scripted
+
+SEEDS = range(3)
+
+
+def mean_return(run: Path) -> dict[str, Any]:
+    return {"return": evaluate(run)["return"]}
+
+
+def battle_wins(run: Path) -> dict[str, Any]:
+    """Ten games against random play, five on each side. More survivors at the end is a win."""
+    cast = Cast.open(run)
+    players = [cast.players[0], scripted("random", cast.players[0].spec, "random")]
+    margins = []
+    for game in range(10):
+        env = EnvSource(cast.config).make(1)
+        seating = (env.team + game) % 2
+        with Match(cast.config, env, players, seating, seed=game) as match:
+            # The step that ends a game starts the next, so count the living before each.
+            lives = None
+            while lives is None or (env.life[env.alive] == lives[env.alive]).all():
+                lives, living = env.life.copy(), np.bincount(seating[env.alive], minlength=2)
+                match.tick()
+        margins.append(living.tolist())
+    return {"wins of 10": sum(ours > theirs for ours, theirs in margins), "survivors": margins}
+
+
+def tictactoe_losses(run: Path, games: int = 2000) -> dict[str, Any]:
+    """Against uniformly random legal moves, half of the games in each seat."""
+    from pettingzoo.classic.tictactoe.tictactoe import env as tictactoe
+
+    agent, env, rng, found = load(run, seed=0), tictactoe(), np.random.default_rng(0), {}
+    for deterministic in True, False:
+        results = []
+        for game in range(games):
+            env.reset(seed=game)
+            ours = env.agents[game % 2]
+            for name in env.agent_iter():
+                obs, reward, terminated, truncated, _ = env.last()
+                if terminated or truncated:
+                    results += [reward] if name == ours else []
+                    env.step(None)
+                elif name == ours:
+                    env.step(agent.act(obs, deterministic=deterministic))
+                else:
+                    env.step(rng.choice(np.flatnonzero(obs["action_mask"])))
+        found["lost, likeliest moves" if deterministic else "lost, sampled"] = (
+            results.count(-1) / games
+        )
+    return found
+
+
+TASKS: dict[str, tuple[Config, Callable[[Path], dict[str, Any]]]] = {
+    "cartpole": (configs.CartPole(), mean_return),
+    "pendulum": (configs.Pendulum(), mean_return),
+    "spread": (configs.Spread(), mean_return),
+    "battle": (configs.Battle(), battle_wins),
+    "tictactoe": (configs.TicTacToe(), tictactoe_losses),
+    "untuned": (Config(env="gym:CartPole-v1", seconds=30), mean_return),
+    "evolution": (configs.CartPoleEvolution(), mean_return),
+}
+
+
+def train(task: str) -> None:
+    config, judge = TASKS[task]
+    for seed in SEEDS:
+        with Native(config.replace(seed=seed, run_dir=fresh(f"{task}-{seed}"))) as smith:
+            last = smith.train()
+        spent = {key: last[key] for key in ("agent_steps", "seconds", "score")}
+        show(f"{task} seed {seed}", **judge(smith.run_dir), **spent)
+
+
+def curves() -> None:
+    """Draw docs/images/tasks.png from each task's latest runs."""
+    from matplotlib.figure import Figure
+
+    drawn = {
+        "cartpole": "score",
+        "pendulum": "score",
+        "spread": "score",
+        "battle": "lifetime",
+        "tictactoe": "lifetime",
+    }
+    figure = Figure(figsize=(13, 2.6), layout="constrained")
+    for axes, (task, key) in zip(figure.subplots(1, len(drawn)), drawn.items(), strict=True):
+        for seed in SEEDS:
+            lines = read_metrics(max(Path("runs", "experiments").glob(f"{task}-{seed}-*")))
+            points = [(line["seconds"], line[key]) for line in lines if line["score"] is not None]
+            axes.plot(*zip(*points, strict=True), linewidth=1)
+        axes.set(title=task, xlabel="seconds", ylabel="return" if key == "score" else key)
+    figure.savefig("docs/images/tasks.png", dpi=80)
+
+
+if __name__ == "__main__":
+    run_parts(
+        __doc__, {**{task: functools.partial(train, task) for task in TASKS}, "curves": curves}
+    )

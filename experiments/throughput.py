@@ -1,0 +1,79 @@
+"""Training speed against the model's ceiling, and how it scales with cores and with size."""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+
+import numpy as np
+import torch
+
+from experiments.common import one_core, run_parts, scratch_runner, show, speed
+from forge import Config, Inputs, Spec, Trinity
+from forge.cluster import Cluster, tree_memory, usable_cores
+from forge.envs.sampling import random_actions
+from forge.envs.survival import Survival
+from forge.trinity.placement import choose_precision
+
+
+def model_speed(rows: int, seconds: float = 3) -> float:
+    """One core's samples per second through one policy: a forward pass, then a training pass."""
+    config, world, rng = Config(), Survival(worlds=-(-rows // 128)), np.random.default_rng(0)
+    world.reset(0)
+    for _ in range(20):
+        world.step([random_actions(world.action_layouts[0], world.masks[0], rng)])
+    obs = {key: torch.tensor(array[:rows]) for key, array in world.obs[0].items()}
+    inputs, team = Inputs(obs, torch.zeros(rows, 0), torch.zeros(rows, 0)), world.teams[0]
+    half = torch.autocast("cpu", torch.bfloat16, choose_precision(config, "cpu") == "bfloat16")
+    with Cluster("local"):  # for the same thread cap and allocator settings as in training
+        policy = Trinity().build_policy(config, Spec(team.observation_space, team.action_space))
+        policy(inputs)
+        done, started = 0, time.perf_counter()
+        while time.perf_counter() - started < seconds:
+            with torch.no_grad(), half:
+                policy(inputs)
+            for _ in range(config.epochs):
+                with half:
+                    outputs = policy(inputs)
+                (outputs.params.sum() + outputs.value.sum()).backward()
+            done += rows
+        return done / (time.perf_counter() - started)
+
+
+def ceiling() -> None:
+    """The ceiling runs on all cores at once, at whichever batch size suits it best."""
+    cores = usable_cores()
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+        by_rows = {
+            rows: sum(pool.map(model_speed, [rows] * cores)) for rows in (512, 1024, 2048, 4096)
+        }
+    trained = median(speed(Config()) for _ in range(3))
+    show("ceiling", by_rows=by_rows, training=trained, share=trained / max(by_rows.values()))
+
+
+def cores() -> None:
+    pairs = []
+    for _ in range(3):
+        with one_core():
+            alone = speed(Config(realms=1))
+        pairs.append((alone, speed(Config(realms=2))))
+    alone, both = np.median(pairs, 0)
+    show("cores", one_realm_on_one_core=alone, two_realms=both, ratio=both / alone)
+
+
+def size() -> None:
+    """The terrain of the large map, 190 x 190, has 10 times the area of 60 x 60."""
+    base = Config()
+    for name, config in {
+        "default": base,
+        "10x agents": base.replace(agents=1280, env_kwargs={"size": 210}),
+        "10x worlds": base.replace(envs=10 * base.envs),
+    }.items():
+        with scratch_runner(config) as smith:
+            lines = [smith.run() for _ in range(6)][2:]
+            rate = median(line["agent_steps_per_s"] for line in lines)
+            show(name, microseconds_per_step=1e6 / rate, memory_mb=tree_memory() / 1e6)
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, {"ceiling": ceiling, "cores": cores, "size": size})
