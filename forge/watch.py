@@ -33,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_config()
     parser.add_fields(cli.WORLD_FIELDS)
     arguments = parser.read(argv)
+    if len(arguments.runs) > 1 and cli.given(arguments, ["populations"]):
+        raise UsageError("Merged runs bring their own populations. Leave --populations out.")
     given = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
     file = None if arguments.record is None else _checked(arguments.record)
 

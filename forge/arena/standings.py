@@ -77,8 +77,12 @@ def _measure(tally: Tally, entrant: int, config: Config) -> dict[str, Any]:
     rounds = np.arange(len(tally["steps"]))
     result = summarise(tally, config, np.s_[:, entrant])
     without_each = [summarise(tally, config, np.s_[rounds != left, entrant]) for left in rounds]
+    # With no death, lifetime only counts the steps played, and would seem to be known exactly.
+    unknown = ["lifetime"] if any(rest["deaths"] == 0 for rest in without_each) else []
     for key in MEASURES:
-        result[f"{key}_interval"] = jackknife(result[key], [rest[key] for rest in without_each])
+        is_known = (config.score if key == "score" else key) not in unknown
+        values = [rest[key] for rest in without_each]
+        result[f"{key}_interval"] = jackknife(result[key], values) if is_known else None
     return result
 
 

@@ -22,8 +22,14 @@ def picture(env: Any) -> np.ndarray | None:
     """uint8 [height, width, 3], or None from an environment that was not made to draw arrays."""
     if all(getattr(layer, "render_mode", None) != "rgb_array" for layer in layers(env)):
         return None
-    frame = env.render()
-    return None if np.ndim(frame) != 3 else np.array(frame[..., :3], np.uint8, order="C")
+    frame = np.asarray(env.render())
+    if frame.ndim not in (2, 3):
+        return None
+    frame = np.atleast_3d(frame)
+    frame = frame[..., [0, 1, 2] if frame.shape[2] >= 3 else [0, 0, 0]]
+    if frame.dtype.kind in "bf" and frame.max() <= 1:
+        frame = np.rint(255 * frame)  # a plain cast would leave it black
+    return np.array(frame, np.uint8, order="C")
 
 
 class GlobalStates:

@@ -7,7 +7,7 @@ import numpy as np
 
 from forge.envs.masks import split_observation
 from forge.envs.sampling import random_actions
-from forge.errors import UsageError
+from forge.errors import EnvError, UsageError
 from forge.search.recipe import Recipe
 from forge.search.simulator import State, Step
 from forge.search.swarm import Walker
@@ -51,9 +51,19 @@ class EnvProblem:
 
     def _after(self, walker: Walker, action: Any, step: Step) -> Walker:
         played = step.info["actions"] if action is None else [action] * step.ticks
+        position = self._position(step.observation)
+        if step.terminated and not np.isfinite(position).all():
+            position = walker.position  # as in training, a death needs no observation
+        # One such number would make every walker's fitness NaN, and the search blind.
+        for key, values in ("reward", step.reward), ("observation", position):
+            if not np.isfinite(values).all():
+                raise EnvError(
+                    f"The {key} is NaN or infinite, {len(walker.actions) + step.ticks} ticks "
+                    "into a search. Run python -m forge.check on this environment."
+                )
         return Walker(
             step.state,
-            self._position(step.observation),
+            position,
             walker.reward + step.reward,
             (*walker.actions, *played),
             step.terminated,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from forge.config import Config
+from forge.errors import UsageError
 from forge.learn.rollout import take
 from forge.runs import checkpoints
 from forge.runs.metrics import read_metrics
@@ -31,6 +32,8 @@ log = logging.getLogger(__name__)
 def report(runs: Sequence[str], given: Config, ticks: int, seed: int) -> Iterator[tuple[str, Any]]:
     """Each figure with its file's stem. Every RUN is found before the first is drawn."""
     found = {run: checkpoints.find(run, []) for run in runs if run not in BASELINES}
+    if not (found or given.built_in):
+        raise UsageError("A baseline has only maps, which need the built-in world. Name a RUN.")
     if found:
         yield "curves", figures.learning_curves(over_seeds(list(found.values())))
     for run, name in zip(runs, short_names(runs), strict=True):

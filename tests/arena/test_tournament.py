@@ -28,7 +28,7 @@ def test_the_jackknife_of_a_mean_is_the_t_interval():
 
 
 def test_the_forager_ranks_above_random(capfd):
-    flags = "--agents", "30", "--ticks", "200", "--ray", "local"
+    flags = "--agents", "192", "--ticks", "200", "--ray", "local"
     main(["random", "forager", "random", *flags, "--json"])
     result = json.loads(capfd.readouterr().out)
     random, forager, other = result["entrants"]
@@ -36,7 +36,7 @@ def test_the_forager_ranks_above_random(capfd):
     assert forager["score_interval"][0] > 3 * random["score_interval"][1]
     assert forager["rating"] > 5 + max(random["rating"], other["rating"])
     assert (random["return"], random["score"]) == (-1, random["lifetime"])
-    assert random["agent_steps"] == forager["agent_steps"] == 8 * 10 * 200
+    assert random["agent_steps"] == forager["agent_steps"] == 8 * 64 * 200
     matrix = result["cross_play"]
     assert matrix[1][1] is None
     assert min(matrix[1][0], matrix[1][2]) > 3 * max(matrix[0][1], matrix[0][2], matrix[2][1])
@@ -95,3 +95,12 @@ def test_bad_input_is_refused():
 def test_the_command_loads_without_torch():
     code = "import sys, forge.tournament; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_lifetime_without_deaths_has_no_interval():
+    config = Config(agents=4, env_kwargs={"map": [[0]], "hunger": 0, "thirst": 0})
+    result = tournament(["random", "random"], config, worlds=2, ticks=5, ray="local")
+    first = result["entrants"][0]
+    assert (first["deaths"], first["lifetime"]) == (0, 20)
+    assert first["lifetime_interval"] is first["score_interval"] is None
+    assert result["cross_play_interval"][0][1] is None

@@ -147,3 +147,20 @@ def test_the_examples_in_the_manual_run():
     blocks = (ROOT / "docs/environments.md").read_text().split("```python\n")[1:]
     assert blocks
     exec("".join(block.split("```")[0] for block in blocks), {"__name__": "manual"})
+
+
+@pytest.mark.parametrize(
+    ("frame", "pixel"),
+    [
+        (np.full((2, 5), 7, np.uint8), [7, 7, 7]),
+        (np.full((2, 5, 1), 7, np.uint8), [7, 7, 7]),
+        (np.full((2, 5, 4), [1, 0, 1, 255], np.uint8), [1, 0, 1]),
+        (np.full((2, 5, 3), [0, 0.2, 1]), [0, 51, 255]),
+        (np.full((2, 5, 3), [0.0, 51, 255]), [0, 51, 255]),
+    ],
+)
+def test_any_kind_of_picture_becomes_rgb_bytes(frame, pixel):
+    made = EnvSource(Config(env="gym:CartPole-v1")).make(1, render=True)
+    made.envs[0].render = lambda: frame
+    assert made.render().dtype == np.uint8
+    assert made.render().tolist() == [[pixel] * 5] * 2

@@ -168,3 +168,23 @@ def test_a_planned_agent_outlives_the_forager_and_replays(capfd):
 def test_help_does_not_import_torch():
     code = "import sys, forge.plan; sys.exit('torch' in sys.modules or 'ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+class Broken(Corridor):
+    def __init__(self, reward=-1.0, seen=0.0, terminated=False):
+        self.result = np.float32([float(seen)]), float(reward), terminated
+
+    def step(self, action):
+        return *self.result, False, self.info()
+
+
+@pytest.mark.parametrize(("key", "name"), [("reward", "reward"), ("seen", "observation")])
+def test_a_search_refuses_what_is_not_finite(key, name):
+    refusal = pytest.raises(UsageError, match=f"The {name} is NaN or infinite")
+    with Pool(Broken, env_kwargs={key: "nan"}) as pool, refusal:
+        plan(pool, ticks=2)
+
+
+def test_a_death_needs_no_finite_observation():
+    with Pool(Broken, env_kwargs={"seen": "nan", "terminated": True}) as pool:
+        assert plan(pool).reward == -1

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from forge import UsageError, report
+from forge import Config, UsageError, report
 from forge.runs import checkpoints
 from forge.show.neighbour import alone, with_neighbour
 from forge.show.reporting import over_seeds
@@ -74,3 +74,12 @@ def test_training_pictures_show_only_the_visits_since_the_last(meadow):
         hottest = (pictures["exploration"][::6, ::6] == palette.rgb(palette.HEAT)[-1]).all(-1)
         assert np.argwhere(hottest).tolist() == [list(tile)]
     assert {(p.shape, p.dtype.name) for p in pictures.values()} == {((30, 30, 3), "uint8")}
+
+
+class Pole(Config):
+    env = "gym:CartPole-v1"
+
+
+def test_a_report_with_nothing_to_draw_is_refused():
+    with pytest.raises(UsageError, match="Name a RUN"):
+        report.main(["random", "--config", f"{__name__}:Pole"])

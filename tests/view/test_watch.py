@@ -96,3 +96,8 @@ def test_names_tell_runs_apart():
     assert short_names(["x/a", "y/a/", "random", "random"]) == [
         *("x/a", "y/a", "random", "random (2)")
     ]
+
+
+def test_a_merge_refuses_populations():
+    with pytest.raises(UsageError, match="own populations"):
+        watch.main(["random", "forager", "--populations", "5"])
