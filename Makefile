@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint setup bench reproduce
+.PHONY: train test lint wheel setup bench reproduce
 
 train: setup
 	$(BIN)/python -m forge.train $(ARGS)
@@ -15,6 +15,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: setup
+	PYTHON=$(BIN)/python .ci/check-install
 
 bench: setup
 	$(BIN)/python -m experiments.bench $(ARGS)

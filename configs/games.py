@@ -5,7 +5,7 @@ from forge import Config
 
 class CartPole(Config):
     env = "gym:CartPole-v1"
-    steps = anneal_steps = 200_000
+    steps = anneal_steps = 150_000
 
 
 class CartPoleEvolution(Config):
@@ -15,13 +15,15 @@ class CartPoleEvolution(Config):
     horizon = 500
     hidden = 16
     lr = 0.05
-    updates = 30
+    updates = 25
 
 
 class Pendulum(Config):
     env = "gym:Pendulum-v1"
-    gamma = 0.9
-    lr = 2e-3
+    horizon = 64
+    gamma = 0.95
+    gae_lambda = 0.9
+    lr = 3e-3
     entropy = 0.0
     steps = anneal_steps = 250_000
 
@@ -33,27 +35,30 @@ class Spread(Config):
     gamma = 0.9
     gae_lambda = 0.8
     lr = 3e-3
-    anneal_steps = 1_000_000
+    steps = anneal_steps = 500_000
     seconds = 120
 
 
 class Battle(Config):
+    """Self-play on a small map, where the armies meet often. The policy plays any map."""
+
     env = "pettingzoo:magent2/battle_v4"
-    env_kwargs = {"max_cycles": 300}
-    envs = 4
+    env_kwargs = {"map_size": 22, "max_cycles": 100}
     horizon = 16
     epochs = 1
     gamma = 0.95
-    entropy = 0.01
-    filter_observations = False
-    steps = 3_000_000
+    entropy = 0.03
+    lr = 2e-3
+    steps = anneal_steps = 1_200_000
 
 
 class TicTacToe(Config):
+    """Self-play. The large entropy weight keeps it ready for moves that it would not make."""
+
     env = "pettingzoo:classic/tictactoe_v3"
     envs = 32
     horizon = 64
     hidden = 128
-    entropy = 0.05
+    entropy = 0.15
     lr = 2e-3
-    steps = anneal_steps = 500_000
+    steps = anneal_steps = 400_000

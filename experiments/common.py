@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from forge import Config, Native
-from forge.cluster import usable_cores
+from forge.cluster.machine import usable_cores
 
 
 def run_parts(description: str | None, parts: dict[str, Callable[[], None]]) -> None:

@@ -10,7 +10,8 @@ import torch
 
 from experiments.common import one_core, run_parts, scratch_runner, show, speed
 from forge import Config, Inputs, Spec, Trinity
-from forge.cluster import Cluster, tree_memory, usable_cores
+from forge.cluster import Cluster
+from forge.cluster.machine import tree_memory, usable_cores
 from forge.envs.sampling import random_actions
 from forge.envs.survival import Survival
 from forge.trinity.placement import choose_precision
@@ -24,7 +25,7 @@ def model_speed(rows: int, seconds: float = 3) -> float:
         world.step([random_actions(world.action_layouts[0], world.masks[0], rng)])
     obs = {key: torch.tensor(array[:rows]) for key, array in world.obs[0].items()}
     inputs, team = Inputs(obs, torch.zeros(rows, 0), torch.zeros(rows, 0)), world.teams[0]
-    half = torch.autocast("cpu", torch.bfloat16, choose_precision(config, "cpu") == "bfloat16")
+    half = torch.autocast("cpu", torch.bfloat16, choose_precision(config) == "bfloat16")
     with Cluster("local"):  # for the same thread cap and allocator settings as in training
         policy = Trinity().build_policy(config, Spec(team.observation_space, team.action_space))
         policy(inputs)

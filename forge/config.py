@@ -29,10 +29,10 @@ class Config:
     combat: bool = setting(bool, False, "let agents in the built-in world attack")
     random_cap: bool = setting(bool, False, "draw each built-in world's agent cap at random, up to `agents`")
     slots: int = setting(int, 64, "most agents alive at once per team, in an environment without possible_agents", low=1)
-    envs: int = setting(int, 32, "environments in all, split over the realms", elsewhere=16, low=1)
+    envs: int = setting(int, 64, "environments in all, split over the realms", elsewhere=16, low=1)
 
     # Populations
-    populations: int | None = setting(int, 8, "number of policies; None for what `mapping` gives", elsewhere=None, low=1, high=10_000)
+    populations: int | None = setting(int, 8, "number of policies; None for what `mapping` gives", elsewhere=None, low=1, high=10_000, at_most="agents")
     mapping: Any = setting(object, "spaces", "which agents share a policy; also a function from an agent's name to a population's", choices=("spaces", "team", "agent"))
     per_population: dict[Any, dict[str, Any]] = setting(dict, {}, "by population name, its own lr, entropy, policy, init_from, frozen or script")
 
@@ -58,7 +58,7 @@ class Config:
     gamma: float = setting(float, 0.97, "discount per action", elsewhere=0.99, low=0, high=1)
     gae_lambda: float = setting(float, 0.8, "GAE's lambda", elsewhere=0.95, low=0, high=1)
     lr: float = setting(float, 3e-3, "Adam's learning rate", elsewhere=1e-3, low=0)
-    anneal_steps: int | None = setting(int, 60_000_000, "agent-steps over which lr falls to a tenth; None keeps it", elsewhere=None, low=1)
+    anneal_steps: int | None = setting(int, 50_000_000, "agent-steps over which lr falls to a tenth; None keeps it", elsewhere=None, low=1)
     horizon: int = setting(int, 16, "ticks played per update", elsewhere=128, low=1)
     epochs: int = setting(int, 1, "passes over each rollout", elsewhere=4, low=1)
     minibatches: int = setting(int, 4, "gradient steps per epoch", low=1)
@@ -107,6 +107,10 @@ class Config:
     render: bool = setting(bool, False, "train on one local realm, and show it in the viewer")
     # fmt: on
 
+    # Which values came from a class's body, not from a keyword or a flag. It is kept out of
+    # vars(), which holds fields only.
+    __slots__ = ("__dict__", "_inherited")
+    _inherited: frozenset[str]
     fields: ClassVar[dict[str, Setting]]
 
     def __init_subclass__(cls) -> None:
@@ -143,10 +147,15 @@ class Config:
             if name not in overrides
             and not isinstance(inspect.getattr_static(self, name), Setting | Computed)
         }
+        self._inherited = frozenset()
         for name, value in {**from_classes, **overrides}.items():
             setattr(self, name, value)
+        self._inherited = frozenset(from_classes)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_inherited":
+            return super().__setattr__(name, value)
+        self._inherited -= {name}
         if name not in self.fields:
             raise UsageError(f"'{name}' is not a config field.{suggest(name, self.fields)}")
         vars(self)[name] = self.fields[name].read(name, value)

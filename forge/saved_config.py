@@ -65,13 +65,29 @@ def save_config(config: Config) -> dict[str, Any]:
             from_class.append(name)
     path = lost.get("_class", import_path(cls))
     files.update(source_file(path or ""))
-    return {**saved, "_class": path, "_own_fields": own, "_from_class": from_class, "_files": files}
+    in_class = {name: _encode(_class_value(cls, name), {}) for name in saved}
+    overridden = {
+        name: value for name, value in in_class.items() if value not in (None, saved[name])
+    }
+    return {
+        **saved,
+        "_overridden": overridden,
+        "_class": path,
+        "_own_fields": own,
+        "_from_class": from_class,
+        "_files": files,
+    }
 
 
 def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config:
     """The saved config, overlaid with the fields that `given` set."""
     cls = _saved_class(saved) if given is None or type(given) is Config else type(given)
     overrides = {**dict.fromkeys(_ONE_LAUNCH), **({} if given is None else vars(given))}
+    # A class that is passed again must not undo the flags that overrode it, unless it was edited.
+    for name, was in saved.get("_overridden", {}).items():
+        inherited = given is not None and name in given._inherited
+        if inherited and was == _encode(_class_value(cls, name), {}):
+            del overrides[name]
     if any(name in overrides for name in BUDGETS):
         overrides = {**dict.fromkeys(BUDGETS), **overrides}
     config, files = cls.__new__(cls), saved.get("_files", {})
@@ -103,6 +119,12 @@ def _comes_with_class(cls: type, name: str, value: Any) -> bool:
     if isinstance(in_body, Computed) or getattr(value, "__func__", None) is in_body:
         return True
     return _encode(getattr(cls, name), {}) == _encode(value, {})
+
+
+def _class_value(cls: type[Config], name: str) -> Any:
+    """What a subclass's body sets a field to, or None."""
+    in_body = not isinstance(inspect.getattr_static(cls, name, None), Setting)
+    return getattr(cls, name, None) if in_body else None
 
 
 def _lacks(value: Any) -> list[Missing]:

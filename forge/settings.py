@@ -40,6 +40,8 @@ class Setting:
     above: float | None = None
     choices: tuple[str, ...] = ()
     takes_none: bool = False
+    at_most: str | None = None
+    """Another field, which caps the default."""
 
     def __get__(self, config: Any, owner: type | None = None) -> Any:
         value = self.default
@@ -48,6 +50,8 @@ class Setting:
                 (self.combat if config.combat else _SAME) if config.built_in else self.elsewhere
             )
             value = value if special is _SAME else special
+        if self.at_most and config is not None and value is not None:
+            value = min(value, getattr(config, self.at_most))
         return dict(value) if isinstance(value, dict) else value
 
     @property

@@ -1,6 +1,5 @@
 """The Trinity that builds the policy, and the config that names the Trinity."""
 
-from configs import Chaos
 from forge import Config, Policy, Spec, Trinity
 from projekt.policy import AttentionPolicy
 
@@ -11,6 +10,8 @@ class AttentiveTrinity(Trinity):
         return AttentionPolicy(spec, config.hidden, config.token_size)
 
 
-class Attentive(Chaos):
+class Attentive(Config):
+    combat = True  # as in configs.Chaos
+    lr = 6e-3
     trinity = AttentiveTrinity
     token_size: int = 16  # a field of our own, and so a flag too

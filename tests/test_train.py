@@ -118,8 +118,8 @@ print("ray" in sys.modules)
 
 def test_classes_from_a_script_work_on_the_workers(tmp_path):
     (tmp_path / "script.py").write_text(
-        PROJECT
-        + "import forge\nwith forge.Native(Mine(realms=1)) as smith:\n    print(smith.run()['deaths'])"
+        f"{PROJECT}\nfrom forge import Native\n"
+        "with Native(Mine(realms=1)) as smith:\n    print(smith.run()['deaths'])"
     )
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True

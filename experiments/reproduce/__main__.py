@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _claim_folder(study)
 
     from experiments.reproduce import figures, report
-    from forge.cluster import usable_cores
+    from forge.cluster.machine import usable_cores
 
     for seeds in _work(study, arguments.seeds, arguments.cores or usable_cores()):
         results = report.gather(study, seeds)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forge.cluster import Ascend, Cluster, generators, usable_cores
+from forge.cluster import Ascend, Cluster, generators
+from forge.cluster.machine import usable_cores
 from forge.learn.tally import Tally, add_up
 from forge.trinity.evaluation import play
 from forge.trinity.match import Match

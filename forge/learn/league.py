@@ -65,7 +65,8 @@ class League:
     def make_room(self, update: int) -> None:
         """Call up the first empty seat, or else retire the oldest snapshot."""
         seats = [seat for seat in self._seats.values() if seat.retired_at is None]
-        if seats:
+        # Long lives keep retired seats waiting, and must not empty the pool.
+        if 2 * len(seats) > len(self._seats):
             min(seats, key=lambda seat: seat.taken_at or -1).retired_at = update
 
     def admit(self, update: int, living: np.ndarray) -> None:

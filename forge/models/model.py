@@ -153,8 +153,11 @@ class Model:
             torch.zeros(rows, self.spec.critic_size, device=self.device),
         )
         inputs.obs |= {key: inputs.obs[key].float() for key in self._filters if key in obs}
+        given = [*inputs.obs.values(), inputs.state]
         with torch.no_grad():
             outputs = self.policy(inputs)
+        if any(tensor._version for tensor in given):
+            raise UsageError(f"{name} edits its inputs in place, and they belong to the rollout.")
         if not isinstance(outputs, Outputs):
             raise UsageError(f"{name}.forward must return forge.Outputs(params, value).")
         state = inputs.state[:, :0] if outputs.state is None else outputs.state

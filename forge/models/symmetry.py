@@ -55,7 +55,7 @@ def vector() -> Features:
 
 
 def at(offsets: np.ndarray, channels: int = 1) -> Features:
-    """`channels` numbers for each of `offsets` [N, 2, ...], a set that symmetries map onto itself."""
+    """`channels` numbers for each of `offsets` [N, 2, ...], which symmetries only reorder."""
     moved = np.einsum("gab,nb...->gna...", SYMMETRIES, offsets).reshape(8, len(offsets), 1, -1)
     cells = (moved == offsets.reshape(len(offsets), -1)).all(3).argmax(2)
     place = (cells[:, :, None] * channels + np.arange(channels)).reshape(8, -1)

@@ -110,14 +110,17 @@ def load(
     It needs neither Ray nor the environment. Pass `config` again if the run's Trinity cannot
     be imported. `seed` seeds the agent's actions.
     """
-    players = Cast.open(run, config).players
+    cast = Cast.open(run, config)
+    players = cast.players
     names = [player.name for player in players]
     if population not in names and population not in range(len(names)):
         raise UsageError(
             f"{run} has no population {population!r}. Give an index from 0 to {len(names) - 1}, "
             f"or one of: {', '.join(names)}.{suggest(str(population), names)}"
         )
-    player = players[names.index(population) if isinstance(population, str) else population]
+    number = names.index(population) if isinstance(population, str) else population
+    player = players[number]
     if player.script is not None:
         raise UsageError(f"Population '{player.name}' is scripted and has no weights.")
-    return Agent(player.make_model(), seed)
+    first_seat = int(np.argmax(cast.seats == number)) % max(1, player.spec.indices)
+    return Agent(player.make_model(), seed, first_seat)

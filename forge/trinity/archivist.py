@@ -29,7 +29,7 @@ class Archivist:
             self._folder = RunFolder.reopen(resume.checkpoint.run, resume.checkpoint)
             self.saved_update = resume.checkpoint.update
             # After a kill, the best checkpoint can be newer than the latest.
-            if checkpoints.BEST in checkpoints.listed(self._folder.path):
+            if resume.same_scale and checkpoints.BEST in checkpoints.listed(self._folder.path):
                 with contextlib.suppress(UsageError):
                     best = checkpoints.find(f"{self._folder.path}:best", [])
                     self._best_score = best.meta["score"]
@@ -49,8 +49,8 @@ class Archivist:
         return time.monotonic() - self._saved_at >= self._config.checkpoint_seconds
 
     def offer_best(self, update: int, score: float | None, parts: Callable[[], Any]) -> None:
-        """Keep a copy of a new best, to be written with the next checkpoint."""
-        if score is not None and self._best_score < score < math.inf:
+        """Keep a copy of a new best, to be written with the next checkpoint. Ties go to the new."""
+        if score is not None and self._best_score <= score < math.inf:
             self._best_score, self._unsaved_best = score, (update, parts())  # type: ignore[assignment]
 
     def save(self, update: int, parts: dict[str, Any], inexact: str | None) -> None:
@@ -58,7 +58,7 @@ class Archivist:
         assert self.metrics is not None
         self.metrics.flush()
         keep = self._config.keep_checkpoints
-        meta = {**self._meta, "inexact": inexact, "best_score": self._best_score}
+        meta = {**self._meta, "inexact": inexact}
         checkpoints.save(self.path, update, meta, parts, keep=keep)
         if self._unsaved_best is not None:
             best_update, best_parts = self._unsaved_best

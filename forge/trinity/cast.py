@@ -49,7 +49,7 @@ class Cast:
     def open(
         cls, run: str | os.PathLike[str], config: Config | type[Config] | None = None
     ) -> "Cast":
-        """The players of a RUN, frozen. `config` overrides the saved one."""
+        """The players of a RUN. `config` overrides the saved one."""
         checkpoint = checkpoints.find(run, ["model"])
         given = config() if isinstance(config, type) else config
         restored = restore_config(checkpoint.meta["config"], given)
@@ -58,12 +58,12 @@ class Cast:
             for index, spec in enumerate(checkpoint.meta["populations"])
         ]
         cast = cls(restored, players, np.array(checkpoint.meta["seats"]))
-        return cast.frozen(checkpoint.read("model"))
+        return cast.with_models(checkpoint.read("model"))
 
-    def frozen(self, models: Sequence[dict[str, Any] | None]) -> "Cast":
-        """The same players with saved models, to play and not to learn."""
+    def with_models(self, models: Sequence[dict[str, Any] | None]) -> "Cast":
+        """The same players with saved models."""
         players = [
-            dataclasses.replace(player, saved=saved, learns=False)
+            dataclasses.replace(player, saved=saved)
             for player, saved in zip(self.players, models, strict=False)
         ]
         return Cast(self.config, players, self.seats)
@@ -82,6 +82,8 @@ class Cast:
             )
             if run is None or player.script is not None:
                 continue
+            if find(run).meta["config"]["filter_observations"] != player.filtered:
+                raise UsageError(f"init_from: set filter_observations as it is in {run}.")
             specs = map(Spec._from_json, find(run).meta["populations"])
             fitting = {
                 spec.population: saved

@@ -1,5 +1,6 @@
 """Scores frozen players on unseen seeds."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -47,9 +48,7 @@ def evaluate(
     if ticks is None and steps is None:
         ticks = TICKS
     if worlds is None:
-        # A small budget goes to few worlds, so that their episodes have time to end.
-        fewer = steps is not None and not config.built_in
-        worlds = min(WORLDS, 1 + steps // (len(cast.seats) * TICKS)) if fewer and steps else WORLDS
+        worlds = _count_worlds(cast, source, steps)
     with generators.seeded(seed), Cluster("local", config.threads):
         env = source.make(worlds)
         with Match(config, env, cast.players, seating(cast.seats, env), seed, True) as match:
@@ -58,7 +57,10 @@ def evaluate(
         player.name: summarise(tally, config, np.s_[:, index])
         for index, player in enumerate(cast.players)
     }
-    return {**summarise(tally, config), "populations": populations}
+    # As in training, opponents that do not learn are left out of the overall figures.
+    scored = [index for index, player in enumerate(cast.players) if player.learns]
+    overall = summarise(tally, config, np.s_[:, scored] if scored else Ellipsis)
+    return {**overall, "populations": populations}
 
 
 def play(
@@ -84,6 +86,14 @@ def summarise(tally: Tally, config: Config, cells: Any = Ellipsis) -> dict[str, 
         result["return"] = float(tally["survivor_returns"][cells].sum()) / result["survivors"]
         result["score"] = score_of(result, config)
     return result
+
+
+def _count_worlds(cast: Cast, source: EnvSource, steps: int | None) -> int:
+    """A small budget goes to few worlds, so that episodes have time to end. All seats get one."""
+    with contextlib.closing(source.make(1)) as env:
+        agents, episodic = len(env.agents), not env.persistent
+    worlds = min(WORLDS, 1 + steps // (agents * TICKS)) if steps and episodic else WORLDS
+    return max(worlds, -(-len(cast.seats) // agents))
 
 
 def _probe(config: Config) -> Env:

@@ -22,6 +22,7 @@ class Fleet(Ascend):
     ) -> None:
         """`patience` stretches the timeout for disciples that wait for disciples of their own."""
         self._charter, self._plots = charter, [list(share) for share in plots]
+        self._last_env_calls: dict[str, tuple[Any, ...]] = {}
         super().__init__(
             charter.cluster,
             factory,
@@ -40,7 +41,20 @@ class Fleet(Ascend):
                 for plot in self._plots[index]
             ]
             self.replace(index, (self._charter, *plots), plots[0].seed(self._charter.config))
+            for call in self._last_env_calls.values():
+                self.distribute("call_envs", *call, to=[index])
         return failures
+
+    def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Call a method on every environment, and remember the call for replacements."""
+        answers = self.step("call_envs", method, args, kwargs)
+        self._last_env_calls.pop(method, None)
+        self._last_env_calls[method] = method, args, kwargs
+        return [result for results in answers.values() for result in results]
+
+    def saved_states(self) -> list[dict[str, Any]]:
+        """The state of each realm that answers and can be saved."""
+        return [state for states in self.gather("get_state") for state in states or []]
 
     def gather(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Each disciple's answer, or None for one that has failed."""

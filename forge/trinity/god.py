@@ -1,5 +1,6 @@
 """The God gives each new life a policy and a Sword, and runs the ticks."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from forge.errors import UsageError
 from forge.learn.tally import Ledger, Tally
 from forge.trinity.messages import Outcome, View
 from forge.trinity.placement import gpu_share
-from forge.trinity.players import Player, groups_of
+from forge.trinity.players import Player, groups_of, sources_of
 from forge.trinity.role import Role
 from forge.trinity.senses import Senses
 from forge.trinity.sword import Sword
@@ -39,7 +40,8 @@ class God(Role):
         """With a cluster, the slots are split among `config.swords` Swords that run on it."""
         super().__init__()
         self.config, self.env = config, env
-        self.populations = [player.name for player in players]
+        self.populations = [player.name for player in players if not player.guest]
+        self._source_of = sources_of(players)
         self.generator = np.random.default_rng(seed)
         self._seating, self._group_of_player = seating, groups_of(players, env)
         self._senses = Senses(env, config.critic, any(player.spec.indices for player in players))
@@ -73,23 +75,8 @@ class God(Role):
         )
 
     def assign(self, slots: np.ndarray) -> np.ndarray:
-        """The index of the population that plays each life just born in `slots`.
-
-        By default it is the slot's own population, or at times an opponent from the league.
-        """
-        players = self._seating[slots]
-        if self._league_odds:
-            opponents, odds = (
-                np.array(part) for part in zip(*self._league_odds.items(), strict=True)
-            )
-            drawn = self.generator.random(len(slots)) < self.config.league_share
-            for group in self.env.groups:
-                fit = self._group_of_player[opponents] == group
-                given = np.flatnonzero(drawn & (self.env.group[slots] == group))
-                if fit.any():
-                    chances = odds[fit] / odds[fit].sum()
-                    players[given] = self.generator.choice(opponents[fit], len(given), p=chances)
-        return players
+        """The index of the population that plays each life just born in `slots`."""
+        return self._source_of[self._seating[slots]]
 
     @runtime
     def _tick(
@@ -152,10 +139,31 @@ class God(Role):
         env = self.env
         born = np.flatnonzero(env.alive & ~self._alive)
         if len(born):
-            self._player[born] = self._checked(born, np.asarray(self.assign(born)))
+            populations = self._checked(born, np.array(self.assign(born)))
+            self._player[born] = self._stand_ins(born, populations)
             self._alive[born], self._life[born] = True, env.life[born]
         masks = {group: env.masks[group] for group in env.groups}
         return View(self._senses.now(), masks, env.acts & env.alive, self._player, None)
+
+    def _stand_ins(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
+        """Pass new lives on to perturbed copies of their populations, or to the league."""
+        for population in np.unique(players) if self.config.algorithm == "es" else ():
+            # The seating spreads each population's copies over its slots in all realms.
+            copies = self._seating[self._source_of[self._seating] == population]
+            given = np.flatnonzero(players == population)
+            seated = self._seating[slots[given]]
+            spare = copies[slots[given] % len(copies)] if len(copies) else population
+            players[given] = np.where(self._source_of[seated] == population, seated, spare)
+        if self._league_odds:
+            opponents, odds = map(np.array, zip(*self._league_odds.items(), strict=True))
+            drawn = self.generator.random(len(slots)) < self.config.league_share
+            for group in self.env.groups:
+                fit = self._group_of_player[opponents] == group
+                given = np.flatnonzero(drawn & (self.env.group[slots] == group))
+                if fit.any():
+                    chances = odds[fit] / odds[fit].sum()
+                    players[given] = self.generator.choice(opponents[fit], len(given), p=chances)
+        return players
 
     def _checked(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
         count = len(self.populations)
@@ -196,6 +204,7 @@ class God(Role):
         if self._outcome is not None:
             self._to_swords("_settle", self._view())
         return {
+            "own": copy.deepcopy(self.state),
             "ticks": self._ticks,
             "generator": self.generator.bit_generator.state,
             "slots": [array.copy() for array in self._slot_arrays()],
@@ -206,6 +215,7 @@ class God(Role):
         """Restore what `_get_state` gave, after the environment."""
         view = View(self._senses.now(), {}, self.env.acts, self._player, None)
         self._swords.step("_set_state", each=[(saved, view) for saved in state["swords"]])
+        self.state = copy.deepcopy(state["own"])
         self._ticks, self._outcome = state["ticks"], None
         self.generator.bit_generator.state = state["generator"]
         for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):

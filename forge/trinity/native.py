@@ -7,33 +7,20 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from forge.cluster import Lost, runtime
 from forge.config import Config
-from forge.envs.base import Env
-from forge.errors import UsageError
 from forge.learn.tally import add_up
 from forge.runs.dashboard import Dashboard
-from forge.trinity import placement
 from forge.trinity.archivist import Archivist
 from forge.trinity.budget import progress
-from forge.trinity.cast import Cast
-from forge.trinity.charter import Charter, Plot
 from forge.trinity.evaluation import evaluate
-from forge.trinity.fleet import Fleet
-from forge.trinity.guests import with_guests
+from forge.trinity.launch import Launch
 from forge.trinity.messages import Report, add_reports
-from forge.trinity.pantheon import Pantheon
-from forge.trinity.players import groups_of
-from forge.trinity.rapid import LearningGod
-from forge.trinity.realm import NativeRealm
 from forge.trinity.resume import Resume
 from forge.trinity.scoreboard import Scoreboard
 from forge.trinity.smith import CLEAR_EVERY, Blacksmith, as_config
-from forge.trinity.trinity import Trinity, trinity_of
+from forge.trinity.trinity import Trinity
 
-LONGEST_WHOLE_LIFE = 1000
 PICTURES_EVERY = 256
 
 log = logging.getLogger(__name__)
@@ -52,20 +39,28 @@ class Native(Blacksmith):
             given.trinity = trinity
         resume = Resume.asked_for(given)
         super().__init__(given if resume is None else resume.config)
-        if self.config.algorithm == "lives":
-            cap = self.config.max_life or LONGEST_WHOLE_LIFE
-            self.config = self.config.replace(epochs=1, minibatches=1, gae_lambda=1, max_life=cap)
         self._seconds = self._seconds_at_launch = 0.0
         self._restarts = 0
         self._mid_update = False
         with self._starting() as probe:
-            self._gather_cast(probe, resume)
-            resolved = self._place(probe)
-            self._archivist = Archivist(self._cast, self._source.name, resume)
+            gpus = self._cluster.gpus if self.config.ray == "remote" else None
+            self._launch = launch = Launch(self.config, probe, resume, *self._resources(), gpus)
+            self.pantheon = pantheon = launch.pantheon
+            self._scoreboard = Scoreboard(self.config, launch.playing.players)
+            if resume is not None:
+                trainer = resume.checkpoint.read("trainer")
+                pantheon._set_state(trainer["pantheon"])
+                self._scoreboard.set_window(trainer["window"])
+                self._seconds = self._seconds_at_launch = trainer["seconds"]
+            self._archivist = Archivist(launch.cast, self._source.name, resume)
             self._owned.callback(self._archivist.close)
             self.run_dir: Path = self._archivist.path
-            self._found_realms(resolved, probe, resume)
-            self._archivist.begin(resolved, self.pantheon.updates, self.pantheon.agent_steps)
+
+            self._fleet = launch.found(self._source, self._cluster)
+            self._fleet.step("load", pantheon._broadcast())
+            if resume is not None:
+                resume.restore_realms(self._fleet, launch.realms)
+            self._archivist.begin(launch.config, pantheon.updates, pantheon.agent_steps)
             self._save_if_needed()
 
     def run(self) -> dict[str, Any]:
@@ -74,9 +69,9 @@ class Native(Blacksmith):
         self._mid_update, started = True, time.perf_counter()
         steps_before = self.pantheon.agent_steps
 
-        report = self._collect()
-        for round in self.pantheon._rounds(report):
-            self.pantheon._apply(self._total("learn", round, add=add_up) or {})
+        while (report := self._play_and_learn()) is None:
+            if self._signals.received is not None:
+                raise Lost("The signal has taken the workers too.")
         selected = self.pantheon._conclude(report)
         report = add_reports([report, self._broadcast()])
 
@@ -118,17 +113,21 @@ class Native(Blacksmith):
     def step(self) -> None:
         """One tick in every realm, with no learning."""
         self._check_open()
+        if self.pantheon._edited:
+            self._broadcast()
         self._fleet.step("tick")
 
     def call_envs(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
-        """Call a method on every environment, between updates, and list the results."""
+        """Call a method on every environment, between updates, and list the results.
+
+        A replaced realm gets the last call of each method again.
+        """
         self._check_open()
-        answers = self._fleet.step("call_envs", method, args, kwargs)
-        return [result for results in answers.values() for result in results]
+        return self._fleet.call_envs(method, args, kwargs)
 
     def evaluate(self, seed: int = 0, ticks: int | None = None) -> dict[str, Any]:
         """Score the current weights on unseen seeds. Training goes on as if it had not happened."""
-        cast = self._cast.frozen(self.pantheon._export())
+        cast = self._launch.cast.with_models(self.pantheon._export())
         return evaluate(cast, seed, ticks or self.config.eval_ticks, source=self._source)
 
     def save(self) -> None:
@@ -138,11 +137,9 @@ class Native(Blacksmith):
         if self._mid_update:
             inexact = "it was saved during an update, without the worlds"
         else:
-            parts["realms"] = [
-                s for states in self._fleet.gather("get_state") for s in states or []
-            ]
-            inexact = self._never_exact
-            if inexact is None and len(parts["realms"]) < self._realms:
+            parts["realms"] = self._fleet.saved_states()
+            inexact = self._launch.never_exact
+            if inexact is None and len(parts["realms"]) < self._launch.realms:
                 inexact = "workers were lost, and their worlds with them"
         self._archivist.save(self.pantheon.updates, parts, inexact)
 
@@ -161,21 +158,23 @@ class Native(Blacksmith):
             super().close()
 
     def _watched(self) -> tuple[Any, list[str]]:
-        return self._fleet.local[0].god, [player.name for player in self._playing.players]
+        return self._fleet.local[0].god, [player.name for player in self._launch.playing.players]
 
     # One update
 
-    def _collect(self) -> Report:
-        """Have every realm play. If none gets through, try again with replacements."""
-        while True:
-            if self._signals.received is not None and not self._fleet.living:
-                raise Lost("The signal has taken the workers too.")
-            if self._fleet.failures:
-                self._broadcast()
-            report = self._total("collect", add=add_reports) or Report()
-            self._count_restarts(report.failures)
-            if report.tally:
-                return report
+    def _play_and_learn(self) -> Report | None:
+        """Gives None if no realm got through, so that it is tried again with replacements."""
+        if self._fleet.failures or self.pantheon._edited:
+            self._broadcast()
+        report = self._total("collect", add=add_reports) or Report()
+        self._count_restarts(report.failures)
+        if not report.tally:
+            return None
+        for round in self.pantheon._rounds(report):
+            if (gradients := self._total("learn", round, add=add_up)) is None:
+                return None
+            self.pantheon._apply(gradients)
+        return report
 
     def _broadcast(self) -> Report:
         """Replace failed realms, and give every Sword the Pantheon's weights."""
@@ -195,8 +194,14 @@ class Native(Blacksmith):
                 )
                 raise failure
             self._restarts += 1
-            cause = traceback.format_exception_only(failure)[0].strip()
-            log.warning(f"Replacing a realm (restart {self._restarts}). {cause}")
+            # The first of the user's exceptions is shown whole; later ones are likely the same.
+            whole = self._restarts == 1 and not isinstance(failure, Lost)
+            lines = (
+                traceback.format_exception(failure)
+                if whole
+                else traceback.format_exception_only(failure)[:1]
+            )
+            log.warning(f"Replacing a realm (restart {self._restarts}). {''.join(lines).strip()}")
 
     @runtime
     def _measure(self, report: Report) -> dict[str, Any]:
@@ -230,7 +235,7 @@ class Native(Blacksmith):
         return progress(self.config, seconds=self._seconds - self._seconds_at_launch, **spent)
 
     def _save_if_needed(self) -> None:
-        if self._archivist.saved_update != self.pantheon.updates:
+        if self._archivist.saved_update != self.pantheon.updates or self.pantheon._edited:
             self.save()
 
     def _driver_parts(self) -> dict[str, Any]:
@@ -240,63 +245,3 @@ class Native(Blacksmith):
             "seconds": self._seconds,
         }
         return {"model": self.pantheon._export(), "trainer": trainer}
-
-    # Starting
-
-    def _gather_cast(self, probe: Env, resume: Resume | None) -> None:
-        config = self.config
-        if config.critic == "joint":
-            placement.refuse_oversized_critic(config, probe, self._resources()[1])
-        trinity = trinity_of(config)
-        self._roles = trinity._role("god"), trinity._role("sword")
-        self._cast = cast = Cast.new(config, probe)
-        if not any(player.learns for player in cast.players):
-            raise UsageError("Every population is frozen or scripted. Leave one to learn.")
-        if resume is None:
-            cast.take_initial_weights()
-        else:
-            resume.restore_models(cast)
-        self._playing = cast = with_guests(cast, probe)
-        self.pantheon: Pantheon = trinity._role("pantheon")(config, cast.players)
-        self._scoreboard = Scoreboard(config, cast.players)
-        if resume is not None:
-            trainer = resume.checkpoint.read("trainer")
-            self.pantheon._set_state(trainer["pantheon"])
-            window = (
-                tally for tally in trainer["window"] if len(tally["steps"]) == len(cast.players)
-            )
-            self._scoreboard.window.extend(window)
-            self._seconds = self._seconds_at_launch = trainer["seconds"]
-
-    def _place(self, probe: Env) -> Config:
-        """The config with its realms, device and precision decided."""
-        config, models = self.config, list(self.pantheon._models.values())
-        data_bytes = placement.data_bytes(config, probe, models)
-        self._realms = placement.count_realms(config, data_bytes, *self._resources())
-        gpus = self._cluster.gpus if config.ray == "remote" else torch.cuda.device_count()
-        device = placement.choose_device(config, models, gpus)
-        precision = placement.choose_precision(config, device)
-        return config.replace(realms=self._realms, device=device, precision=precision)
-
-    def _found_realms(self, config: Config, probe: Env, resume: Resume | None) -> None:
-        players, roles = self._playing.players, self._roles
-        self._cluster.require(placement.workers(config, self._realms))
-        groups = groups_of(players, probe)
-        charter = Charter(
-            config, self._source, self._cluster, players, self._playing.seats, groups, *roles
-        )
-        plots = Plot(0, config.envs, self.pantheon.updates).split(self._realms)
-        self._never_exact = None
-        if placement.learns_apart(config):
-            shares = [plots[index :: config.gods] for index in range(config.gods)]
-            card = min(1, self._cluster.gpus / config.gods) if placement.gpu_share(config) else 0
-            self._fleet = Fleet(LearningGod, charter, shares, patience=3, gpus=card)
-            self._never_exact = "the rollouts that were under way are not saved"
-        else:
-            gpus = 0 if config.topology == "sharded" else placement.gpu_share(config)
-            self._fleet = Fleet(NativeRealm, charter, [[plot] for plot in plots], gpus=gpus)
-        if not probe.can_save:
-            self._never_exact = f"'{self._source.name}' has no get_state and set_state"
-        self._fleet.step("load", self.pantheon._broadcast())
-        if resume is not None:
-            resume.restore_realms(self._fleet, self._realms)

@@ -1,5 +1,6 @@
 """The Pantheon owns the weights and the optimisers."""
 
+import copy
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -135,13 +136,19 @@ class Pantheon(Role):
     @runtime
     def _broadcast(self) -> Broadcast:
         league = self._selection.league
+        self._sent = {index: model.weights() for index, model in self._models.items()}
         return Broadcast(
             self.updates,
-            {index: model.weights() for index, model in self._models.items()},
+            self._sent,
             {index: learner.entropy for index, learner in self._learners.items()},
             league.odds() if league else {},
             self._evolution.perturbations(self.updates) if self._evolution else {},
         )
+
+    @property
+    def _edited(self) -> bool:
+        """Whether the weights have changed since the last broadcast."""
+        return not all(np.array_equal(self._sent[i].flat, flat) for i, flat in self.model.items())
 
     def _export(self) -> list[dict[str, Any] | None]:
         """Each population's saved model, or None for a script."""
@@ -158,11 +165,16 @@ class Pantheon(Role):
             }
             for one in self._learners.values()
         }
-        counters = {"updates": self.updates, "agent_steps": self.agent_steps}
+        counters = {
+            "updates": self.updates,
+            "agent_steps": self.agent_steps,
+            "own": copy.deepcopy(self.state),
+        }
         return {**counters, "learners": learners, "selection": self._selection.get_state()}
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self.updates, self.agent_steps = state["updates"], state["agent_steps"]
+        self.state = state["own"]
         self._selection.set_state(state["selection"])
         for learner in self._learners.values():
             if saved := state["learners"].get(learner.name):

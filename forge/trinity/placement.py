@@ -37,11 +37,13 @@ def refuse_conflicts(config: Config) -> None:
     if learns_apart(config) and config.gods > (config.realms or config.envs):
         raise UsageError(f"gods must be from 1 to realms ({config.realms or config.envs}).")
     if config.algorithm == "es" and (
-        learns_apart(config) or config.league or callable(config.score)
+        learns_apart(config) or config.league or config.score not in ("lifetime", "return")
     ):
         raise UsageError(
             "algorithm=es does not work with rapid, asynchronous, league or a score function."
         )
+    if config.built_in and config.filter_observations and config.trinity is None:
+        raise UsageError("filter_observations does not suit the built-in world's default policy.")
     if config.render and learns_apart(config):
         raise UsageError("render does not work with topology=rapid or asynchronous. Use watch.")
     if config.resume == "auto" and config.run_dir is None:
@@ -117,11 +119,11 @@ def choose_device(config: Config, models: Sequence[Model], gpus: int) -> str:
     return config.device
 
 
-def choose_precision(config: Config, device: str) -> str:
+def choose_precision(config: Config) -> str:
     """`auto` is bfloat16 where it is native, but not for small policies of other environments."""
     if config.precision != "auto":
         return config.precision
-    if device != "cpu":
+    if config.device.startswith("cuda"):
         native = torch.cuda.is_available() and torch.cuda.get_device_capability()[0] >= 8
     else:
         # A cluster's nodes may have other CPUs than this one.

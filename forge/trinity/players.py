@@ -52,6 +52,18 @@ class Player:
             model.restore(self.saved)
         return model
 
+    def run_script(self, obs: Table, mask: np.ndarray, generator: np.random.Generator) -> Table:
+        assert self.script is not None
+        answer, layout = self.script(obs, mask, generator), self.spec.actions
+        actions = answer if isinstance(answer, dict) else {layout.root: answer}
+        for leaf in layout.leaves:
+            wanted = (len(mask), *leaf.shape)
+            if leaf.key not in actions or np.shape(actions[leaf.key]) != wanted:
+                raise UsageError(
+                    f"The script of '{self.name}' must give '{leaf.key}' of shape {wanted}."
+                )
+        return actions
+
     def fits(self, env: Env, team: int) -> bool:
         """Whether it has the spaces of one of the environment's teams."""
         spaces = env.obs_layouts[team], env.action_layouts[team]
@@ -76,6 +88,11 @@ def _random(layout: ActionLayout, obs: Table, mask: np.ndarray, rng: np.random.G
     return random_actions(layout, mask, rng)
 
 
+def sources_of(players: Sequence[Player]) -> np.ndarray:
+    """The population that each player is a copy of, or else the player itself."""
+    return np.array([i if one.source is None else one.source for i, one in enumerate(players)])
+
+
 def groups_of(players: Sequence[Player], env: Env) -> np.ndarray:
     """The group whose spaces each player has."""
     groups = []
@@ -83,7 +100,7 @@ def groups_of(players: Sequence[Player], env: Env) -> np.ndarray:
         fitting = [group for group in env.groups if player.fits(env, group)]
         if not fitting:
             raise UsageError(
-                f"'{player.name}' does not fit this environment: {_difference(player, env)}. "
+                f"Policy '{player.name}' does not fit this environment: {_difference(player, env)}. "
                 "Use the env, env_kwargs and combat that it was trained with."
             )
         groups.append(fitting[0])
@@ -96,8 +113,9 @@ def _difference(player: Player, env: Env) -> str:
     theirs = env.obs_layouts[0].leaves + env.action_layouts[0].leaves
     for pair in zip(ours, theirs, strict=False):
         texts = [
-            f"'{leaf.key}' {leaf.shape} from {leaf.low.min()} to {leaf.high.max()}" for leaf in pair
+            f"'{leaf.key}' of shape {leaf.shape}, {leaf.low.min()} to {leaf.high.max()}"
+            for leaf in pair
         ]
         if texts[0] != texts[1]:
-            return f"it has {texts[0]} where team '{env.teams[0].name}' has {texts[1]}"
+            return f"it was made for {texts[0]}, and team '{env.teams[0].name}' has {texts[1]}"
     return "its spaces have other bounds or parts"

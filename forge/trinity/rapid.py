@@ -79,7 +79,7 @@ class LearningGod(Role):
         self._realms.gather("tick")
 
     def call_envs(self, *args: Any) -> list[Any]:
-        return self._joined("call_envs", *args)
+        return self._realms.call_envs(*args)
 
     def pictures(self) -> dict[str, np.ndarray]:
         first = self._realms.living[:1]
@@ -99,7 +99,7 @@ class LearningGod(Role):
 
     def get_state(self) -> list[dict[str, Any]]:
         """The realms as they are after the rollouts under way, which a resume goes without."""
-        return self._joined("get_state")
+        return self._realms.saved_states()
 
     def set_state(self, *args: Any) -> None:
         self._realms.step("set_state", *args)
@@ -133,6 +133,3 @@ class LearningGod(Role):
             if group not in self._rollouts:
                 self._rollouts[group] = rollout.select(np.arange(0))
             self._rollouts[group].extend(rollout)
-
-    def _joined(self, method: str, *args: Any) -> list[Any]:
-        return [item for items in self._realms.gather(method, *args) for item in items or []]

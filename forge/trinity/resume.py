@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from forge.config import Config
+from forge.config import BUDGETS, Config
 from forge.errors import UsageError
 from forge.runs import checkpoints
 from forge.runs.folder import holds_run
@@ -15,6 +15,7 @@ from forge.trinity.fleet import Fleet
 _WORLDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
 _SEATS = ("mapping", "per_population")
 _POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index")
+_PER_LAUNCH = {*BUDGETS, "resume", "init_from", "run_dir", "render"}
 _LAYOUT = ("envs", "topology", "swords", "algorithm", "league", "league_size", "es_pairs")
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ class Resume:
             for name in self.config.fields
             if name in saved and saved[name] != now[name]
         }
+
+        self.same_scale = not self._changed("score", "eval_every", *_WORLDS)
+        """Whether new scores can be compared with the saved best."""
 
     @classmethod
     def asked_for(cls, config: Config) -> "Resume | None":
@@ -69,6 +73,8 @@ class Resume:
         """Put the worlds back, and say so where the resume is not exact."""
         checkpoint = self.checkpoint
         saved: list[Any] = checkpoint.read("realms") if checkpoint.has("realms") else []
+        if news := self._changed(*sorted(self._changes.keys() - _PER_LAUNCH)):
+            log.info(f"Changed since the checkpoint: {'; '.join(news)}.")
         start = f"Resuming at update {checkpoint.update}"
         if not saved or self._changed(*_WORLDS):
             why = checkpoint.meta["inexact"] or "; ".join(self._changed(*_WORLDS))

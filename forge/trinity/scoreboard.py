@@ -19,12 +19,17 @@ class Scoreboard:
         self._config, self._players = config, [player for player in players if not player.guest]
         # Opponents that do not learn are left out: in a zero-sum game they would cancel the score.
         self._scored = [index for index, player in enumerate(players) if player.learns]
+        self._width = len(players)
         self.window: deque[Tally] = deque(maxlen=WINDOW_UPDATES)
 
     @property
     def settled(self) -> bool:
         """Whether the window is full, so that its score is fit to rank checkpoints by."""
         return len(self.window) == WINDOW_UPDATES or self._lives(self.window) >= WINDOW_LIVES
+
+    def set_window(self, saved: list[Tally]) -> None:
+        """Take a checkpoint's window, unless it counts other players."""
+        self.window.extend(tally for tally in saved if len(tally["steps"]) == self._width)
 
     def metrics(self, report: Report) -> dict[str, Any]:
         """Add an update to the window, and give its statistics and figures."""

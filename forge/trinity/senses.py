@@ -35,7 +35,8 @@ class Senses:
         return extended
 
     def _extend(self, obs: dict[int, Table], present: np.ndarray, final: bool) -> dict[int, Table]:
-        env, added = self._env, dict(self._fixed)
+        env = self._env
+        added: Table = dict(self._fixed)
         if self._critic == "joint":
             added[CRITIC_KEY] = self._joint(obs, present)[env.world]
         elif self._critic == "state":

@@ -5,7 +5,8 @@ import gc
 from collections.abc import Iterator
 from typing import Any, Self
 
-from forge.cluster import Cluster, available_memory, generators, tree_memory, usable_cores
+from forge.cluster import Cluster, generators
+from forge.cluster.machine import available_memory, tree_memory, usable_cores
 from forge.config import Config
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
@@ -53,6 +54,11 @@ class Blacksmith(Role):
             )
         if self._feed is None:
             role, names = self._watched()
+            if role.env.render(0) is None:
+                raise UsageError(
+                    f"'{self._source.name}' draws no pictures. It needs render_mode=\"rgb_array\", "
+                    "and the config needs render=True."
+                )
             feed = LiveFeed(
                 names, self._source.name, port, stopping=lambda: self._signals.received is not None
             )

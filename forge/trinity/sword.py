@@ -1,5 +1,6 @@
 """The Sword acts, records rollouts, and turns them into gradients."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from forge.models.model import Model
 from forge.models.policy import Outputs
 from forge.spaces import Table
 from forge.trinity.messages import Broadcast, Choice, Gradient, Outcome, Report, Round, Turn, View
-from forge.trinity.players import Player
+from forge.trinity.players import Player, sources_of
 from forge.trinity.role import Role
 
 Moves = list[tuple[int, np.ndarray, Table]]
@@ -52,9 +53,7 @@ class Sword(Role):
         self._players, self._group_of_player = players, group_of_player
         self._group_of_slot = group_of_slot
         self._scripted = np.array([player.script is not None for player in players])
-        self._source_of = np.array(
-            [i if p.source is None else p.source for i, p in enumerate(players)]
-        )
+        self._source_of = sources_of(players)
         self._entropy: dict[int, float] = {}
         self._generator = np.random.default_rng(seed)
         self._recorders: dict[int, Recorder] = {}
@@ -210,12 +209,9 @@ class Sword(Role):
         for index in np.flatnonzero(self._scripted).tolist():
             slots = np.flatnonzero(view.acts & (view.player == index))
             player, group = self._players[index], self._group_of_player[index]
-            if len(slots) and player.script is not None:
+            if len(slots):
                 obs, mask = take(view.obs[group], slots), view.masks[group][slots]
-                actions = player.script(obs, mask, self._generator)
-                moves.append(
-                    (group, slots, actions if isinstance(actions, dict) else {"action": actions})
-                )
+                moves.append((group, slots, player.run_script(obs, mask, self._generator)))
         return moves
 
     def _recorder(self, group: int, view: View) -> Recorder:
@@ -262,8 +258,8 @@ class Sword(Role):
         for population, weights in broadcast.weights.items():
             self.models[population].set_flat(weights.flat)
             self.models[population].set_moments(weights.moments)
-        for copy, (seed, size) in broadcast.perturbations.items():
-            model, source = self.models[copy], broadcast.weights[self._source_of[copy]]
+        for guest, (seed, size) in broadcast.perturbations.items():
+            model, source = self.models[guest], broadcast.weights[self._source_of[guest]]
             model.set_flat(
                 source.flat + size * perturbation(seed, len(source.flat)) * model.trainable()
             )
@@ -280,12 +276,14 @@ class Sword(Role):
 
     def _get_state(self) -> dict[str, Any]:
         return {
+            "own": copy.deepcopy(self.state),
             "generator": self._generator.bit_generator.state,
             "globals": generators.get_state() if self.config.topology == "sharded" else None,
             "recorders": [[int(group), r.get_state()] for group, r in self._recorders.items()],
         }
 
     def _set_state(self, state: dict[str, Any], view: View) -> None:
+        self.state = copy.deepcopy(state["own"])
         self._generator.bit_generator.state = state["generator"]
         if state["globals"] is not None:
             generators.set_state(state["globals"])

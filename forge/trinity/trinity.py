@@ -1,5 +1,6 @@
 """The Trinity names the three roles and builds the policy."""
 
+import inspect
 from typing import Any
 
 from torch import nn
@@ -40,8 +41,13 @@ class Trinity:
         return default(spec, config.hidden, config.recurrent)
 
     def saved_as(self) -> tuple[type, dict[str, Any]]:
-        """The class and keywords that rebuild this instance when a run is loaded."""
-        return type(self), dict(vars(self))
+        """The class and keywords that rebuild this instance when a run is loaded.
+
+        By default, the attributes that are named like a parameter of `__init__`."""
+        named = inspect.signature(type(self)).parameters
+        takes_all = any(one.kind is one.VAR_KEYWORD for one in named.values())
+        kept = {*named, *(_BASES if takes_all else ())}
+        return type(self), {name: value for name, value in vars(self).items() if name in kept}
 
     def _role(self, role: str) -> Any:
         cls, base = need(getattr(self, role)), _BASES[role]

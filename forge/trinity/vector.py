@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from forge.cluster import Ascend, Call, runtime
+from forge.cluster import Ascend, runtime
+from forge.cluster.calls import Call
 from forge.config import Config
 from forge.envs.source import EnvSource
 from forge.envs.validate import validate
@@ -15,24 +16,24 @@ from forge.trinity import placement
 from forge.trinity.charter import Plot
 from forge.trinity.smith import CLEAR_EVERY, Blacksmith, as_config
 
-_COLUMNS = ("reward", "terminated", "truncated", "alive", "acts", "life")
+_COLUMNS = ("reward", "alive", "acts", "life")
 
 
 class VecEnvRealm:
     """Holds one range of the worlds."""
 
     def __init__(self, source: EnvSource, plot: Plot, render: bool) -> None:
-        self._plot, self._env = plot, source.make(plot.worlds, render)
+        self._plot, self.env = plot, source.make(plot.worlds, render)
         self._on_tick: Any = None
 
     def reset(self, config: Config) -> dict[str, Any]:
-        self._plot.start(self._env, config)
+        self._plot.start(self.env, config)
         self._ticks = 0
-        return self._report(born=self._env.alive.copy())
+        return self._report(self.env.alive.copy(), *np.zeros((2, self.env.slots), bool))
 
     @runtime
     def step(self, actions: dict[int, Table]) -> dict[str, Any]:
-        env = self._env
+        env = self.env
         lived, life = env.alive.copy(), env.life.copy()
         own = {group: {k: v.copy() for k, v in table.items()} for group, table in actions.items()}
         env.step([own[group] for group in env.group_of_team])
@@ -40,24 +41,34 @@ class VecEnvRealm:
         if self._on_tick is not None:
             unknown = np.full((env.slots, 1 + env.masks[0].shape[1]), np.nan, np.float32)
             self._on_tick(env, env.team, lambda: (unknown[:, 0], unknown[:, 1:]))
-        ended = env.terminated | env.truncated | (env.life != life)
-        return self._report(born=env.alive & (~lived | ended))
+        ended = lived & (env.terminated | env.truncated | ~env.alive | (env.life != life))
+        truncated = ended & env.truncated & ~env.terminated
+        born = env.alive & (~lived | ended)
+        return self._report(born, ended & ~truncated, truncated)
 
     def close(self) -> None:
-        self._env.close()
+        self.env.close()
 
-    def _report(self, born: np.ndarray) -> dict[str, Any]:
-        env = self._env
+    def _report(
+        self, born: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
+    ) -> dict[str, Any]:
+        env = self.env
         validate(env, self._ticks)
         report = {name: getattr(env, name) for name in _COLUMNS}
         report["obs"] = {group: env.obs[group] for group in env.groups}
         report["mask"] = {group: env.masks[group] for group in env.groups}
-        cut = np.flatnonzero(env.truncated)
+        cut = np.flatnonzero(truncated)
         report["final_obs"] = {
             group: {key: array[cut] for key, array in env.final_obs[group].items()}
             for group in env.groups
         }
-        return {**report, "born": born, "infos": env.infos}
+        return {
+            **report,
+            "born": born,
+            "terminated": terminated,
+            "truncated": truncated,
+            "infos": env.infos,
+        }
 
 
 class VecEnv(Blacksmith):
@@ -71,6 +82,9 @@ class VecEnv(Blacksmith):
     def __init__(self, config: Config | type[Config] | None = None) -> None:
         super().__init__(as_config(config).replace(topology="native", asynchronous=False))
         config = self.config
+        for name in "max_life", "agent_index", "team_reward":
+            if getattr(config, name):
+                raise UsageError(f"{name} belongs to Forge's learner, and VecEnv has none.")
         with self._starting() as probe:
             self._probe, self.teams = probe, probe.teams
             self.team, self.slots = np.tile(probe.team, config.envs), probe.slots * config.envs

@@ -121,6 +121,13 @@ def test_layers_that_differ_between_acting_and_learning_are_refused(layer):
         Model(Wrapped(layer), SPEC, False)
 
 
+def test_a_policy_that_edits_its_inputs_is_refused():
+    policy = Wrapped(nn.Tanh())
+    policy.body.insert(0, nn.ReLU(inplace=True))
+    with pytest.raises(UsageError, match="in place"):
+        Model(policy, SPEC, False)
+
+
 def test_a_wrong_output_width_is_named():
     with pytest.raises(UsageError, match=r"params of shape \(2, 5\).*\(2, 3\)"):
         Model(Wrapped(nn.Tanh(), 6), SPEC, False)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import configs
-from forge import Sword, Trinity
+from forge import God, Sword, Trinity
 from forge.learn.league import League
-from tests.helpers import Keeper, run, swords
+from tests.helpers import Keeper, run, swords, weights
 from tests.trinity.skills import Aim, Cue, RockPaperScissors
 
 GAME = {
@@ -85,6 +85,33 @@ def test_evolution_learns_without_a_backward_pass(native):
     metrics = run(smith, 20)
     assert metrics["restarts"] == 0 and list(metrics["populations"]) == ["all"]
     assert smith.evaluate(ticks=20)["score"] > 0.9
+
+
+def test_evolution_holds_when_the_god_assigns_the_populations(native):
+    class Swapping(God):
+        def assign(self, slots):
+            return 1 - super().assign(slots)
+
+    smith = native(algorithm="es", horizon=40, trinity=Trinity(god=Swapping))
+    before = weights(smith)
+    smith.run()
+    assert (weights(smith) != before).mean() > 0.9
+
+
+def test_long_lives_do_not_empty_the_league(native):
+    smith = native(
+        env=Cue,
+        env_kwargs={"length": 40},
+        envs=8,
+        horizon=2,
+        epochs=1,
+        league=True,
+        league_size=4,
+        league_every=1,
+        league_share=0.9,
+    )
+    league = smith.pantheon._selection.league
+    assert min([smith.run() and len(league.opponents) for _ in range(40)][4:]) >= 2 + 1
 
 
 def test_random_caps_differ_between_worlds(native):

@@ -1,8 +1,12 @@
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
 
-from forge import ForgeError, Sword, Trinity, UsageError, load
+from forge import Config, ForgeError, Pantheon, Sword, Trinity, UsageError, load
 from forge.runs import checkpoints
 from forge.runs.metrics import read_metrics
 from tests.envs.toys import Counter, Walk
@@ -188,3 +192,81 @@ def test_failures_past_max_restarts_stop_with_the_users_traceback(native):
     assert caught.traceback[-1].name == "step"
     assert [line["restarts"] for line in read_metrics(smith.run_dir)] == [0, 1, 2]
     assert checkpoints.find(smith.run_dir).update == 3
+
+
+def test_passing_a_class_again_keeps_the_flags_that_overrode_it(native):
+    class Small(Config):
+        agents, envs, hidden, lr, anneal_steps = 4, 1, 16, 0.5, None
+
+    with native(Small, hidden=8, lr=0.25) as first:
+        pass
+    assert load(first.run_dir, config=Small).module.second.bias.shape == (1,)
+    for keywords, lr in ({}, 0.25), ({"lr": 0.5}, 0.5):
+        with native(Small, resume=first.run_dir, **keywords) as second:
+            assert second.run()["lr"] == lr
+
+
+class Counting(Pantheon):
+    def step(self, gradients):
+        self.state["steps"] = self.state.get("steps", 0) + 1
+
+
+class Sized(Trinity):
+    pantheon = Counting
+
+    def __init__(self, width=1):
+        self.width, self.area = width, width**2
+
+
+def test_a_roles_own_state_and_a_trinitys_arguments_come_back(native):
+    with native(trinity=Sized(3)) as first:
+        first.run()
+    second = native(resume=first.run_dir)
+    second.run()
+    assert second.pantheon.state == {"steps": 8} and second.config.trinity.area == 9
+
+
+def test_an_update_that_nobody_learned_from_does_not_count(native):
+    class Broken(Sword):
+        def loss(self, batch, outputs):
+            return 1 / 0
+
+    smith = native(trinity=Trinity(sword=Broken), updates=1)
+    with pytest.raises(ZeroDivisionError):
+        smith.train()
+    assert smith.pantheon.updates == 0
+
+
+def test_a_replaced_realm_gets_the_curriculum(native):
+    smith = native(env=Counter, realms=2, horizon=7)
+    smith.call_envs("set_length", 7)
+    smith._fleet.local[1].god.env.step = None
+    assert [smith.run()["deaths"] for _ in range(2)] == [1, 2]
+    assert smith._fleet.local[1].god.env.envs[0].length == 7
+
+
+def test_the_best_follows_the_score_and_ties_go_to_the_newer(native):
+    with native(env=Counter, horizon=90, epochs=1) as smith:
+        for length in 2, 3, 3, 1:
+            smith.call_envs("set_length", length)
+            smith.run()
+    assert checkpoints.find(f"{smith.run_dir}:best").update == 3
+    with native(resume=smith.run_dir) as resumed:
+        resumed.call_envs("set_length", 2)
+        resumed.run()
+    assert checkpoints.find(f"{smith.run_dir}:best").meta["score"] == 3
+
+
+def test_a_run_of_format_1_loads_and_resumes(native, tmp_path):
+    fixture = Path(__file__).parents[1] / "fixtures" / "format-1"
+    expected = json.loads((fixture / "expected.json").read_text())
+    folder = shutil.copytree(fixture, tmp_path / "old")
+    agent = load(folder, 1)
+    obs = {key: np.array(value) for key, value in expected["observation"].items()}
+    assert agent.value(obs) == pytest.approx(expected["value"], abs=1e-5)
+    assert agent.act(obs, deterministic=True).tolist() == expected["action"]
+    assert load(f"{folder}:best").spec.population == "0"
+    metrics = native(resume=folder).run()
+    assert {key: metrics[key] for key in expected["next"]} == pytest.approx(
+        expected["next"], rel=1e-3
+    )

@@ -2,10 +2,12 @@
 
 import json
 import random
+import urllib.request
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 import configs
@@ -201,7 +203,7 @@ def test_populations_can_be_frozen_scripted_or_have_their_own_rates(native):
 def test_the_score_leaves_out_opponents_that_do_not_learn(native):
     own = {"two": {"script": lambda obs, mask, rng: np.zeros(len(mask))}}
     smith = native(env=RockPaperScissors, mapping="agent", per_population=own, horizon=96, lr=0.01)
-    assert run(smith, 6)["score"] > 2.5
+    assert run(smith, 6)["score"] > 2.5 and smith.evaluate(ticks=30)["score"] > 2.5
 
 
 @pytest.mark.parametrize(
@@ -213,6 +215,8 @@ def test_the_score_leaves_out_opponents_that_do_not_learn(native):
         ({"per_population": {0: {"frozn": True}}}, "Did you mean 'frozen'"),
         ({"per_population": {0: {"lr": -1}}}, "at least 0"),
         ({"env": TwoKinds, "critic": "state"}, "needs an environment with state"),
+        ({"env": Counter, "populations": 3}, "more populations than agents"),
+        ({"filter_observations": True}, "filter_observations does not suit"),
         ({"realms": 3}, "realms must be from 1 to envs"),
         ({"envs": 10**6, "agents": 128}, r"estimated [\d.]+ GB"),
         ({"horizon": 10**9}, r"estimated [\d.]+ GB"),
@@ -283,3 +287,40 @@ def test_metrics_are_complete_and_buffers_clear_every_32_updates(native):
 def test_a_score_function_replaces_the_score(native):
     metrics = native(env=Cue, horizon=8, score=lambda stats: -stats["info/right"]).run()
     assert metrics["score"] == -metrics["return"] < 0
+
+
+def test_weights_written_between_updates_are_played_and_saved(native):
+    with native() as smith:
+        smith.pantheon.model[0][:] = 0
+    assert not load(smith.run_dir).module.first.weight.any()
+    resumed = native(resume=smith.run_dir)
+    resumed.pantheon.model[1][:] = 0
+    resumed.step()
+    assert not swords(resumed)[0].models[1].flat.any()
+
+
+def test_evaluation_gives_every_population_a_world(native):
+    populations = native(env=Counter, populations=10, envs=10).evaluate(ticks=3)["populations"]
+    assert [one["agent_steps"] for one in populations.values()] == [3] * 10
+
+
+def test_a_loaded_agent_has_its_populations_index(native):
+    smith = native(env=Cue, mapping="agent", agent_index=True)
+    first, own = load(smith.run_dir, "c").spawn(0), load(smith.run_dir, "c")
+    assert own.value([1, 0]) == own.spawn(2).value([1, 0]) != first.value([1, 0])
+
+
+def test_tensorboard_gets_pictures_of_the_world(native):
+    with native(horizon=1, minibatches=1) as smith:
+        run(smith, 32)
+    assert set(EventAccumulator(str(smith.run_dir)).Reload().Tags()["images"]) == {
+        "frame",
+        "exploration",
+    }
+
+
+def test_render_serves_the_viewer_and_leaves_training_as_it_was(native):
+    plain, shown = native(), native(render=True, ray="default")
+    with urllib.request.urlopen(shown.render(port=0)) as page:
+        assert b"<canvas" in page.read()
+    assert run(plain, 2)["kl"] == run(shown, 2)["kl"]

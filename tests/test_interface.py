@@ -1,0 +1,79 @@
+"""Pins the public interface. `python -m tests.test_interface` rewrites the list.
+
+A line that disappears from it, or changes, breaks somebody's program. A new one is a new promise.
+"""
+
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import io
+import pkgutil
+import re
+from pathlib import Path
+
+import forge
+
+PINNED = Path(__file__).with_name("interface.txt")
+COMMANDS = ("train", "evaluate", "check", "tournament", "watch", "report", "plan")
+BUILT_BY_FORGE = (
+    forge.Pantheon,
+    forge.God,
+    forge.Sword,
+    forge.NativeRealm,
+    forge.Blacksmith,
+    forge.Agent,
+)
+
+
+def parameters(name, function):
+    """A line for each parameter, so that adding one with a default only adds a line."""
+    yield f"{name}()"
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        by_keyword = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+        optional = "" if parameter.default is parameter.empty else "=..."
+        if parameter.name != "self":
+            yield f"{name}({'*' if by_keyword else place}: {parameter.name}{optional})"
+
+
+def members(name, cls):
+    if cls is forge.NativeRealm:  # its methods are the runner's protocol
+        return
+    if "__init__" in vars(cls) and cls not in BUILT_BY_FORGE:
+        yield from parameters(name, cls.__init__)
+    fields = (
+        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    )
+    for member in {*vars(cls), *fields}:
+        if not member.startswith("_"):
+            value = getattr(cls, member, None)
+            path = f"{name}.{member}"
+            yield from parameters(path, value) if inspect.isroutine(value) else [path]
+
+
+def interface():
+    walked = pkgutil.walk_packages(forge.__path__, "forge.")
+    packages = ["forge", "forge.survival_layout", *(found.name for found in walked if found.ispkg)]
+    for package in map(importlib.import_module, packages):
+        for short in getattr(package, "__all__", ()):
+            name, value = f"{package.__name__}.{short}", getattr(package, short)
+            yield name
+            if inspect.isclass(value):
+                yield from members(name, value)
+            elif inspect.isfunction(value):
+                yield from parameters(name, value)
+    for command in COMMANDS:
+        with contextlib.redirect_stdout(io.StringIO()) as shown, contextlib.suppress(SystemExit):
+            importlib.import_module(f"forge.{command}").main(["--help"])
+        for flag in re.findall(r"^  (--[\w-]+)", shown.getvalue(), re.M):
+            yield f"forge {command} {flag}"
+
+
+def test_the_public_interface_is_the_pinned_one():
+    pinned, found = set(PINNED.read_text().splitlines()), set(interface())
+    assert not pinned - found, "these were promised"
+    assert not found - pinned, "pin these if they are meant to be public"
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(sorted(set(interface()))) + "\n")
