@@ -1,0 +1,85 @@
+"""Measure Forge and its peers, one after another, and write the table in docs/performance.md.
+
+Results are kept in runs/bench/results.json. Only what is missing there, or was measured with
+other sizes or fewer repeats, is measured, unless --fresh is given.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+
+from experiments.bench import table
+from experiments.bench.isolation import NotIsolatedError
+from experiments.bench.measure import FOLDER, Result, measure
+from experiments.bench.rows import Row, rows
+from experiments.bench.venvs import ROOT
+from experiments.common import hardware
+
+CACHE, PAGE = FOLDER / "results.json", ROOT / "docs/performance.md"
+
+
+def main() -> int:
+    all_rows = rows()
+    options = read_options(all_rows)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    cache: dict[str, Result] = json.loads(CACHE.read_text()) if CACHE.exists() else {}
+    current, failed = {}, False
+    for row in all_rows:
+        for contender in row.contenders:
+            key = f"{row.name}/{contender.name}"
+            if key in cache and cache[key]["settings"] == contender.settings:
+                current[key] = cache[key]
+            named = {contender.name, contender.trainer} & options.contenders
+            done = key in current and current[key]["repeats"] >= options.repeats
+            if row.name not in options.only or not named or (done and not options.fresh):
+                continue
+            print(f"{key}: ", end="", flush=True)
+            started = time.monotonic()
+            try:
+                result = measure(row, contender, options.repeats, options.seconds)
+            except (NotIsolatedError, subprocess.SubprocessError, OSError) as error:
+                print(f"failed. {error}", flush=True)
+                failed = True
+                continue
+            result |= {"settings": contender.settings, "repeats": options.repeats}
+            cache[key] = current[key] = result | {"hardware": hardware()}
+            CACHE.write_text(json.dumps(cache, indent=1))
+            samples = ", ".join(f"{sample:.1f}" for sample in result["samples"])
+            print(f"{samples} (took {time.monotonic() - started:.0f} s)", flush=True)
+    if current:
+        text = table.render(all_rows, current)
+        print(f"\n{text}")
+        if not options.no_write and table.publish(text, PAGE):
+            print(f"\nWritten to {PAGE.relative_to(ROOT)}.")
+    return int(failed)
+
+
+def read_options(all_rows: Sequence[Row]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m experiments.bench", description=__doc__)
+    known = {
+        "only": {row.name for row in all_rows},
+        "contenders": {contender.name for row in all_rows for contender in row.contenders},
+    }
+    for flag, names in known.items():
+        listed = ",".join(sorted(names))
+        parser.add_argument(
+            f"--{flag}", type=lambda text: set(text.split(",")), default=names, help=listed
+        )
+    parser.add_argument("--fresh", action="store_true", help="measure the chosen parts again")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=4, help="least length of a speed sample")
+    parser.add_argument("--no-write", action="store_true", help="leave the docs as they are")
+    options = parser.parse_args()
+    for flag, names in known.items():
+        if unknown := getattr(options, flag) - names:
+            parser.error(f"--{flag} takes {sorted(names)}, not {sorted(unknown)}")
+    if options.repeats < 1 or options.seconds <= 0:
+        parser.error("--repeats and --seconds must be above 0")
+    return options
+
+
+if __name__ == "__main__":
+    sys.exit(main())

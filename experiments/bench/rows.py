@@ -1,0 +1,128 @@
+"""The table's rows: the work, who does it, and the targets."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from configs import Battle, Spread
+from experiments.bench.games import make_world, world_policy
+from experiments.bench.job import GOAL_RETURN, Layout, Mode
+from forge import Config
+from forge.cluster.machine import usable_cores
+
+RECURRENT_PARAMETERS = 140_000
+_SIZES = ("agents", "envs", "horizon", "epochs", "minibatches", "hidden", "bptt")
+NAMES = {"forge": "Forge", "rllib": "RLlib", "sb3": "Stable-Baselines3", "puffer": "PufferLib"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    """A trainer, then optionally a dash and a variant."""
+    settings: dict[str, Any]
+    layouts: Sequence[Layout] = ({},)
+    target: float | None = None
+    """How many times better than this peer Forge should be."""
+    against: str = "forge"
+
+    @property
+    def trainer(self) -> str:
+        return self.name.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    mode: Mode
+    contenders: Sequence[Contender]
+
+
+def rows() -> list[Row]:
+    cores = usable_cores()
+    threads = sorted({1, cores})
+    # RLlib's learner waits while its runners play, so it can have all cores too.
+    runners = [{"runners": count, "threads": cores} for count in (cores, 0)]
+    sb3_world = [{"stores": kind, "threads": n} for kind in ("bytes", "floats") for n in threads]
+    sb3_games = [{"workers": 0, "threads": 1}, *({"workers": cores, "threads": n} for n in threads)]
+    puffer = [{"workers": 0, "threads": cores, "pass_size": size} for size in (2048, 32768)]
+    puffer += [{"workers": cores, "threads": cores, "pass_size": 8192}]
+    # Either Forge's hyperparameters, or the more and smaller steps that are usual in RLlib.
+    recipes = [runners[0], runners[0] | {"minibatch_size": 256, "lr": 1e-3}]
+
+    world = _settings(Config())
+    few_worlds = world | {"envs": cores}
+    recurrent = _settings(Config(recurrent=True, epochs=1, hidden=_recurrent_hidden()))
+    spread, tuned_spread = _settings(Spread(epochs=4, hidden=64)), _settings(Spread())
+    battle = _settings(Battle(env_kwargs={}, envs=4, epochs=4, hidden=64))
+    return [
+        Row(
+            "world",
+            "Default training",
+            "speed",
+            [
+                Contender("forge", world),
+                Contender("forge-float32", world | {"precision": "float32"}),
+                Contender("rllib", world, runners, 100),
+                Contender("sb3", world, sb3_world, 3),
+            ],
+        ),
+        Row(
+            "spread",
+            "simple_spread_v4",
+            "speed",
+            [
+                Contender("forge", spread),
+                Contender("rllib", spread, runners, 2.5),
+                Contender("sb3", spread, sb3_games, 2.5),
+            ],
+        ),
+        Row(
+            "goal",
+            f"simple_spread_v4 to a return of {GOAL_RETURN}",
+            "goal",
+            [Contender("forge", tuned_spread), Contender("rllib", tuned_spread, recipes, 3)],
+        ),
+        Row(
+            "battle",
+            "battle_v4",
+            "speed",
+            [Contender("forge", battle), Contender("rllib", battle, runners, 15)],
+        ),
+        Row(
+            "recurrent",
+            "Recurrent policy",
+            "speed",
+            [Contender("forge", recurrent), Contender("puffer", recurrent, puffer, 1)],
+        ),
+        Row(
+            "launch",
+            "Launch to first update",
+            "launch",
+            [
+                Contender("forge", world),
+                Contender("forge-local", world | {"ray": "local"}),
+                Contender("rllib", few_worlds, runners, 2),
+                Contender(
+                    "sb3", few_worlds, [{"stores": "floats", "threads": 1}], 1, "forge-local"
+                ),
+            ],
+        ),
+    ]
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """Sizes are spelt out, so that every trainer gets the same and a change shows in the cache."""
+    return vars(config) | {name: getattr(config, name) for name in _SIZES}
+
+
+def _recurrent_hidden() -> int:
+    """The smallest `hidden` that gives each population's policy the parameters wanted."""
+    world = make_world(Config(), 1)
+
+    def parameters(hidden: int) -> int:
+        policy = world_policy(world, hidden, recurrent=True)
+        return sum(tensor.numel() for tensor in policy.parameters())
+
+    return next(size for size in itertools.count(8, 8) if parameters(size) >= RECURRENT_PARAMETERS)
