@@ -44,12 +44,13 @@ def rows() -> list[Row]:
     threads = sorted({1, cores})
     # RLlib's learner waits while its runners play, so it can have all cores too.
     runners = [{"runners": count, "threads": cores} for count in (cores, 0)]
+    small_net = [{"runners": cores, "threads": 1}, *runners]
     sb3_world = [{"stores": kind, "threads": n} for kind in ("bytes", "floats") for n in threads]
     sb3_games = [{"workers": 0, "threads": 1}, *({"workers": cores, "threads": n} for n in threads)]
     puffer = [{"workers": 0, "threads": cores, "pass_size": size} for size in (2048, 32768)]
-    puffer += [{"workers": cores, "threads": cores, "pass_size": 8192}]
+    puffer += [{"workers": cores, "threads": n, "pass_size": 8192} for n in threads]
     # Either Forge's hyperparameters, or the more and smaller steps that are usual in RLlib.
-    recipes = [runners[0], runners[0] | {"minibatch_size": 256, "lr": 1e-3}]
+    recipes = [small_net[0], small_net[0] | {"minibatch_size": 256, "lr": 1e-3}]
 
     world = _settings(Config())
     few_worlds = world | {"envs": cores}
@@ -74,7 +75,7 @@ def rows() -> list[Row]:
             "speed",
             [
                 Contender("forge", spread),
-                Contender("rllib", spread, runners, 2.5),
+                Contender("rllib", spread, small_net, 2.5),
                 Contender("sb3", spread, sb3_games, 2.5),
             ],
         ),
