@@ -106,6 +106,8 @@ def memory() -> None:
     with Native(Config(seconds=1200, run_dir=fresh("long"))) as smith:
         smith.train()
     lines = [line for line in read_metrics(smith.run_dir) if "memory_mb" in line]
+    early = [line["memory_mb"] for line in lines if 100 <= line["update"] <= 1024]
+    show("updates 100 to 1,000", first=early[0], last=early[-1], peak=max(early))
     totals = [
         line["memory_mb"] + line["object_store_mb"] for line in lines if line["seconds"] >= 120
     ]

@@ -25,17 +25,11 @@ def lifetimes(name: str, config: Config, marks: tuple[int, ...]) -> None:
     }
     lines = read_metrics(smith.run_dir)
     memory = {line["update"]: line["memory_mb"] for line in lines if "memory_mb" in line}
-    samples = {
-        at: round(np.interp(at, *zip(*memory.items(), strict=True)))
-        for at in (100, 500, 1000)
-        if at <= len(lines)
-    }
     show(
         name,
         **found,
         steps_per_s=metrics["agent_steps"] / seconds,
         updates=len(lines),
-        memory_mb=samples,
         peak_mb=max(memory.values()),
     )
 

@@ -29,7 +29,7 @@ class Config:
     combat: bool = setting(bool, False, "let agents in the built-in world attack")
     random_cap: bool = setting(bool, False, "draw each built-in world's agent cap at random, up to `agents`")
     slots: int = setting(int, 64, "most agents alive at once per team, in an environment without possible_agents", low=1)
-    envs: int = setting(int, 64, "environments in all, split over the realms", elsewhere=16, low=1)
+    envs: int = setting(int, 64, "environments in all, split over the realms; elsewhere the default shrinks to about 1,024 agents in all", elsewhere=16, low=1)
 
     # Populations
     populations: int | None = setting(int, 8, "number of policies; None for what `mapping` gives", elsewhere=None, low=1, high=10_000, at_most="agents")
@@ -59,7 +59,7 @@ class Config:
     gae_lambda: float = setting(float, 0.8, "GAE's lambda", elsewhere=0.95, low=0, high=1)
     lr: float = setting(float, 3e-3, "Adam's learning rate", elsewhere=1e-3, low=0)
     anneal_steps: int | None = setting(int, 50_000_000, "agent-steps over which lr falls to a tenth; None keeps it", elsewhere=None, low=1)
-    horizon: int = setting(int, 16, "ticks played per update", elsewhere=128, low=1)
+    horizon: int = setting(int, 16, "ticks played per update; elsewhere the default shrinks to about 8,192 agent-steps, but not below 16", elsewhere=128, low=1)
     epochs: int = setting(int, 1, "passes over each rollout", elsewhere=4, low=1)
     minibatches: int = setting(int, 4, "gradient steps per epoch", low=1)
     clip: float = setting(float, 0.2, "PPO's clip range", above=0)

@@ -48,7 +48,7 @@ def members(name, cls):
         if not member.startswith("_"):
             value = getattr(cls, member, None)
             path = f"{name}.{member}"
-            yield from parameters(path, value) if inspect.isroutine(value) else [path]
+            yield from parameters(path, value) if callable(value) else [path]
 
 
 def interface():

@@ -40,6 +40,7 @@ class Launch:
         memory: int,
         remote_gpus: int | None,
     ) -> None:
+        placement.fit_batch(asked, probe)
         if asked.critic == "joint":
             placement.refuse_oversized_critic(asked, probe, memory)
         trinity = trinity_of(asked)

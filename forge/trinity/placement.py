@@ -14,6 +14,7 @@ from forge.models.model import Model
 PROCESS_BYTES = 300e6
 """What Python, torch and numba take in one worker."""
 GPU_WORTHY_PARAMETERS = 500_000
+_DEFAULT_SLOTS, _DEFAULT_BATCH = 1024, 8192
 _AGENT_BYTES, _TILE_BYTES = 2000, 16
 
 
@@ -48,6 +49,15 @@ def refuse_conflicts(config: Config) -> None:
         raise UsageError("render does not work with topology=rapid or asynchronous. Use watch.")
     if config.resume == "auto" and config.run_dir is None:
         raise UsageError("resume=auto needs run_dir, the folder to look in.")
+
+
+def fit_batch(config: Config, env: Env) -> None:
+    """Shrink the default `envs` and `horizon` for an environment with many agents."""
+    agents = len(env.agents)
+    if not config.built_in and "envs" not in vars(config):
+        config.envs = max(config.realms or 2, min(config.envs, _DEFAULT_SLOTS // agents))
+    if not config.built_in and "horizon" not in vars(config):
+        config.horizon = max(16, min(config.horizon, _DEFAULT_BATCH // (config.envs * agents)))
 
 
 def refuse_oversized_world(config: Config, memory: int) -> None:

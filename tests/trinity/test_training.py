@@ -12,7 +12,7 @@ from torch import nn
 
 import configs
 import projekt
-from forge import God, Outputs, Policy, Sword, Trinity, UsageError, load
+from forge import Config, God, Outputs, Policy, Sword, Trinity, UsageError, load
 from tests.envs.toys import LINE, Counter, Fixed
 from tests.helpers import Keeper, Witness, run, swords, weights
 from tests.trinity.skills import Cue, RockPaperScissors, TwoKinds
@@ -297,6 +297,14 @@ def test_weights_written_between_updates_are_played_and_saved(native):
     resumed.pantheon.model[1][:] = 0
     resumed.step()
     assert not swords(resumed)[0].models[1].flat.any()
+
+
+def test_default_batches_shrink_for_many_agents(native):
+    class Battle(Config):
+        env = "pettingzoo:magent2/battle_v4"
+
+    config = native(Battle).config
+    assert (config.envs, config.horizon) == (1024 // 162, 16)
 
 
 def test_evaluation_gives_every_population_a_world(native):
