@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import platform
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from forge import Config, Native
 from forge.cluster.machine import usable_cores
@@ -51,15 +54,18 @@ def scratch_runner(config: Config) -> Iterator[Native]:
         yield smith
 
 
-def speed(config: Config, seconds: float = 8, warm_up: int = 3) -> float:
+def speed(smith: Native, seconds: float) -> float:
     """Agent-steps per second by the wall clock, over whole updates."""
-    with scratch_runner(config) as smith:
-        for _ in range(warm_up):
-            smith.run()
-        steps, started = smith.pantheon.agent_steps, time.perf_counter()
-        while time.perf_counter() - started < seconds:
-            smith.run()
-        return (smith.pantheon.agent_steps - steps) / (time.perf_counter() - started)
+    steps, started = smith.pantheon.agent_steps, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        smith.run()
+    return (smith.pantheon.agent_steps - steps) / (time.perf_counter() - started)
+
+
+def in_turns(*measures: Callable[[], float], turns: int = 10) -> list[float]:
+    """Each measure's median. They alternate, as a shared machine's speed drifts by the minute."""
+    rows = [[measure() for measure in measures] for _ in range(1 + turns)]
+    return [statistics.median(column) for column in zip(*rows[1:], strict=True)]
 
 
 def evaluate(run: Any, *flags: Any) -> dict[str, Any]:
@@ -70,10 +76,17 @@ def evaluate(run: Any, *flags: Any) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def one_core() -> Iterator[None]:
-    """Pin this process, and those that it starts, to one core."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cores)})
+    """Pin every thread of this process and of its descendants to one core."""
+    cores, family = os.sched_getaffinity(0), [psutil.Process(), *psutil.Process().children(True)]
+
+    def pin(allowed: set[int]) -> None:
+        for process in family:
+            with contextlib.suppress(psutil.Error, ProcessLookupError):
+                for thread in process.threads():
+                    os.sched_setaffinity(thread.id, allowed)
+
+    pin({min(cores)})
     try:
         yield
     finally:
-        os.sched_setaffinity(0, cores)
+        pin(cores)

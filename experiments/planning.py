@@ -112,7 +112,7 @@ def minimum(seeds: int = 10) -> None:
     print(f"minimum: Rastrigin in 2-D, median {np.median(values):.1e}, worst {max(values):.1e}")
 
 
-def speedup(items: int = 64, dt: int = 100, rounds: int = 5) -> None:
+def speedup(items: int = 64, dt: int = 100, rounds: int = 40) -> None:
     """Acrobot integrates its equations in Python. One worker runs in this process, without Ray."""
     seconds: dict[int, list[float]] = {1: [], 2: []}
     with Pool("gym:Acrobot-v1", 1, "local") as one, Pool("gym:Acrobot-v1", 2, "default") as two:

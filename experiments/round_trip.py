@@ -84,7 +84,8 @@ def main() -> None:
     print("realms  round trips  calls  driver out MB  driver in MB  in, no tree  seconds")
     for realms in (100, 1000):
         widths, nodes = tree(realms, fan_in), math.ceil(realms / options.cores_per_node)
-        trips, calls = 1 + rounds * len(widths), realms + rounds * sum(widths)
+        # Collecting and loading the weights are two more requests, with small answers.
+        trips, calls = (rounds + 2) * len(widths), (rounds + 2) * sum(widths)
         sent, received = (rounds + 1) * nodes * size, rounds * widths[-1] * size
         terms = rounds * ((len(widths) - 1) * fan_in + widths[-1])
         seconds = trips * latency + calls * per_call + sent / bandwidth

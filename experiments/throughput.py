@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 import torch
 
-from experiments.common import one_core, run_parts, scratch_runner, show, speed
+from experiments.common import in_turns, one_core, run_parts, scratch_runner, show, speed
 from forge import Config, Inputs, Spec, Trinity
 from forge.cluster import Cluster
 from forge.cluster.machine import tree_memory, usable_cores
@@ -17,7 +17,7 @@ from forge.envs.survival import Survival
 from forge.trinity.placement import choose_precision
 
 
-def model_speed(rows: int, seconds: float = 3) -> float:
+def model_speed(rows: int, seconds: float = 0.8) -> float:
     """One core's samples per second through one policy: a forward pass, then a training pass."""
     config, world, rng = Config(), Survival(worlds=-(-rows // 128)), np.random.default_rng(0)
     world.reset(0)
@@ -43,22 +43,18 @@ def model_speed(rows: int, seconds: float = 3) -> float:
 
 def ceiling() -> None:
     """The ceiling runs on all cores at once, at whichever batch size suits it best."""
-    cores = usable_cores()
-    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
-        by_rows = {
-            rows: sum(pool.map(model_speed, [rows] * cores)) for rows in (512, 1024, 2048, 4096)
-        }
-    trained = median(speed(Config()) for _ in range(3))
-    show("ceiling", by_rows=by_rows, training=trained, share=trained / max(by_rows.values()))
+    cores, sizes = usable_cores(), (1024, 2048, 4096)
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"))
+    with pool, scratch_runner(Config()) as smith:
+        models = [lambda rows=rows: sum(pool.map(model_speed, [rows] * cores)) for rows in sizes]
+        trained, *ceilings = in_turns(lambda: speed(smith, 2), *models, turns=7)
+    by_rows = dict(zip(sizes, ceilings, strict=True))
+    show("ceiling", by_rows=by_rows, training=trained, share=trained / max(ceilings))
 
 
 def cores() -> None:
-    pairs = []
-    for _ in range(3):
-        with one_core():
-            alone = speed(Config(realms=1))
-        pairs.append((alone, speed(Config(realms=2))))
-    alone, both = np.median(pairs, 0)
+    with scratch_runner(Config(realms=1)) as one, scratch_runner(Config(realms=2)) as two:
+        alone, both = in_turns(one_core()(lambda: speed(one, 2)), lambda: speed(two, 2), turns=15)
     show("cores", one_realm_on_one_core=alone, two_realms=both, ratio=both / alone)
 
 

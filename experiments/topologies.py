@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from experiments.common import run_parts, scratch_runner, show, speed
+from experiments.common import in_turns, run_parts, scratch_runner, show, speed
 from forge import Config, Env, Team
 
 STEPS = 8_000_000
@@ -55,7 +55,11 @@ def overlap() -> None:
         sampling = time.perf_counter() - started
         update = np.median([128 * 32 / smith.run()["agent_steps_per_s"] for _ in range(5)])
     config.env_kwargs = {"nap": (update - 2 * sampling) / config.horizon}
-    plain, ahead = (speed(config.replace(asynchronous=flag)) for flag in (False, True))
+    with scratch_runner(config) as one, scratch_runner(config.replace(asynchronous=True)) as two:
+        # The first second empties the queue that filled during the other runner's turn.
+        plain, ahead = in_turns(
+            lambda: speed(one, 5), lambda: speed(two, 1) and speed(two, 5), turns=2
+        )
     show("overlap", **config.env_kwargs, synchronous=plain, asynchronous=ahead, ratio=ahead / plain)
 
 

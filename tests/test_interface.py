@@ -48,7 +48,8 @@ def members(name, cls):
         if not member.startswith("_"):
             value = getattr(cls, member, None)
             path = f"{name}.{member}"
-            yield from parameters(path, value) if callable(value) else [path]
+            is_method = inspect.isfunction(value) or inspect.ismethod(value)
+            yield from parameters(path, value) if is_method else [path]
 
 
 def interface():

@@ -235,7 +235,9 @@ class Native(Blacksmith):
         return progress(self.config, seconds=self._seconds - self._seconds_at_launch, **spent)
 
     def _save_if_needed(self) -> None:
-        if self._archivist.saved_update != self.pantheon.updates or self.pantheon._edited:
+        # Half an update is not worth the exact checkpoint that it would replace.
+        edited = self.pantheon._edited and not self._mid_update
+        if self._archivist.saved_update != self.pantheon.updates or edited:
             self.save()
 
     def _driver_parts(self) -> dict[str, Any]:

@@ -237,6 +237,17 @@ def test_an_update_that_nobody_learned_from_does_not_count(native):
     assert smith.pantheon.updates == 0
 
 
+def test_half_an_update_does_not_replace_an_exact_checkpoint(native):
+    class Late(Sword):
+        def gradients(self, round):
+            assert round.minibatch < 2
+            return super().gradients(round)
+
+    with pytest.raises(AssertionError), native(trinity=Trinity(sword=Late), max_restarts=0) as smith:
+        smith.run()
+    assert checkpoints.find(smith.run_dir).meta["inexact"] is None
+
+
 def test_a_replaced_realm_gets_the_curriculum(native):
     smith = native(env=Counter, realms=2, horizon=7)
     smith.call_envs("set_length", 7)
