@@ -40,16 +40,22 @@ class Spread(Config):
 
 
 class Battle(Config):
-    """Self-play on a small map, where the armies meet often. The policy plays any map."""
+    """Red learns to hunt a random blue on a small map, where they meet often. It plays any map.
+
+    Attacks are free in training: under the standard penalty, agents quit before they can aim.
+    """
 
     env = "pettingzoo:magent2/battle_v4"
-    env_kwargs = {"map_size": 22, "max_cycles": 100}
+    env_kwargs = {"map_size": 20, "max_cycles": 100, "attack_penalty": 0}
+    mapping = "team"
+    per_population = {"blue": {"script": "random"}}
+    envs = 16
     horizon = 16
     epochs = 1
     gamma = 0.95
-    entropy = 0.03
-    lr = 2e-3
-    steps = anneal_steps = 1_200_000
+    entropy = 0.02
+    lr = 3e-3
+    steps = anneal_steps = 1_000_000
 
 
 class TicTacToe(Config):

@@ -14,7 +14,7 @@ from experiments.common import evaluate, fresh, run_parts, show
 from forge import Config, Native
 from forge.runs.metrics import read_metrics
 
-KILLS, STEPS = 30, 12_000_000
+KILLS, STEPS, ENVS = 30, 7_000_000, 16
 
 
 def launch(run: Path, *flags: object) -> subprocess.Popen:
@@ -83,7 +83,7 @@ def kill_repeatedly(run: Path, kills: int, seed: int, *flags: object) -> dict[st
 
 
 def kills() -> None:
-    budget, run = ("--steps", STEPS, "--anneal-steps", STEPS), fresh("killed")
+    budget, run = ("--envs", ENVS, "--steps", STEPS, "--anneal-steps", STEPS), fresh("killed")
     counts = kill_repeatedly(run, KILLS, 0, *budget)
     updates = [line["update"] for line in read_metrics(run)]
     calm = []

@@ -1,7 +1,5 @@
 """Lifetime on unseen maps after minutes of training, against the baselines; and memory."""
 
-import numpy as np
-
 import configs
 import projekt
 from experiments.common import evaluate, fresh, run_parts, show

@@ -24,12 +24,12 @@ def mean_return(run: Path) -> dict[str, Any]:
 
 
 def battle_wins(run: Path) -> dict[str, Any]:
-    """Ten standard games against random play, five on each side. More survivors is a win."""
+    """Ten games against random play on the standard map, five a side. More survivors win."""
     cast = Cast.open(run)
     players = [cast.players[0], scripted("random", cast.players[0].spec, "random")]
     margins = []
     for game in range(10):
-        env = EnvSource(cast.config.replace(env_kwargs={})).make(1)
+        env = EnvSource(cast.config.replace(env_kwargs={"max_cycles": 300})).make(1)
         seating = (env.team + game) % 2
         with Match(cast.config, env, players, seating, seed=game) as match:
             # The step that ends a game starts the next, so count the living before each.
@@ -94,7 +94,7 @@ def curves() -> None:
         "cartpole": "score",
         "pendulum": "score",
         "spread": "score",
-        "battle": "lifetime",
+        "battle": "score",
         "tictactoe": "lifetime",
     }
     figure = Figure(figsize=(13, 2.6), layout="constrained")

@@ -16,7 +16,7 @@ from forge.importing import import_object
 from forge.models.model import Model
 from forge.models.policy import Spec
 from forge.saved_config import need
-from forge.spaces import ActionLayout, Table
+from forge.spaces import ActionLayout, Leaf, Table
 
 BASELINES = ("random", "forager")
 
@@ -100,22 +100,22 @@ def groups_of(players: Sequence[Player], env: Env) -> np.ndarray:
         fitting = [group for group in env.groups if player.fits(env, group)]
         if not fitting:
             raise UsageError(
-                f"Policy '{player.name}' does not fit this environment: {_difference(player, env)}. "
+                f"Policy '{player.name}' does not fit here: {_difference(player, env)}. "
                 "Use the env, env_kwargs and combat that it was trained with."
             )
         groups.append(fitting[0])
     return np.array(groups)
 
 
+def _in_words(leaf: Leaf) -> str:
+    return f"'{leaf.key}' of shape {leaf.shape} from {leaf.low.min()} to {leaf.high.max()}"
+
+
 def _difference(player: Player, env: Env) -> str:
     """The first leaf in which a player's spaces differ from those of the first team."""
     ours = player.spec.observations.leaves + player.spec.actions.leaves
     theirs = env.obs_layouts[0].leaves + env.action_layouts[0].leaves
-    for pair in zip(ours, theirs, strict=False):
-        texts = [
-            f"'{leaf.key}' of shape {leaf.shape}, {leaf.low.min()} to {leaf.high.max()}"
-            for leaf in pair
-        ]
-        if texts[0] != texts[1]:
-            return f"it was made for {texts[0]}, and team '{env.teams[0].name}' has {texts[1]}"
+    for one, other in zip(map(_in_words, ours), map(_in_words, theirs), strict=False):
+        if one != other:
+            return f"it was made for {one}, and team '{env.teams[0].name}' has {other}"
     return "its spaces have other bounds or parts"

@@ -243,7 +243,10 @@ def test_half_an_update_does_not_replace_an_exact_checkpoint(native):
             assert round.minibatch < 2
             return super().gradients(round)
 
-    with pytest.raises(AssertionError), native(trinity=Trinity(sword=Late), max_restarts=0) as smith:
+    with (
+        pytest.raises(AssertionError),
+        native(trinity=Trinity(sword=Late), max_restarts=0) as smith,
+    ):
         smith.run()
     assert checkpoints.find(smith.run_dir).meta["inexact"] is None
 
