@@ -102,23 +102,33 @@ def kills() -> None:
     )
 
 
+def own_megabytes() -> float:
+    """Resident memory of this process and its descendants, without what files or /dev/shm back.
+
+    Unlike the proportional set size, it does not move when other programs load the same libraries.
+    """
+    family = psutil.Process(), *psutil.Process().children(recursive=True)
+    return sum(info.rss - info.shared for info in (one.memory_info() for one in family)) / 1e6
+
+
 def memory() -> None:
-    with Native(Config(seconds=1200, run_dir=fresh("long"))) as smith:
-        smith.train()
-    lines = [line for line in read_metrics(smith.run_dir) if "memory_mb" in line]
-    early = [line["memory_mb"] for line in lines if 100 <= line["update"] <= 1024]
-    show("updates 100 to 1,000", first=early[0], last=early[-1], peak=max(early))
-    totals = [
-        line["memory_mb"] + line["object_store_mb"] for line in lines if line["seconds"] >= 120
-    ]
+    """Growth compares peaks, since clearing the buffers makes memory a sawtooth."""
+    early, late = [], []
+    with Native(Config(run_dir=fresh("long"))) as smith:
+        while (metrics := smith.run())["seconds"] < 1200:
+            total = own_megabytes() + smith._cluster.object_store_bytes() / 1e6
+            (early if metrics["seconds"] < 120 else late).append(total)
+    growth = max(late) / max(early) - 1
     show(
         "memory",
-        updates=smith.pantheon.updates,
-        at_2_minutes=totals[0],
-        last=totals[-1],
-        peak=max(totals),
-        growth=max(totals) / totals[0] - 1,
+        updates=metrics["update"],
+        first_2_minutes=max(early),
+        after=max(late),
+        growth=growth,
     )
+    lines = [line for line in read_metrics(smith.run_dir) if "memory_mb" in line]
+    shared = [line["memory_mb"] for line in lines if 100 <= line["update"] <= 1024]
+    show("updates 100 to 1,000", first=shared[0], last=shared[-1], peak=max(shared))
 
 
 if __name__ == "__main__":

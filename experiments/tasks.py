@@ -10,6 +10,7 @@ import numpy as np
 import configs
 from experiments.common import evaluate, fresh, run_parts, show
 from forge import Config, Native, load
+from forge.cluster import Cluster
 from forge.envs.source import EnvSource
 from forge.runs.metrics import read_metrics
 from forge.trinity.cast import Cast
@@ -83,7 +84,8 @@ def train(task: str) -> None:
         with Native(config.replace(seed=seed, run_dir=fresh(f"{task}-{seed}"))) as smith:
             last = smith.train()
         spent = {key: last[key] for key in ("agent_steps", "seconds", "score")}
-        show(f"{task} seed {seed}", **judge(smith.run_dir), **spent)
+        with Cluster("local"):  # for its thread cap
+            show(f"{task} seed {seed}", **judge(smith.run_dir), **spent)
 
 
 def curves() -> None:
