@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from forge import Config, Native
-from forge.cluster import Cluster
+from forge.cluster import Cluster, cluster
 
 TINY_WORLD = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
 
@@ -32,5 +32,13 @@ def native(tmp_path):
 @pytest.fixture(scope="module")
 def private_ray():
     """Keeps one private Ray up, so that a module's runners do not each start their own."""
-    with Cluster("default") as cluster:
-        yield cluster
+    with Cluster("default") as shared:
+        yield shared
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_cluster_left_open():
+    """One that stayed open would keep its Ray and its thread cap for every later module."""
+    yield
+    for left in list(cluster._open):
+        left.close()
