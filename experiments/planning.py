@@ -112,17 +112,17 @@ def minimum(seeds: int = 10) -> None:
     print(f"minimum: Rastrigin in 2-D, median {np.median(values):.1e}, worst {max(values):.1e}")
 
 
-def speedup(items: int = 64, dt: int = 100, rounds: int = 40) -> None:
+def speedup(items: int = 64, rounds: int = 9) -> None:
     """Acrobot integrates its equations in Python. One worker runs in this process, without Ray."""
-    seconds: dict[int, list[float]] = {1: [], 2: []}
     with Pool("gym:Acrobot-v1", 1, "local") as one, Pool("gym:Acrobot-v1", 2, "default") as two:
-        for _ in range(1 + rounds):
-            for pool in (one, two):
+        for dt in 100, 400:
+            seconds: dict[int, list[float]] = {1: [], 2: []}
+            for pool in (one, two) * (1 + rounds):
                 start = time.perf_counter()
                 pool.step_batch([1] * items, dt=dt)
                 seconds[pool.workers].append(time.perf_counter() - start)
-    slow, fast = (statistics.median(times[1:]) for times in seconds.values())
-    print(f"speedup: one worker {slow:.3f} s a batch, two {fast:.3f} s, {slow / fast:.2f} times")
+            slow, fast = (statistics.median(times[1:]) for times in seconds.values())
+            print(f"speedup, dt {dt}: {slow:.3f} s against {fast:.3f} s, {slow / fast:.2f} times")
 
 
 def main() -> None:

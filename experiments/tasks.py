@@ -103,9 +103,15 @@ def curves() -> None:
     for axes, (task, key) in zip(figure.subplots(1, len(drawn)), drawn.items(), strict=True):
         for seed in SEEDS:
             lines = read_metrics(max(Path("runs", "experiments").glob(f"{task}-{seed}-*")))
-            points = [(line["agent_steps"] / 1000, line[key]) for line in lines if line["score"] is not None]
+            points = [
+                (line["agent_steps"] / 1000, line[key])
+                for line in lines
+                if line["score"] is not None
+            ]
             axes.plot(*zip(*points, strict=True), linewidth=1)
-        axes.set(title=task, xlabel="thousand agent-steps", ylabel="return" if key == "score" else key)
+        axes.set(
+            title=task, xlabel="thousand agent-steps", ylabel="return" if key == "score" else key
+        )
     figure.savefig("docs/images/tasks.png", dpi=80)
 
 
