@@ -1,8 +1,10 @@
 """One face for the three interfaces: Gymnasium, PettingZoo parallel and PettingZoo turn-based."""
 
 import copy
+import functools
 import sys
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +14,13 @@ import numpy as np
 
 from forge.envs.masks import flat_mask, split_observation
 from forge.envs.sampling import random_actions
+from forge.envs.snapshots import layers
 from forge.errors import EnvError
 from forge.spaces import ActionLayout
 
 Agent = Any
 """An environment's own id for an agent, which need not be text."""
+_GUARDS = {"OrderEnforcingWrapper", "AssertOutOfBoundsWrapper"}
 
 
 @dataclass(slots=True)
@@ -123,6 +127,36 @@ class ParallelGame(Game):
         return layout.read(random_actions(layout, mask[None], np.random.default_rng(0)), 0)
 
 
+class CycleGame(ParallelGame):
+    """A parallel environment that PettingZoo made from a turn-based one, played from the inside.
+
+    PettingZoo's conversion computes every observation twice, and reads each attribute through
+    wrappers that only guard against mistakes which Forge does not make.
+    """
+
+    def __init__(self, env: Any, inner: Any) -> None:
+        super().__init__(env)
+        self._inner = inner
+
+    def advance(self, actions: dict[Agent, Any]) -> Report:
+        game, rewards = self._inner, defaultdict[Agent, Any](int)
+        for agent in game.agents:
+            if game.agent_selection != agent:
+                raise EnvError(
+                    f"It is the turn of '{game.agent_selection}', not of '{agent}'. In a parallel "
+                    "environment agents move in a cycle, and finish only at its end."
+                )
+            game.step(actions[agent])
+            for other in game.agents:
+                rewards[other] += game.rewards[other]
+        ends = dict(game.terminations), dict(game.truncations), dict(game.infos)
+        seen = {agent: game.observe(agent) for agent in game.agents}
+        while game.agents and _is_done(game, game.agent_selection):
+            game.step(None)
+        self.env.agents = game.agents
+        return self._report(seen, rewards, *ends)
+
+
 class TurnGame(Game):
     """One advance is one move, and then the `step(None)` of each agent that it finished."""
 
@@ -139,12 +173,12 @@ class TurnGame(Game):
         return self._next_turn(dict(self.env.rewards))
 
     def _next_turn(self, rewards: dict[Agent, Any]) -> Report:
-        env = self.env
+        env, is_done = self.env, functools.partial(_is_done, self.env)
         ended: dict[Agent, bool] = {}
         final, infos = {}, dict(env.infos)
-        while env.agents and self._is_done(agent := env.agent_selection):
+        while env.agents and is_done(agent := env.agent_selection):
             if agent in ended:
-                if all(map(self._is_done, env.agents)):
+                if all(map(is_done, env.agents)):
                     break
                 raise EnvError(f"Agent '{agent}' is done, but step(None) did not remove it.")
             ended[agent] = not env.terminations.get(agent)
@@ -157,17 +191,14 @@ class TurnGame(Game):
             if any(reward != before.get(other) for other, reward in env.rewards.items()):
                 for other, reward in env.rewards.items():
                     rewards[other] = rewards.get(other, 0) + reward
-        living = [] if all(map(self._is_done, env.agents)) else list(env.agents)
+        living = [] if all(map(is_done, env.agents)) else list(env.agents)
         for agent in env.terminations:
-            if agent not in living and self._is_done(agent):
+            if agent not in living and is_done(agent):
                 ended.setdefault(agent, not env.terminations[agent])
         moving = {env.agent_selection: env.observe(env.agent_selection)} if living else {}
         if living and env.agent_selection not in living:
             raise EnvError(f"It is the turn of '{env.agent_selection}', which is not in `agents`.")
         return Report(living, moving, infos, rewards, ended, final)
-
-    def _is_done(self, agent: Agent) -> bool:
-        return bool(self.env.terminations.get(agent) or self.env.truncations.get(agent))
 
 
 def game_for(env: object) -> Game | None:
@@ -177,10 +208,25 @@ def game_for(env: object) -> Game | None:
     # PettingZoo is optional, and whoever made one of its environments has imported it.
     if pettingzoo := sys.modules.get("pettingzoo"):
         if isinstance(env, pettingzoo.ParallelEnv):
-            return ParallelGame(env)
+            inner = _converted_from(env)
+            return ParallelGame(env) if inner is None else CycleGame(env, inner)
         if isinstance(env, pettingzoo.AECEnv):
             return TurnGame(env)
     return None
+
+
+def _converted_from(env: Any) -> Any:
+    """The turn-based game in a parallel one, if only PettingZoo's own guards lie between."""
+    *wrappers, inner = layers(env)
+    kinds = [
+        type(one).__name__ for one in wrappers if type(one).__module__.startswith("pettingzoo.")
+    ]
+    plain = len(kinds) == len(wrappers) and set(kinds[1:]) <= _GUARDS
+    return inner if plain and kinds[:1] == ["aec_to_parallel_wrapper"] else None
+
+
+def _is_done(env: Any, agent: Agent) -> bool:
+    return bool(env.terminations.get(agent) or env.truncations.get(agent))
 
 
 def _reset_result(result: Any) -> Any:

@@ -74,10 +74,10 @@ class Lesson:
         rollout, rows = self.rollout, self.rows
         advantage = rollout["advantage"][rows]
         samples = {ADVANTAGE_KEY: advantage, TARGET_KEY: advantage + rollout["value"][rows]}
-        samples |= {key: rollout.obs[key].take(rows, 0) for key in self.model.filtered_keys}
         if scale_returns:
             samples[RETURNS_KEY] = rollout["earlier"][rows] + rollout["reward"][rows]
-        return {key: Moments.of(values) for key, values in samples.items()}
+        seen = {key: Moments.of(rollout.obs[key], rows) for key in self.model.filtered}
+        return {key: Moments.of(values) for key, values in samples.items()} | seen
 
     @torch.no_grad()
     def reassess(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -105,14 +105,8 @@ class Lesson:
         rows = steps[steps != NOTHING]
         obs = model.tensors(take(self.rollout.obs, rows))
         state = model.tensor(self.rollout["state"][steps[0], : model.state_size])
-        parts, start = [], 0
-        for count in filter(None, (steps != NOTHING).sum(1).tolist()):
-            step_obs = {key: seen[start : start + count] for key, seen in obs.items()}
-            parts.append(model(step_obs, state[:count]))
-            state, start = parts[-1].state.float(), start + count  # type: ignore[union-attr]
-        extras = {key: torch.cat([part.extras[key] for part in parts]) for key in parts[0].extras}
-        params, values = (torch.cat([getattr(p, k) for p in parts]) for k in ("params", "value"))
-        return rows, obs, Outputs(params, values, None, extras)
+        counts = (steps != NOTHING).sum(1)
+        return rows, obs, model(obs, state, counts[counts > 0].tolist())
 
 
 def make_lessons(

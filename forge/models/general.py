@@ -3,12 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from forge.models.memory import Memory
 from forge.models.policy import Inputs, Outputs, Policy, Spec, flat_size, flatten, is_image
 from forge.spaces import Leaf
 
 
 class GeneralPolicy(Policy):
     """Separate two-layer actor and critic, over flattened leaves, a CNN per image and a GRU."""
+
+    _unrolls = True
 
     def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
         super().__init__()
@@ -19,7 +22,7 @@ class GeneralPolicy(Policy):
         width = sum(map(flat_size, self.vectors)) + hidden * len(self.images)
         if recurrent:
             self.state_size = hidden
-            self.memory = nn.GRUCell(width, hidden)
+            self.memory = Memory(width, hidden)
             width += hidden
         self.actor = _mlp(width, hidden, spec.actions.logits + spec.actions.dimensions, 0.01)
         self.critic = _mlp(width + spec.critic_size, hidden, 1, 1.0)
@@ -31,7 +34,7 @@ class GeneralPolicy(Policy):
             parts.append(flatten(self.vectors, inputs.obs))
         features, state = _join(*parts), None
         if self.state_size:
-            state = self.memory(features, inputs.state).float()
+            state = self.memory.unroll(features, inputs.state, inputs._steps)
             features = _join(features, state)
         params = _join(self.actor(features), self.log_std.expand(len(features), -1))
         return Outputs(params, self.critic(_join(features, inputs.critic)), state)

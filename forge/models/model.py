@@ -1,6 +1,7 @@
 """A policy with all that it needs to act anywhere as it did in training."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from forge.errors import UsageError
-from forge.models.moments import Moments
+from forge.models.moments import Moments, standardise
 from forge.models.policy import CRITIC_KEY, Inputs, Outputs, Spec, is_image
 from forge.spaces import Table
 
 RETURNS_KEY = "@returns"
-FILTER_LIMIT = 10.0
 
 
 @dataclass
@@ -43,10 +43,13 @@ class Model:
         _refuse_unsteady_layers(policy)
         self.policy, self.spec, self.device = policy.to(device), spec, torch.device(device)
         self.state_size: int = getattr(policy, "state_size", 0)
+        # Not inherited, since a subclass's `forward` may expect one step at a time.
+        self._unrolls: bool = vars(type(policy)).get("_unrolls", False)
         self._half = precision == "bfloat16"
         boxes = [leaf for leaf in spec.leaves if not leaf.categorical and not is_image(leaf)]
-        self.filtered_keys = [leaf.key for leaf in boxes if filtered]
-        self.filtered_keys += [CRITIC_KEY] if spec.critic_size else []
+        self.filtered = {leaf.key: leaf.shape for leaf in boxes if filtered}
+        """The shapes of the leaves that are standardised, by key."""
+        self.filtered |= {CRITIC_KEY: (spec.critic_size,)} if spec.critic_size else {}
         self.set_moments({})
         self._check_outputs()
         buffers = [buffer for buffer in policy.buffers() if buffer.is_floating_point()]
@@ -56,16 +59,21 @@ class Model:
         for tensor, view in zip(self._tensors, views, strict=True):
             tensor.data = view.view(tensor.shape)
 
-    def __call__(self, obs: dict[str, Tensor], state: Tensor) -> Outputs:
-        """Run the policy on raw observations. The value is in the rewards' own units."""
+    def __call__(self, obs: dict[str, Tensor], state: Tensor, steps: Sequence[int] = ()) -> Outputs:
+        """Run the policy on raw observations. The value is in the rewards' own units.
+
+        With `steps`, the rows follow lives through time, as `Memory.unroll` describes.
+        """
+        if steps and not self._unrolls:
+            return self._step_by_step(obs, state, steps)
         obs = dict(obs)
         if CRITIC_KEY not in obs or obs[CRITIC_KEY].shape[1] != self.spec.critic_size:
-            obs[CRITIC_KEY] = state.new_zeros(len(state), self.spec.critic_size)
+            obs[CRITIC_KEY] = state.new_zeros(sum(steps) or len(state), self.spec.critic_size)
         for key, (mean, gain) in self._filters.items():
-            obs[key] = (obs[key].float() - mean).mul_(gain).clamp_(-FILTER_LIMIT, FILTER_LIMIT)
+            obs[key] = standardise(obs[key], mean, gain)
         critic = obs.pop(CRITIC_KEY)
         with self._autocast():
-            outputs: Outputs = self.policy(Inputs(obs, state, critic))
+            outputs: Outputs = self.policy(Inputs(obs, state, critic, tuple(steps)))
         outputs.params, outputs.value = outputs.params.float(), outputs.value.float().reshape(-1)
         if self.value_scale != 1:
             outputs.value = outputs.value * self.value_scale
@@ -105,10 +113,10 @@ class Model:
         """Set the filter, by leaf key, and the value scale, from `RETURNS_KEY`."""
         self.moments = moments
         self._filters = {}
-        for key in self.filtered_keys:
+        for key, shape in self.filtered.items():
             seen = moments.get(key, Moments(1, 0.0, 1.0))
             pair = seen.mean, 1 / np.sqrt(seen.variance + 1e-8)
-            self._filters[key] = [self.tensor(np.array(part, np.float32)) for part in pair]
+            self._filters[key] = [self.tensor(np.full(shape, part, np.float32)) for part in pair]
         returns = moments.get(RETURNS_KEY, Moments())
         # The root mean square, as the deviation of a steady stream of rewards is zero.
         self.value_scale = float(np.sqrt(returns.variance + returns.mean**2)) or 1.0
@@ -134,6 +142,16 @@ class Model:
                 )
         self.policy.load_state_dict({k: torch.tensor(v) for k, v in saved["tensors"].items()})
         self.set_moments({key: Moments(*parts) for key, parts in saved["moments"].items()})
+
+    def _step_by_step(self, obs: dict[str, Tensor], state: Tensor, steps: Sequence[int]) -> Outputs:
+        parts, start = [], 0
+        for count in steps:
+            now = {key: seen[start : start + count] for key, seen in obs.items()}
+            parts.append(self(now, state[:count]))
+            state, start = parts[-1].state.float(), start + count  # type: ignore[union-attr]
+        extras = {key: torch.cat([part.extras[key] for part in parts]) for key in parts[0].extras}
+        params, values = (torch.cat([getattr(p, k) for p in parts]) for k in ("params", "value"))
+        return Outputs(params, values, None, extras)
 
     def _autocast(self) -> contextlib.AbstractContextManager:
         if self._half:

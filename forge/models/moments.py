@@ -1,11 +1,15 @@
-"""Means and variances that merge exactly."""
+"""Means and variances that merge exactly, and the filter that uses them."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-_CHUNK = 256
+from forge.jit import jit
+
+FILTER_LIMIT = 10.0
 
 
 @dataclass(frozen=True)
@@ -17,17 +21,14 @@ class Moments:
     squares: Any = 0.0
 
     @classmethod
-    def of(cls, samples: np.ndarray) -> "Moments":
-        """The moments over the first axis of `samples` [N, ...], in float64."""
-        # Wide samples go in pieces that stay in the cache.
-        size = _CHUNK if samples[:1].size > 64 else max(1, len(samples))
-        total = cls()
-        for start in range(0, len(samples), size):
-            piece = samples[start : start + size].astype(np.float64)
-            mean = piece.mean(0)
-            piece -= mean
-            total += cls(len(piece), mean, np.square(piece, out=piece).sum(0))
-        return total
+    def of(cls, samples: np.ndarray, rows: np.ndarray | None = None) -> "Moments":
+        """The moments over the first axis of `samples` [N, ...], or over its `rows`, in float64."""
+        rows = np.arange(len(samples)) if rows is None else rows
+        if not len(rows):
+            return cls()
+        flat, shape = samples.reshape(len(samples), -1), samples.shape[1:]
+        flat = flat.astype(np.float32) if flat.dtype == np.float16 else flat  # numba has no halves
+        return cls(len(rows), *(part.reshape(shape)[()] for part in _mean_and_squares(flat, rows)))
 
     def __add__(self, other: "Moments") -> "Moments":
         if not self.count or not other.count:
@@ -47,3 +48,37 @@ class Moments:
     def export(self) -> list[Any]:
         """Arguments that rebuild it."""
         return [self.count, np.asarray(self.mean), np.asarray(self.squares)]
+
+
+def standardise(samples: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
+    """(samples [N, ...] - mean) * gain as float32, clipped. `mean` and `gain` are one row's."""
+    if not samples.is_cpu or samples.requires_grad:
+        return (samples.float() - mean).mul_(gain).clamp_(-FILTER_LIMIT, FILTER_LIMIT)
+    result = torch.empty(samples.shape, dtype=torch.float32)
+    given, out = (t.numpy().reshape(-1, mean.numel()) for t in (samples.float(), result))
+    _standardise(given, out, mean.numpy().ravel(), gain.numpy().ravel())
+    return result
+
+
+@jit
+def _standardise(
+    samples: np.ndarray, result: np.ndarray, mean: np.ndarray, gain: np.ndarray
+) -> None:
+    limit = np.float32(FILTER_LIMIT)
+    for row in range(len(samples)):
+        for at in range(len(mean)):
+            value = (samples[row, at] - mean[at]) * gain[at]
+            result[row, at] = -limit if value < -limit else limit if value > limit else value
+
+
+@jit
+def _mean_and_squares(samples: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Welford's single pass over `samples[rows]` [N, size]."""
+    mean, squares = np.zeros(samples.shape[1]), np.zeros(samples.shape[1])
+    for count, row in enumerate(rows):
+        sample, share = samples[row], 1 / (count + 1)
+        for at in range(len(mean)):
+            gap = sample[at] - mean[at]
+            mean[at] += gap * share
+            squares[at] += gap * gap * (1 - share)
+    return mean, squares

@@ -82,6 +82,8 @@ class Inputs:
     """[N, state_size], zeros at birth."""
     critic: Tensor
     """[N, critic_size]. For the value only: it is zeros where the policy is deployed."""
+    _steps: tuple[int, ...] = ()
+    """For a policy that `_unrolls`: the rows are several steps, as `Memory.unroll` takes them."""
 
 
 @dataclass

@@ -9,20 +9,22 @@ from torch import nn
 from forge import survival_layout as world
 from forge.models import symmetry
 from forge.models.general import linear
+from forge.models.memory import Memory
 from forge.models.policy import INDEX_KEY, Inputs, Outputs, Policy, Spec
 from forge.models.survival_encoder import CHANNELS, SurvivalEncoder
 from forge.models.symmetry import SymmetricLinear
-
-_FORAGING_COLUMNS = (world.ROW_OFFSET, world.COLUMN_OFFSET, world.ALLY, world.PRESENT)
 
 
 class SurvivalPolicy(Policy):
     """Two symmetric layers shared by actor and critic, and with `recurrent` a GRU beside them."""
 
+    _unrolls = True
+
     def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
         super().__init__()
         fights = len(spec.actions.branches) > 1
-        columns = tuple(range(world.OTHER_COLUMNS)) if fights else _FORAGING_COLUMNS
+        # Without combat, the crowd on each tile says all that matters about the others.
+        columns = tuple(range(world.OTHER_COLUMNS)) if fights else ()
         self.encoder = encoder = SurvivalEncoder(spec, columns)
         inputs = symmetry.grid(encoder.near, CHANNELS) + symmetry.grid(encoder.blocks, CHANNELS)
         inputs += (
@@ -40,7 +42,7 @@ class SurvivalPolicy(Policy):
         self.identity = nn.Embedding(spec.indices, width) if spec.indices else None
         if recurrent:
             self.state_size = width
-            self.memory, self.memory_head = nn.GRUCell(width, width), linear(width, outputs, 0.01)
+            self.memory, self.memory_head = Memory(width, width), linear(width, outputs, 0.01)
         self.central = None
         if spec.critic_size:
             layers = linear(width + spec.critic_size, width), nn.ReLU(), linear(width, 1, 0.01)
@@ -54,7 +56,7 @@ class SurvivalPolicy(Policy):
         features = self.second(seen).relu_()
         heads = self.head(features)
         if self.state_size:
-            state = self.memory(seen, inputs.state).float()
+            state = self.memory.unroll(seen, inputs.state, inputs._steps)
             heads = heads + self.memory_head(state)
         value = heads[:, -1]
         if self.central is not None:

@@ -13,9 +13,6 @@ NEAR, BLOCK = 7, 3
 CHANNELS = 4
 """Per tile: forest, water, stone or lava, agents. Moves into stone are masked, so one will do."""
 
-_CHANNEL_OF = {world.FOREST: 0, world.WATER: 1, world.STONE: 2, world.LAVA: 2}
-# One byte per channel, so that one addition sums all channels of a tile.
-_PACKED = np.array([1 << 8 * _CHANNEL_OF[m] if m in _CHANNEL_OF else 0 for m in range(256)], "u4")
 _FAR_GAIN = np.float32(0.25)
 _AGE_LIMIT = 32
 _KEYS = ("tiles", "crowd", "own", "others")
@@ -37,17 +34,20 @@ class SurvivalEncoder(nn.Module):
         limits[world.AGE] = _AGE_LIMIT
         self.gains = 1 / limits
         self.blocks, self.visible = _blocks(view), leaves["others"].shape[0]
+        self._places = _places(view, self.near, self.blocks)
         tiles = self.near**2 + self.blocks**2
         self.size = CHANNELS * tiles + world.OWN_COLUMNS + self.visible * len(columns)
 
     def forward(self, obs: dict[str, Tensor]) -> Tensor:
         if not obs["tiles"].is_cpu:
             return self._with_torch(obs)
-        features = torch.empty(len(obs["tiles"]), self.size)
+        result = torch.empty(len(obs["tiles"]), self.size)
+        features = result.numpy()
         tiles, crowd, own, others = (obs[key].numpy() for key in _KEYS)
-        _encode_tiles(tiles, crowd, self.near, self.blocks, features.numpy())
-        _encode_agents(own, others, self.columns, self.gains, features.numpy())
-        return features
+        flat = len(tiles), tiles.shape[1] ** 2
+        _encode_tiles(tiles.reshape(flat), crowd.reshape(flat), *self._places, features)
+        _encode_agents(own, others, self.columns, self.gains, features)
+        return result
 
     def _with_torch(self, obs: dict[str, Tensor]) -> Tensor:
         tiles, own = obs["tiles"], obs["own"]
@@ -73,40 +73,51 @@ def _blocks(view: int) -> int:
     return -(-view // BLOCK) | 1
 
 
+def _places(view: int, near: int, blocks: int) -> tuple[np.ndarray, np.ndarray]:
+    """Flat indices of the near tiles [near^2], and of each block's tiles [blocks^2, 9].
+
+    What lies outside the view gets the index after its last tile.
+    """
+    side = blocks * BLOCK
+    tiles = np.arange(view**2, dtype=np.uint32).reshape(view, view)
+    padded = np.pad(tiles, (side - view) // 2, constant_values=view**2)
+    middle = slice((side - near) // 2, (side + near) // 2)
+    by_block = padded.reshape(blocks, BLOCK, blocks, BLOCK).swapaxes(1, 2)
+    return padded[middle, middle].flatten(), by_block.reshape(blocks**2, -1).copy()
+
+
 @jit
 def _encode_tiles(
-    tiles: np.ndarray, crowd: np.ndarray, near: int, blocks: int, features: np.ndarray
+    tiles: np.ndarray, crowd: np.ndarray, near: np.ndarray, far: np.ndarray, features: np.ndarray
 ) -> None:
-    """Fill the first columns. Indices are unsigned, which spares numba its checks for negatives."""
-    view, side = np.uint64(tiles.shape[1]), np.uint64(blocks * BLOCK)
-    margin = (side - view) >> np.uint64(1)
-    padded = np.zeros((side, side), np.uint32)
-    strip = np.empty(side, np.uint32)
-    packed = np.empty(near * near + blocks * blocks, np.uint32)
-    close, far = (
-        packed[: near * near].reshape(near, near),
-        packed[near * near :].reshape(blocks, blocks),
+    """Fill the first columns from flat views [N, view^2].
+
+    A tile is packed as one byte per channel, so that one addition sums all of its channels.
+    """
+    view, packed = (
+        np.zeros(tiles.shape[1] + 1, np.uint32),
+        np.empty(len(near) + len(far), np.uint32),
     )
-    edge, channels = np.uint64((blocks * BLOCK - near) // 2), packed.view(np.uint8)
+    channels, coarse = packed.view(np.uint8), packed[len(near) :]
     gains = np.full(len(channels), _FAR_GAIN)
-    gains[: CHANNELS * near * near] = 1
+    gains[: CHANNELS * len(near)] = 1
     for agent in range(len(tiles)):
-        for row in range(view):
-            for column in range(view):
-                agents = np.uint32(min(crowd[agent, row, column], 3)) << np.uint32(24)
-                padded[margin + row, margin + column] = _PACKED[tiles[agent, row, column]] | agents
-        for row in range(np.uint64(near)):
-            for column in range(np.uint64(near)):
-                close[row, column] = padded[edge + row, edge + column]
-        for row in range(blocks):
-            for column in range(side):
-                strip[column] = (
-                    padded[3 * row, column]
-                    + padded[3 * row + 1, column]
-                    + padded[3 * row + 2, column]
-                )
-            for column in range(blocks):
-                far[row, column] = strip[3 * column] + strip[3 * column + 1] + strip[3 * column + 2]
+        # Comparisons, not a table, so that the compiler does many tiles at once.
+        for at in range(tiles.shape[1]):
+            tile, agents = tiles[agent, at], crowd[agent, at]
+            view[at] = (
+                (tile == np.uint8(world.FOREST))
+                | (tile == np.uint8(world.WATER)) << 8
+                | (tile >= np.uint8(world.STONE)) << 16
+                | np.int64(min(agents, np.uint8(3))) << 24
+            )
+        for at in range(len(near)):
+            packed[at] = view[near[at]]
+        for block in range(len(far)):
+            total = np.uint32(0)
+            for at in range(BLOCK * BLOCK):
+                total += view[far[block, at]]
+            coarse[block] = total
         for at in range(len(channels)):
             features[agent, at] = channels[at] * gains[at]
 

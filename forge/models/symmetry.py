@@ -16,6 +16,8 @@ SYMMETRIES = np.array(
     [np.linalg.matrix_power(_QUARTER_TURN, n) * [1, flip] for flip in (1, -1) for n in range(4)]
 )
 """[8, 2, 2], acting on (row, column) offsets."""
+UNTIED_PACE = 1 / 16
+"""Untied weights get no averaging, and at the full pace their noise drowns the rest."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class SymmetricLinear(nn.Module):
         images = outputs.place[:, :, None] * len(inputs) + inputs.place[:, None, :]
         free = inputs.sign[0] == 0
         images[:, :, free] = images[0][:, free]
-        sign = np.where(free, 1, inputs.sign[images.argmin(0), np.arange(len(inputs))])
+        sign = np.where(free, UNTIED_PACE, inputs.sign[images.argmin(0), np.arange(len(inputs))])
         weights, weight_of = np.unique(images.min(0).ravel(), return_inverse=True)
         biases, bias_of = np.unique(outputs.place.min(0), return_inverse=True)
 
@@ -108,5 +110,5 @@ class SymmetricLinear(nn.Module):
     def _spread(self) -> tuple[Tensor, Tensor]:
         if self._factor.device != self.weight.device:
             self._factor = self._factor.to(self.weight.device)
-        weight = self.weight.index_select(0, self.weight_of).view_as(self._factor) * self._factor
+        weight = self.weight.gather(0, self.weight_of).view_as(self._factor) * self._factor
         return weight, self.bias.index_select(0, self.bias_of) * self.pace

@@ -17,7 +17,7 @@ from forge.learn.lesson import Batch, Lesson, make_lessons
 from forge.learn.recorder import Recorder
 from forge.learn.returns import NOTHING
 from forge.learn.rollout import Rollout, take
-from forge.models.distribution import branch_log_probs, log_prob_and_entropy, sample
+from forge.models.distribution import branch_log_probs, sample
 from forge.models.model import Model
 from forge.models.policy import Outputs
 from forge.spaces import Table
@@ -69,21 +69,12 @@ class Sword(Role):
         """PPO's loss, as a mean over one population's minibatch."""
         config, population = self.config, batch.population
         model = self.models[population]
-        log_prob, entropies = log_prob_and_entropy(
-            model.spec.actions, outputs.params, batch.mask, batch.choices, batch.draws
-        )
-        log_ratio = log_prob - batch.log_prob
-        ratio = log_ratio.exp()
-        policy_loss = losses.clipped_surrogate(ratio, batch.advantage, config.clip)
-        value_loss = losses.value_error(outputs.value, batch.target, model.value_scale)
-        entropy = entropies.mean()
-
-        self.log("policy_loss", policy_loss, population)
-        self.log("value_loss", value_loss, population)
-        self.log("entropy", entropy, population)
-        self.log("kl", losses.approximate_kl(log_ratio.detach()), population)
-        self.log("clip_fraction", losses.clip_fraction(ratio.detach(), config.clip), population)
-        return policy_loss + config.value_weight * value_loss - self._entropy[population] * entropy
+        weights = config.value_weight, self._entropy[population]
+        ppo = losses.PPO(model.spec.actions, config.clip, *weights, model.value_scale)
+        loss, terms = ppo(batch, outputs.params, outputs.value)
+        for name, term in zip(losses.TERMS, terms, strict=True):
+            self.log(name, term, population)
+        return loss
 
     def gradients(self, round: Round) -> dict[int, Gradient]:
         """The summed gradient of one minibatch, for each population that has samples in it."""

@@ -8,8 +8,9 @@ from forge import Outputs, Policy, Spec, UsageError
 from forge.envs.survival import Survival
 from forge.models import GeneralPolicy, SurvivalEncoder, SurvivalPolicy
 from forge.models.distribution import log_prob_and_entropy, sample
+from forge.models.memory import Memory
 from forge.models.model import Model
-from forge.models.moments import Moments
+from forge.models.moments import Moments, standardise
 from forge.spaces import ActionLayout
 from forge.survival_layout import COLUMN, COLUMN_OFFSET, ROW, ROW_OFFSET
 from tests.envs.toys import LINE, step
@@ -61,7 +62,7 @@ def test_images_get_convolutions(shape):
     spec = Spec(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(3))
     model = Model(GeneralPolicy(spec), spec, filtered=True)
     first = next(layer for layer in model.policy.modules() if isinstance(layer, nn.Conv2d))
-    assert first.in_channels == (min(shape) if len(shape) == 3 else 1) and not model.filtered_keys
+    assert first.in_channels == (min(shape) if len(shape) == 3 else 1) and not model.filtered
 
 
 @pytest.mark.parametrize("view", [5, 11, 13, 15])
@@ -131,3 +132,40 @@ def test_a_policy_that_edits_its_inputs_is_refused():
 def test_a_wrong_output_width_is_named():
     with pytest.raises(UsageError, match=r"params of shape \(2, 5\).*\(2, 3\)"):
         Model(Wrapped(nn.Tanh(), 6), SPEC, False)
+
+
+def test_the_filter_standardises_and_clips_with_or_without_a_gradient():
+    samples = torch.tensor([[1.0, 4.0], [3.0, -90.0], [500.0, 0.0]])
+    for given in samples, samples.double(), samples.clone().requires_grad_():
+        found = standardise(given, torch.tensor([1.0, 2.0]), torch.tensor([0.5, 2.0]))
+        assert found.tolist() == [[0, 4], [1, -10], [10, -4]]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8, np.int64, bool])
+def test_moments_take_chosen_rows_of_any_type(dtype):
+    found = Moments.of(np.array([[0, 1], [1, 1], [1, 1]], dtype), np.array([0, 2]))
+    assert (found.count, found.mean.tolist(), found.variance.tolist()) == (2, [0.5, 1], [0.25, 0])
+
+
+def test_unrolled_memory_equals_torchs_cell_step_by_step():
+    torch.manual_seed(0)
+    memory, steps = Memory(6, 4), [5, 5, 3, 1]
+    features, state = torch.randn(sum(steps), 6), torch.randn(5, 4)
+    found, states = memory.unroll(features, state, steps), []
+    for now in features.split(steps):
+        states.append(state := nn.GRUCell.forward(memory, now, state[: len(now)]))
+    torch.testing.assert_close(found, torch.cat(states))
+
+
+def test_a_subclass_of_a_default_policy_gets_one_step_at_a_time():
+    class Watched(GeneralPolicy):
+        def forward(self, inputs):
+            sizes.append((len(inputs.obs["obs"]), len(inputs.state)))
+            return super().forward(inputs)
+
+    sizes = []
+    plain, watched = (Model(kind(SPEC, 4, True), SPEC, False) for kind in (GeneralPolicy, Watched))
+    watched.policy.load_state_dict(plain.policy.state_dict())
+    given = {"obs": torch.randn(6, *LINE.shape)}, torch.randn(3, 4), [3, 2, 1]
+    torch.testing.assert_close(watched(*given).value, plain(*given).value)
+    assert sizes[-3:] == [(3, 3), (2, 2), (1, 1)]
