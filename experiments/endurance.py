@@ -116,7 +116,7 @@ def memory() -> None:
     early, late = [], []
     with Native(Config(run_dir=fresh("long"))) as smith:
         while (metrics := smith.run())["seconds"] < 1200:
-            total = own_megabytes() + smith._cluster.object_store_bytes() / 1e6
+            total = own_megabytes() + smith._cluster._object_store_bytes() / 1e6
             (early if metrics["seconds"] < 120 else late).append(total)
     growth = max(late) / max(early) - 1
     show(

@@ -182,8 +182,8 @@ def _encode(value: Any, files: dict[str, str]) -> Any:
     if path := import_path(value):
         files.update(source_file(path))
         return {"$import": path}
-    if hasattr(type(value), "saved_as"):
-        cls, kwargs = value.saved_as()
+    if hasattr(type(value), "_saved_as"):
+        cls, kwargs = value._saved_as()
         return {"$instance": _encode(cls, files), "kwargs": _encode(kwargs, files)}
     return {"$unsaved": getattr(value, "__qualname__", f"a {type(value).__name__} object")}
 

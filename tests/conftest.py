@@ -40,5 +40,7 @@ def private_ray():
 def no_cluster_left_open():
     """One that stayed open would keep its Ray and its thread cap for every later module."""
     yield
-    for left in list(cluster._open):
+    left_open = list(cluster._open)
+    for left in left_open:
         left.close()
+    assert not left_open, "a test of this module did not close its Cluster, Pool or runner"

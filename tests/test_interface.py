@@ -13,6 +13,7 @@ import re
 from pathlib import Path
 
 import forge
+import forge.search
 
 PINNED = Path(__file__).with_name("interface.txt")
 COMMANDS = ("train", "evaluate", "check", "tournament", "watch", "report", "plan")
@@ -23,6 +24,8 @@ BUILT_BY_FORGE = (
     forge.NativeRealm,
     forge.Blacksmith,
     forge.Agent,
+    forge.search.State,
+    forge.search.Walker,
 )
 
 
@@ -32,7 +35,7 @@ def parameters(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         by_keyword = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
         optional = "" if parameter.default is parameter.empty else "=..."
-        if parameter.name != "self":
+        if parameter.name != "self" and not parameter.name.startswith("_"):
             yield f"{name}({'*' if by_keyword else place}: {parameter.name}{optional})"
 
 
@@ -44,7 +47,10 @@ def members(name, cls):
     fields = (
         [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     )
-    for member in {*vars(cls), *fields}:
+    # What it inherits from a public class is pinned there.
+    hidden = [base for base in cls.__mro__[1:] if base.__module__.startswith("forge.")]
+    hidden = [base for base in hidden if base.__name__ not in forge.__all__]
+    for member in {*vars(cls), *fields, *(name for base in hidden for name in vars(base))}:
         if not member.startswith("_"):
             value = getattr(cls, member, None)
             path = f"{name}.{member}"

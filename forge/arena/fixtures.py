@@ -63,7 +63,7 @@ def play_merges(
     ship = [value for config in configs for value in (type(config), *vars(config).values())]
     with Cluster(ray, ship=ship) as cluster:
         count = 1 if ray == "local" else min(len(fixtures), workers or max(1, cluster.cores))
-        cluster.require(count)
+        cluster._require(count)
         referees = Ascend(cluster, Referee, [(merges, ticks, seed)] * count)
         answers = referees.step("play", each=[(fixtures[i::count],) for i in range(count)])
     played = {fixture: tally for answer in answers.values() for fixture, tally in answer.items()}

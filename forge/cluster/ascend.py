@@ -1,8 +1,9 @@
 """The one layer by which a role calls its disciples, in this process or as Ray actors."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
+from forge.closing import Closing
 from forge.cluster.calls import Add, Call, LocalCrew, LocalDisciple, Lost
 from forge.cluster.cluster import Cluster
 from forge.cluster.timing import waits
@@ -11,7 +12,7 @@ from forge.errors import ForgeError, UsageError
 Each = Mapping[int, tuple] | Sequence[tuple] | None
 
 
-class Ascend:
+class Ascend(Closing):
     """Disciple i is `factory(*arguments[i])`. Use an Ascend from one thread at a time.
 
     Without a cluster they live in this process.
@@ -40,7 +41,7 @@ class Ascend:
         self._closed = False
         self._crew: Any = LocalCrew(factory)
         if cluster is not None:
-            cluster.adopt(self)
+            cluster._adopt(self)
         if cluster is not None and cluster.mode != "local":
             from forge.cluster.actors import ActorCrew
 
@@ -57,12 +58,6 @@ class Ascend:
 
     def __len__(self) -> int:
         return len(self._disciples)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def living(self) -> list[int]:

@@ -7,8 +7,9 @@ import sys
 import time
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
+from forge.closing import Closing
 from forge.cluster import connection
 from forge.cluster.machine import available_memory, cap_threads, reuse_large_blocks, usable_cores
 from forge.errors import UsageError
@@ -24,7 +25,7 @@ _open: list["Cluster"] = []
 _shared = contextlib.ExitStack()  # the thread caps and the Ray that the open Clusters share
 
 
-class Cluster:
+class Cluster(Closing):
     """This process (`local`), a Ray on this machine (`default`) or the one at RAY_ADDRESS.
 
     `ship` holds the user's objects, whose modules a cluster's nodes may lack. A pickled copy is a
@@ -54,12 +55,6 @@ class Cluster:
         # Registered after Ray's own hook, so that it runs before it.
         atexit.register(self.close)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_ascends"}
 
@@ -74,7 +69,7 @@ class Cluster:
         torch = sys.modules.get("torch")
         return torch.cuda.device_count() if torch else 0
 
-    def require(self, actors: int) -> None:
+    def _require(self, actors: int) -> None:
         """Refuse a remote cluster with fewer cores than `actors`; on this machine, only warn."""
         deadline = time.monotonic() + NODES_JOIN_SECONDS
         while self.mode == "remote" and actors > self._measure():
@@ -87,11 +82,11 @@ class Cluster:
         if actors > self.cores:
             logger.warning("%d workers share %d cores, so each runs slower.", actors, self.cores)
 
-    def object_store_bytes(self) -> int:
+    def _object_store_bytes(self) -> int:
         """Bytes in Ray's object stores over all nodes, and in a private Ray's parcel files."""
         return 0 if self.mode == "local" or self._closed else connection.object_store_bytes()
 
-    def adopt(self, ascend: "Ascend") -> None:
+    def _adopt(self, ascend: "Ascend") -> None:
         """Close `ascend` along with this Cluster."""
         if self._closed:
             raise UsageError("This Cluster has been closed.")

@@ -137,6 +137,11 @@ class Env(ABC):
         """Tables to fill and pass to `step`."""
         return self._allocate(self.action_layouts)
 
+    def _endings(self, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From `alive` and `life` before a step: the lives it ended, and those it truncated."""
+        ended = lived & (self.terminated | self.truncated | ~self.alive | (self.life != life))
+        return ended, ended & self.truncated & ~self.terminated
+
     def _allocate(self, layouts: Sequence[Layout]) -> list[Table]:
         tables = {group: layouts[group].allocate(self.slots) for group in self.groups}
         return [tables[group] for group in self.group_of_team]

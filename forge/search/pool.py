@@ -3,10 +3,11 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from forge.closing import Closing
 from forge.cluster import Ascend, Cluster
 from forge.config import Config
 from forge.errors import UsageError
@@ -29,7 +30,7 @@ class Batch(NamedTuple):
     """How often each action was played: fewer than `dt` after an end."""
 
 
-class Pool:
+class Pool(Closing):
     """`env` is any form that a config takes, or a Config; other keywords are config fields.
 
     With `others` (random, forager or a RUN) an action steers one `agent` and they play the rest.
@@ -63,12 +64,6 @@ class Pool:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._cluster.close()
@@ -169,9 +164,9 @@ class Pool:
     def _checked(self, state: Any) -> State:
         if not isinstance(state, State):
             raise UsageError(f"A state must come from a Pool. This is a {type(state).__name__}.")
-        if state.identity != self._recipe.identity:
+        if state._identity != self._recipe.identity:
             raise UsageError(
-                f"The state comes from another environment: {state.identity}, "
+                f"The state comes from another environment: {state._identity}, "
                 f"not {self._recipe.identity}."
             )
         return state

@@ -4,10 +4,11 @@ import functools
 from collections import deque
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from forge.closing import Closing
 from forge.cluster import Ascend, Cluster
 from forge.config import Config
 from forge.errors import UsageError
@@ -42,7 +43,7 @@ class ParameterServer:
         return answer
 
 
-class Swarms:
+class Swarms(Closing):
     """Searches any problem. After `_search`, `survivors` and `outcome` say how it went."""
 
     def __init__(
@@ -64,12 +65,6 @@ class Swarms:
         except BaseException:
             self.close()
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._cluster.close()

@@ -23,9 +23,9 @@ from forge.spaces import ActionLayout
 class State:
     """A moment of an environment. Stepping from it leaves it as it is."""
 
-    identity: str
+    _identity: str
     """Which environment it belongs to."""
-    data: bytes = field(repr=False)
+    _data: bytes = field(repr=False)
     observation: Any = field(repr=False)
     mask: Any = field(repr=False)
     """The legal choices, bool [logits]; by name where all agents are played."""
@@ -90,7 +90,7 @@ class Simulator(ABC):
             raise EnvError(f"get_state() gave something that cannot be copied: {error}") from None
 
     def restore(self, state: State) -> None:
-        self._load(pickle.loads(state.data))
+        self._load(pickle.loads(state._data))
 
     def step(self, action: Any, state: State, dt: int = 1, return_state: bool = True) -> Step:
         total: Any = 0.0 if self.slot is not None else np.zeros(self.env.slots)

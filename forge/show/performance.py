@@ -5,10 +5,10 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
+from forge.closing import Closing
 from forge.cluster import Cluster, generators
 from forge.config import Config
 from forge.envs.source import EnvSource
@@ -24,7 +24,7 @@ from forge.view.frames import refuse_blind
 log = logging.getLogger(__name__)
 
 
-class Performance:
+class Performance(Closing):
     """A `match` whose slots are coloured by `names`: populations, or in a merge the runs."""
 
     def __init__(self, runs: Sequence[str], given: Config, seed: int = 0) -> None:
@@ -39,10 +39,7 @@ class Performance:
             refuse_blind(self.match.env)
             self._stack = stack.pop_all()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._stack.close()
 
     @property

@@ -1,6 +1,5 @@
 """A saved policy, to act with outside Forge."""
 
-import copy
 import os
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import nn
 
 from forge.config import Config
+from forge.envs.masks import flat_mask, split_observation
 from forge.errors import EnvError, UsageError, suggest
 from forge.models.distribution import sample
 from forge.models.model import Model
@@ -51,9 +51,7 @@ class Agent:
         "action_mask", if there is one.
         """
         layout = self.spec.actions
-        if isinstance(observation, dict) and "action_mask" in observation:
-            mask = observation["action_mask"] if mask is None else mask
-        legal = self._legal(mask)
+        legal = self._legal(split_observation(observation)[1] if mask is None else mask)
         outputs = self._forward(observation)
         if outputs.state is not None:
             self._state = outputs.state
@@ -69,14 +67,9 @@ class Agent:
     @torch.no_grad()
     def _forward(self, observation: Any) -> Any:
         layout = self.spec.observations
-        if isinstance(observation, dict) and "action_mask" in observation:
-            observation = copy.copy(observation)
-            del observation["action_mask"]
-            if list(observation) == ["observation"]:
-                observation = observation["observation"]
         table = layout.allocate(1)
         try:
-            layout.write(table, 0, observation)
+            layout.write(table, 0, split_observation(observation)[0])
         except EnvError as error:
             raise UsageError(f"The observation does not fit {layout.space}: {error}.") from None
         for key, array in table.items():
@@ -90,9 +83,10 @@ class Agent:
         layout = self.spec.actions
         if mask is None:
             return np.ones((1, layout.logits), bool)
-        legal = np.concatenate([np.ravel(part) for part in mask]).astype(bool)
-        if len(legal) != layout.logits:
-            raise UsageError(f"The mask has {len(legal)} entries, not {layout.logits}.")
+        try:
+            legal = flat_mask(layout, mask).astype(bool)
+        except EnvError as error:
+            raise UsageError(f"The mask does not fit {layout.space}: {error}.") from None
         if not all(part.any() for part in np.split(legal, np.cumsum(layout.branches)[:-1])):
             raise UsageError("The mask leaves no legal action.")
         return legal[None]

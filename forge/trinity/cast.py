@@ -18,6 +18,7 @@ from forge.runs import checkpoints
 from forge.saved_config import need, restore_config
 from forge.trinity.players import Player, scripted
 from forge.trinity.populations import divide, options_of, refuse_unknown_populations
+from forge.trinity.seeds import mix
 from forge.trinity.senses import Senses
 from forge.trinity.trinity import trinity_of
 
@@ -110,7 +111,7 @@ def _make_player(config: Config, spec: Spec, index: int) -> Player:
         build=functools.partial(_build, config, options.get("policy")),
         learns=not options.get("frozen", False),
         filtered=config.filter_observations,
-        seed=int(np.random.SeedSequence([config.seed, index]).generate_state(1)[0]),
+        seed=mix(config.seed, index),
     )
 
 

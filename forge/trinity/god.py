@@ -115,8 +115,7 @@ class God(Role):
     def _judge(self, acted: np.ndarray) -> Outcome:
         """Count the tick, and work out which lives it ended and how."""
         env, config, lived = self.env, self.config, self._alive
-        died = lived & (env.terminated | env.truncated | ~env.alive | (env.life != self._life))
-        truncated = died & env.truncated & ~env.terminated
+        died, truncated = env._endings(lived, self._life)
         reward = np.where(lived, env.reward, np.float32(0))
         self._ledger.step(self._player, acted, reward)
 

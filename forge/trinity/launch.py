@@ -79,7 +79,7 @@ class Launch:
     def found(self, source: EnvSource, cluster: Cluster) -> Fleet:
         """Start the disciples that the driver talks to: realms, or learning Gods."""
         config, cast = self.config, self.playing
-        cluster.require(placement.workers(config, self.realms))
+        cluster._require(placement.workers(config, self.realms))
         charter = Charter(
             config, source, cluster, cast.players, cast.seats, self._groups, *self._roles
         )

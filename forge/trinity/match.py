@@ -1,10 +1,11 @@
 """Frozen play on unseen seeds: the base of evaluation, tournaments, the viewer and planning."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from forge.closing import Closing
 from forge.config import Config
 from forge.envs.base import Env
 from forge.learn.tally import Tally
@@ -16,7 +17,7 @@ from forge.trinity.sword import Sword
 from forge.trinity.trinity import trinity_of
 
 
-class Match:
+class Match(Closing):
     """Players in an environment, in this process, with no learning.
 
     It resets `env` and closes it at the end. `seating` [slots] indexes `players`. With
@@ -42,12 +43,6 @@ class Match:
             god, sword = (trinity_of(config)._role(role) for role in ("god", "sword"))
         env.reset(unseen_seed(seed))
         self._god = god(config, env, players, seating, sword, None, unseen_seed(seed))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._god._close()

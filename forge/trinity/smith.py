@@ -3,8 +3,9 @@
 import contextlib
 import gc
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
+from forge.closing import Closing
 from forge.cluster import Cluster, generators
 from forge.cluster.machine import available_memory, tree_memory, usable_cores
 from forge.config import Config
@@ -19,7 +20,7 @@ from forge.trinity.role import Role
 CLEAR_EVERY = 32
 
 
-class Blacksmith(Role):
+class Blacksmith(Role, Closing):
     """Base of the runners `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
 
     def __init__(self, config: Config) -> None:
@@ -30,12 +31,6 @@ class Blacksmith(Role):
         self._signals = Signals()
         self._feed: Any = None
         self._started: Cluster | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Stop the workers, and Ray if it was started for them."""
@@ -76,7 +71,7 @@ class Blacksmith(Role):
         gc.collect(1)
         return {
             "memory_mb": tree_memory() / 1e6,
-            "object_store_mb": self._cluster.object_store_bytes() / 1e6,
+            "object_store_mb": self._cluster._object_store_bytes() / 1e6,
         }
 
     @contextlib.contextmanager

@@ -40,7 +40,7 @@ class Trinity:
         default = SurvivalPolicy if config.built_in else GeneralPolicy
         return default(spec, config.hidden, config.recurrent)
 
-    def saved_as(self) -> tuple[type, dict[str, Any]]:
+    def _saved_as(self) -> tuple[type, dict[str, Any]]:
         """The class and keywords that rebuild this instance when a run is loaded.
 
         By default, the attributes that are named like a parameter of `__init__`."""

@@ -41,8 +41,7 @@ class VecEnvRealm:
         if self._on_tick is not None:
             unknown = np.full((env.slots, 1 + env.masks[0].shape[1]), np.nan, np.float32)
             self._on_tick(env, env.team, lambda: (unknown[:, 0], unknown[:, 1:]))
-        ended = lived & (env.terminated | env.truncated | ~env.alive | (env.life != life))
-        truncated = ended & env.truncated & ~env.terminated
+        ended, truncated = env._endings(lived, life)
         born = env.alive & (~lived | ended)
         return self._report(born, ended & ~truncated, truncated)
 
@@ -89,7 +88,7 @@ class VecEnv(Blacksmith):
             self._probe, self.teams = probe, probe.teams
             self.team, self.slots = np.tile(probe.team, config.envs), probe.slots * config.envs
             count = placement.count_realms(config, 0, *self._resources())
-            self._cluster.require(count)
+            self._cluster._require(count)
             self._plots = Plot(0, config.envs).split(count)
             self._realms = Ascend(
                 self._cluster,

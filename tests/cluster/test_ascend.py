@@ -76,7 +76,7 @@ def test_memory_in_transit_stays_flat(pupils, cluster):
     for _ in range(40):
         pupils.step("echo", array)
     assert bytes_in_files() - before <= 12 * array.nbytes
-    assert (cluster.object_store_bytes() > 0) == (cluster.mode == "default")
+    assert (cluster._object_store_bytes() > 0) == (cluster.mode == "default")
 
 
 def test_each_disciple_draws_from_its_own_generators(pupils):
@@ -169,9 +169,9 @@ def test_threads_are_capped(pupils):
 
 def test_too_many_actors_is_a_warning(cluster, caplog):
     with caplog.at_level(logging.WARNING):
-        cluster.require(cluster.cores)
+        cluster._require(cluster.cores)
         assert not caplog.records
-        cluster.require(cluster.cores + 1)
+        cluster._require(cluster.cores + 1)
     assert f"{cluster.cores + 1} workers share {cluster.cores} cores" in caplog.text
 
 

@@ -148,7 +148,7 @@ def test_the_driver_survives_the_death_of_ray(launch, number):
             pass
         ascend.replace(0, ())
         ascend.step("sleep", 0, tolerate=True)
-        cluster.object_store_bytes()
+        cluster._object_store_bytes()
         time.sleep(1)
         print([type(error).__name__ for error in ascend.failures.values()])
     """)

@@ -50,10 +50,10 @@ def total():
     return None if summed is None else summed.mean()
 
 with Cluster("remote", ship=[Player]) as cluster:
-    cluster.require(2)
+    cluster._require(2)
     module.NODES_JOIN_SECONDS = 0
     try:
-        cluster.require(3)
+        cluster._require(3)
     except UsageError as error:
         say(str(error))
     players = Ascend(cluster, Player, [(0,), (1,), (2,)], timeout=60)

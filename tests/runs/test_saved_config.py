@@ -21,7 +21,7 @@ def make(): return "made"
 
 class Roles:
     def __init__(self, sword=None): self.sword = sword
-    def saved_as(self): return type(self), {"sword": self.sword}
+    def _saved_as(self): return type(self), {"sword": self.sword}
 
 class Mine(Config):
     heads: int = 4

@@ -191,5 +191,5 @@ def test_a_recurrent_run_drives_the_rest_from_saved_memories(tmp_path):
 
 
 def memories(state):
-    (sword,) = pickle.loads(state.data)["god"]["swords"]
+    (sword,) = pickle.loads(state._data)["god"]["swords"]
     return sword["recorders"][0][1]["slots"][1]

@@ -136,7 +136,6 @@ def test_minimize_keeps_to_the_box_and_to_finite_values():
         (lambda: minimize(np.sum, [0], [1]), "one value for each row"),
         (lambda: minimize(lambda x: x[:, 0] * np.nan, [0], [1]), "not finite"),
         (lambda: minimize(bowl, [0, 0], 1, walker=3), "Did you mean 'walkers'"),
-        (lambda: Search(Pool(Pot)), "steers one agent"),
         (lambda: command.main(["--walkers", "1"]), "at least 2"),
         (lambda: command.main(["--env", "gym:CartPole-v1", "--agent", "3"]), "agent must be"),
     ],
@@ -183,6 +182,11 @@ def test_a_search_refuses_what_is_not_finite(key, name):
     refusal = pytest.raises(UsageError, match=f"The {name} is NaN or infinite")
     with Pool(Broken, env_kwargs={key: "nan"}) as pool, refusal:
         plan(pool, ticks=2)
+
+
+def test_a_search_needs_one_agent_to_steer():
+    with Pool(Pot) as pool, pytest.raises(UsageError, match="steers one agent"):
+        Search(pool)
 
 
 def test_a_death_needs_no_finite_observation():

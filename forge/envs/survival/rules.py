@@ -21,7 +21,7 @@ def _rule(default: Any, low: float | None = 0, high: float | None = LARGEST) -> 
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rules:
     """The world's settings; docs/world.md explains each. A UsageError names a bad one."""
 
@@ -94,7 +94,7 @@ class Rules:
             )
 
     @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+    def _from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         """Like `Rules(**keywords)`, but a misspelt name gets the nearest one."""
         known = [rule.name for rule in fields(cls)]
         for name in keywords:
@@ -113,7 +113,7 @@ class Rules:
         """How many tiles an agent sees in each direction."""
         return self.view // 2
 
-    def as_record(self) -> np.ndarray:
+    def _as_record(self) -> np.ndarray:
         """The numbers as one record, shape [1], which compiled code can read. None becomes 0."""
         kinds = [(name, "f8" if check.kind is float else "i8") for name, check in _CHECKS.items()]
         kinds.append(("radius", "i8"))

@@ -1,7 +1,7 @@
 """The rules of one tick, compiled.
 
 `tiles` has a margin of stone as wide as an agent sees, so nothing here checks the map's edge.
-Agents' rows and columns do not count that margin. `rules` is a record from `Rules.as_record`.
+Agents' rows and columns do not count that margin. `rules` is a record from `Rules._as_record`.
 """
 
 import math

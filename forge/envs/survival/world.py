@@ -39,7 +39,7 @@ class Survival(Env):
         team_sizes: Sequence[int] | None = None,
         **rules: Any,
     ) -> None:
-        self.rules = Rules.from_keywords(rules)
+        self.rules = Rules._from_keywords(rules)
         self.combat = _FLAG.read("combat", combat)
         self.random_cap = _FLAG.read("random_cap", random_cap)
         sizes = _team_sizes(agents, populations, team_sizes)
@@ -66,7 +66,7 @@ class Survival(Env):
         self._marks = np.full((*padded, 2), tick.UNMARKED)
         self._scratch = observe.scratch(self.rules, sum(sizes))
         self._ring = terrain.birthplaces(self.rules)
-        self._rule_record = self.rules.as_record()
+        self._rule_record = self.rules._as_record()
         self._started = False
 
         identity = repr((self.rules, self.rules.map, self.combat, sizes)).encode()
