@@ -56,7 +56,9 @@ def rows() -> list[Row]:
     few_worlds = world | {"envs": cores}
     recurrent = _settings(Config(recurrent=True, epochs=1, hidden=_recurrent_hidden()))
     spread, tuned_spread = _settings(Spread(epochs=4, hidden=64)), _settings(Spread())
-    battle = _settings(Battle(env_kwargs={}, envs=4, epochs=4, hidden=64))
+    # The standard map, with one policy that learns from both sides.
+    both_sides = {"env_kwargs": {}, "mapping": "spaces", "per_population": {}}
+    battle = _settings(Battle(**both_sides, epochs=4, hidden=64))
     return [
         Row(
             "world",

@@ -13,7 +13,7 @@ from forge.errors import UsageError
 from forge.settings import Setting
 
 _FLAGS = {
-    "steps": Setting(int, 5_000_000, "agent-steps that each arm trains for", low=1),
+    "steps": Setting(int, 20_000_000, "agent-steps that each arm trains for", low=1),
     "seeds": Setting(int, 3, "seeds, finished one after another", low=1),
     "worlds": Setting(int, 8, "unseen maps in each measurement", low=2),
     "ticks": Setting(int, 1000, "ticks that each of them plays", low=1),
