@@ -104,8 +104,8 @@ def rows() -> list[Row]:
             "Launch to first update",
             "launch",
             [
-                Contender("forge", world),
-                Contender("forge-local", world | {"ray": "local"}),
+                Contender("forge", few_worlds),
+                Contender("forge-local", few_worlds | {"ray": "local"}),
                 Contender("rllib", few_worlds, runners, 2),
                 Contender(
                     "sb3", few_worlds, [{"stores": "floats", "threads": 1}], 1, "forge-local"

@@ -24,8 +24,8 @@ and each repeat has its own seed. RLlib gets the better of Forge's hyperparamete
 minibatches at a lower rate.
 - PufferLib plays its own C Breakout with its LSTM policy and Adam, at the same batch and number \
 of gradient steps; `pass_size` is the rows in one forward pass. Forge plays the built-in world.
-- Launches time the whole process, with warm caches. Forge's first update is a full default one; \
-the peers' covers only one world per core."""
+- Launches time the whole process, with warm caches. Every trainer's first update covers one \
+world per core."""
 
 
 def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
