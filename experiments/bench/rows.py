@@ -106,6 +106,7 @@ def rows() -> list[Row]:
             [
                 Contender("forge", few_worlds),
                 Contender("forge-local", few_worlds | {"ray": "local"}),
+                Contender("forge-full", world),
                 Contender("rllib", few_worlds, runners, 2),
                 Contender(
                     "sb3", few_worlds, [{"stores": "floats", "threads": 1}], 1, "forge-local"

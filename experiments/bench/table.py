@@ -10,7 +10,11 @@ from experiments.bench.measure import Result
 from experiments.bench.rows import NAMES, Contender, Row
 
 START, END = "<!-- bench -->", "<!-- /bench -->"
-_VARIANTS = {"forge-float32": "Forge, float32", "forge-local": "Forge, `--ray local`"}
+_VARIANTS = {
+    "forge-float32": "Forge, float32",
+    "forge-local": "Forge, `--ray local`",
+    "forge-full": "Forge, with the default's worlds",
+}
 _NOTES = f"""\
 - Speeds count living agents, over whole iterations after a warm-up. An iteration of over \
 {LONG_ITERATION_SECONDS:.0f} s is measured without one. Each of a peer's layouts is tried once, \
@@ -24,8 +28,8 @@ and each repeat has its own seed. RLlib gets the better of Forge's hyperparamete
 minibatches at a lower rate.
 - PufferLib plays its own C Breakout with its LSTM policy and Adam, at the same batch and number \
 of gradient steps; `pass_size` is the rows in one forward pass. Forge plays the built-in world.
-- Launches time the whole process, with warm caches. Every trainer's first update covers one \
-world per core."""
+- Launches time the whole process, with warm caches. The first update covers one world per core, \
+except where the table says otherwise."""
 
 
 def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
