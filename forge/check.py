@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forge import cli
+from forge.config import WORLD_FIELDS
 from forge.settings import Setting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("check", __doc__)
     parser.add_config()
-    parser.add_fields(cli.WORLD_FIELDS)
+    parser.add_fields(WORLD_FIELDS)
     parser.add_setting("ticks", Setting(int, 300, "most ticks to play", low=1))
     parser.add_setting("seconds", Setting(float, 10.0, "most seconds to play", above=0))
     parser.add_json()
@@ -21,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from forge.envs.conformance import examine
 
     with cli.quiet_stdout():
-        config = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
+        config = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
         result = examine(config, arguments.ticks, arguments.seconds)
     if arguments.json:
         cli.print_json(result)

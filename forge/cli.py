@@ -14,8 +14,6 @@ from forge.errors import ForgeError, UsageError, suggest
 from forge.importing import import_object
 from forge.settings import TRUTHS, Setting
 
-WORLD_FIELDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
-
 
 class Parser(argparse.ArgumentParser):
     """An argument parser whose mistakes are UsageErrors that offer the nearest flag."""
@@ -24,11 +22,14 @@ class Parser(argparse.ArgumentParser):
         super().__init__(f"forge {command}", description=description, allow_abbrev=False, **options)
         self._fields: dict[str, Setting] = {}
 
-    def add_setting(self, name: str, field: Setting, **options: Any) -> None:
+    def add_setting(
+        self, name: str, field: Setting, over_run: bool = False, **options: Any
+    ) -> None:
         """Add a checked flag. It reads as `field.default` when it is not given."""
         flag = "--" + name.replace("_", "-")
         details = f"{field.allowed}; " if field.choices else ""
-        text = f"{field.help} ({details}default: {field.defaults})".replace("%", "%%")
+        defaults = f"the run's, or else {field.defaults}" if over_run else field.defaults
+        text = f"{field.help} ({details}default: {defaults})".replace("%", "%%")
         options.setdefault("default", field.default)
         if field.kind is bool:
             off = argparse.SUPPRESS
@@ -41,10 +42,12 @@ class Parser(argparse.ArgumentParser):
             self.add_argument(flag, metavar=shown, help=text, **options)
         self._fields[name] = field
 
-    def add_fields(self, names: Iterable[str], source: type[Config] = Config) -> None:
+    def add_fields(
+        self, names: Iterable[str], source: type[Config] = Config, over_run: bool = False
+    ) -> None:
         """Add config fields as flags. Only those that are given appear in the result."""
         for name in names:
-            self.add_setting(name, source.fields[name], default=argparse.SUPPRESS)
+            self.add_setting(name, source.fields[name], over_run, default=argparse.SUPPRESS)
 
     def add_config(self) -> None:
         """Add `--config`, for `config_class`."""
@@ -88,6 +91,8 @@ def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]
 
 def config_class(path: str | None) -> type[Config]:
     """The class that `--config` names."""
+    if path is not None and path.lower().endswith((".json", ".yaml", ".yml", ".toml")):
+        raise UsageError(f"A config is a Python class, as in my.py:Small, not the file '{path}'.")
     found = Config if path is None else import_object(path)
     if not (isinstance(found, type) and issubclass(found, Config)):
         raise UsageError(f"'{path}' is not a subclass of forge.Config.")

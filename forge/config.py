@@ -11,6 +11,7 @@ from forge.settings import Computed, Setting, own_setting, setting
 __all__ = ["Config"]
 
 BUDGETS = ("steps", "seconds", "updates")
+WORLD_FIELDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
 DEFAULT_SECONDS = 180.0
 
 
@@ -39,7 +40,7 @@ class Config:
     # Budget
     steps: int | None = setting(int, None, "stop at this many agent-steps, counted across resumes", low=1)
     updates: int | None = setting(int, None, "stop at this many updates, counted across resumes", low=1)
-    seconds: float | None = setting(float, None, f"stop after training this long in this launch; {DEFAULT_SECONDS:.0f} when no budget is given", above=0)
+    seconds: float | None = setting(float, None, f"stop after training this long in this launch; {DEFAULT_SECONDS:.0f} when no budget is given", above=0, is_time=True)
 
     # Policy
     trinity: Any = setting(object, None, "a Trinity subclass or instance, or its import path")
@@ -93,14 +94,14 @@ class Config:
     precision: str = setting(str, "auto", "auto is bfloat16 where the hardware has it and the policy gains", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(int, 1, "torch threads in each process", low=1)
     fan_in: int = setting(int, 8, "most gradients that one process sums; more realms sum in a tree", low=2)
-    timeout: float = setting(float, 300.0, "seconds after which a silent realm is replaced", above=0)
-    max_restarts: int = setting(int, 10, "realms replaced in one launch before the run stops", low=0)
+    timeout: float = setting(float, 300.0, "seconds after which a silent realm is replaced", above=0, is_time=True)
+    max_restarts: int = setting(int, 10, "failures that one launch survives; realms lost together count as one", low=0)
 
     # Run folder
     run_dir: str | None = setting(str, None, "the run's folder; None for a new one under runs/")
     resume: str | None = setting(str, None, "continue this RUN; auto continues run_dir if it holds a run")
     init_from: str | None = setting(str, None, "start from this RUN's weights")
-    checkpoint_seconds: float = setting(float, 60.0, "seconds between checkpoints", low=0)
+    checkpoint_seconds: float = setting(float, 60.0, "seconds between checkpoints", low=0, is_time=True)
     keep_checkpoints: int = setting(int, 5, "checkpoints kept besides the best", low=2)
     eval_every: int | None = setting(int, None, "updates between evaluations on unseen seeds", low=1)
     eval_ticks: int = setting(int, 2000, "ticks that each such evaluation plays", low=1)

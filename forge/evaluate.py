@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forge import cli
-from forge.config import Config
+from forge.config import WORLD_FIELDS, Config
 from forge.settings import Setting
 
 _FLAGS = {
@@ -23,12 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, field in _FLAGS.items():
         parser.add_setting(name, field)
     parser.add_config()
-    parser.add_fields(cli.WORLD_FIELDS)
+    parser.add_fields(WORLD_FIELDS, over_run=True)
     parser.add_json()
     arguments = parser.read(argv)
 
     with cli.quiet_stdout():
-        given = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
+        given = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
 
         from forge.trinity.evaluation import evaluate, open_cast
 
@@ -45,7 +45,8 @@ def _print_table(result: dict[str, Any]) -> None:
     width = max(len("population"), *(len(name) for name, _ in rows))
     print("population".ljust(width), *(column.rjust(10) for column in _COLUMNS))
     for name, row in rows:
-        cells = ("-" if row[key] is None else str(round(row[key], 2)) for key in _COLUMNS)
+        values = (row[key] if row["agent_steps"] else None for key in _COLUMNS)
+        cells = ("-" if value is None else str(round(value, 2)) for value in values)
         print(name.ljust(width), *(cell.rjust(10) for cell in cells))
     for key, value in result.items():
         if key.startswith("info/"):

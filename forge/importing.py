@@ -56,13 +56,19 @@ def source_file(path: str) -> dict[str, str]:
     return {source: str(file.resolve())} if file.suffix == ".py" and file.is_file() else {}
 
 
+def path_by_file(path: str, files: dict[str, str]) -> str:
+    """An import path with its absolute file, where `source_file` found one."""
+    source = _source(path)
+    return f"{files[source]}:{path[len(source) + 1 :]}" if source in files else path
+
+
 def relocate(path: str, files: dict[str, str]) -> str:
     """An import path that works from this directory, given what `source_file` found earlier."""
     source = _source(path)
     file = Path(files.get(source, ""))
     if not file.is_file():
         return path
-    by_file = f"{file}:{path[len(source) + 1 :]}"
+    by_file = path_by_file(path, files)
     if source.endswith(".py"):
         return path if Path(source).expanduser().resolve() == file else by_file
     package = source.split(".")[0]
@@ -94,7 +100,7 @@ def _import_module(name: str) -> ModuleType:
             raise
         raise UsageError(
             f"There is no module '{error.name}'. Run from the folder that holds it, "
-            f"or install it: pip install {name.split('.')[0]}"
+            "or install the package that has it."
         ) from None
 
 

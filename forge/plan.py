@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from forge import cli
-from forge.config import Config
+from forge.config import WORLD_FIELDS, Config
 from forge.search import Pool, plan
 from forge.search.settings import SEARCH, TICKS, WORKERS
 from forge.settings import Setting
@@ -31,12 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, field in (_PLAN_FLAGS | _POOL_FLAGS).items():
         parser.add_setting(name, field, default=argparse.SUPPRESS)
     parser.add_config()
-    parser.add_fields([*cli.WORLD_FIELDS, "seed"])
+    parser.add_fields([*WORLD_FIELDS, "seed"])
     parser.add_json()
     arguments = parser.read(argv)
 
     with cli.quiet_stdout():
-        config = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
+        config = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
         seed = getattr(arguments, "seed", config.seed)
         defaults: dict[str, Any] = {"others": "forager"} if config.built_in else {}
         with Pool(config, **defaults | cli.given(arguments, _POOL_FLAGS)) as pool:

@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_setting("ticks", _TICKS)
     parser.add_setting("seed", Config.fields["seed"])
     parser.add_config()
-    parser.add_fields(_WORLD_FIELDS)
+    parser.add_fields(_WORLD_FIELDS, over_run=True)
     arguments = parser.read(argv)
     given = cli.config_class(arguments.config)(**cli.given(arguments, _WORLD_FIELDS))
     folder = Path(os.path.expanduser(arguments.out))

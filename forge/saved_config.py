@@ -14,7 +14,7 @@ import numpy as np
 
 from forge.config import BUDGETS, Config
 from forge.errors import UsageError
-from forge.importing import import_object, import_path, relocate, source_file
+from forge.importing import import_object, import_path, path_by_file, relocate, source_file
 from forge.settings import KINDS, Computed, Setting
 
 Value = TypeVar("Value")
@@ -32,7 +32,8 @@ class Missing:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UsageError(
             f"The run's '{self.field}' is not available: {self.reason}. "
-            "Pass it again, in a config given as config= or --config."
+            "Pass it again, in a config given as config= or --config. --config FILE.py:Class "
+            "imports that file, so keep its training code under if __name__ == '__main__'."
         )
 
     def __repr__(self) -> str:
@@ -67,7 +68,9 @@ def save_config(config: Config) -> dict[str, Any]:
     files.update(source_file(path or ""))
     in_class = {name: _encode(_class_value(cls, name), {}) for name in saved}
     overridden = {
-        name: value for name, value in in_class.items() if value not in (None, saved[name])
+        name: value
+        for name, value in in_class.items()
+        if value not in (None, saved[name]) and name not in config._inherited
     }
     return {
         **saved,
@@ -107,8 +110,40 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
         if isinstance(value, str) and name in cls.fields and cls.fields[name].kind is object:
             value = relocate(value, files)
         vars(config)[name] = value
+    # If the class differs from these, it has been edited, since no flag overrode them.
+    config._inherited = frozenset(vars(config).keys() - saved.get("_overridden", {}).keys())
     vars(config).update(overrides)
     return config
+
+
+def unapplied_edits(config: Config) -> list[str]:
+    """The numbers and switches that a restored config has as saved, not as its class has them."""
+    in_class = {name: _class_value(type(config), name) for name in sorted(config._inherited)}
+    return [
+        name
+        for name, value in in_class.items()
+        if isinstance(value, int | float) and value != getattr(config, name)
+    ]
+
+
+def differences(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The fields in which two saved configs differ. Two paths to the same code do not."""
+    return [
+        name
+        for name in now
+        if name in saved
+        and not name.startswith("_")
+        and saved[name] != now[name]
+        and _by_file(saved[name], saved.get("_files", {})) != _by_file(now[name], now["_files"])
+    ]
+
+
+def _by_file(record: Any, files: dict[str, str]) -> Any:
+    if isinstance(record, dict):
+        return {key: _by_file(item, files) for key, item in record.items()}
+    if isinstance(record, list):
+        return [_by_file(item, files) for item in record]
+    return path_by_file(record, files) if isinstance(record, str) else record
 
 
 def _comes_with_class(cls: type, name: str, value: Any) -> bool:

@@ -12,6 +12,7 @@ from forge.errors import UsageError, suggest
 
 _SAME: Any = object()
 _SUFFIXES = {"k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
+_TIME_SUFFIXES = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 KINDS = {kind.__name__: kind for kind in (bool, int, float, str, dict, list, tuple, object)}
 _IN_WORDS = {
@@ -42,6 +43,8 @@ class Setting:
     takes_none: bool = False
     at_most: str | None = None
     """Another field, which caps the default."""
+    is_time: bool = False
+    """In seconds, so that `5m` is five minutes and not five million."""
 
     def __get__(self, config: Any, owner: type | None = None) -> Any:
         value = self.default
@@ -66,6 +69,7 @@ class Setting:
         if self.kind not in (int, float):
             return _IN_WORDS.get(self.kind, "a JSON list")
         number = "a whole number" if self.kind is int else "a number"
+        number = "a time" if self.is_time else number
         if self.low is not None and self.high is not None:
             return f"{number} from {self.low} to {self.high}"
         if self.above is not None:
@@ -90,6 +94,8 @@ class Setting:
             hint = suggest(str(value), self.choices)
             if self.kind is dict:
                 hint = """ For example: '{"key": 1}'"""
+            if self.is_time:
+                hint = " For example: 90, 90s, 5m or 2h."
             raise UsageError(f"{name} must be {self.allowed}, not {value!r}.{hint}") from None
 
     def _convert(self, value: Any) -> Any:
@@ -121,9 +127,8 @@ class Setting:
     def _number(self, value: Any) -> float:
         if isinstance(value, str):
             text = value.strip().lower()
-            value = (
-                float(text[:-1]) * _SUFFIXES[text[-1]] if text[-1:] in _SUFFIXES else float(text)
-            )
+            units = _TIME_SUFFIXES if self.is_time else _SUFFIXES
+            value = float(text[:-1]) * units[text[-1]] if text[-1:] in units else float(text)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError
         number = float(value)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from forge import cli
-from forge.config import Config
+from forge.config import WORLD_FIELDS, Config
 from forge.settings import Setting
 
 _FLAGS = {
@@ -14,7 +14,7 @@ _FLAGS = {
     "workers": Setting(int, None, "Ray actors that play; the usable cores when not given", low=1),
 }
 # The entrants bring their own populations.
-_WORLD_FIELDS = [name for name in cli.WORLD_FIELDS if name != "populations"]
+_WORLD_FIELDS = [name for name in WORLD_FIELDS if name != "populations"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, field in _FLAGS.items():
         parser.add_setting(name, field)
     parser.add_config()
-    parser.add_fields(_WORLD_FIELDS)
+    parser.add_fields(_WORLD_FIELDS, over_run=True)
     parser.add_json()
     arguments = parser.read(argv)
 

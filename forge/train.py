@@ -12,27 +12,26 @@ from forge.config import Config
 def main(argv: Sequence[str] | None = None) -> int:
     config = read_config(argv)
 
+    from forge.runs.dashboard import say
     from forge.trinity.native import Native
 
     with Native(config) as smith:
         if smith.config.render:
-            print(f"Watch it at {smith.render()}", flush=True)
+            say(f"Watch it at {smith.render()}")
         try:
             metrics = smith.train(show=True)
         except (KeyboardInterrupt, SystemExit):
-            print(f"Stopped at update {smith.pantheon.updates}. To continue:")
-            print(f"  python -m forge.train --resume {_shown(smith.run_dir)}", flush=True)
+            say(f"Stopped at update {smith.pantheon.updates}. To continue:")
+            say(f"  python -m forge.train --resume {_shown(smith.run_dir)}")
             raise
     run = _shown(smith.run_dir)
     if not metrics:
-        print(
-            "The run has already spent its budget. Raise --steps or --updates, or give --seconds."
-        )
-    print(f"Saved {run} at update {smith.pantheon.updates}. Try next:")
-    print(f"  python -m forge.evaluate {run}")
-    print(f"  python -m forge.watch {run}")
-    print(f"  tensorboard --logdir {_shown(smith.run_dir.parent)}")
-    print(f"  python -m forge.train --resume {run} --seconds 300")
+        say("The run has already spent its budget. Raise --steps or --updates, or give --seconds.")
+    say(f"Saved {run} at update {smith.pantheon.updates}. Try next:")
+    say(f"  python -m forge.evaluate {run}")
+    say(f"  python -m forge.watch {run}")
+    say(f"  tensorboard --logdir {_shown(smith.run_dir.parent)}")
+    say(f"  python -m forge.train --resume {run} --seconds 300")
     return 0
 
 

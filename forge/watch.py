@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forge import cli
-from forge.config import Config
+from forge.config import WORLD_FIELDS, Config
 from forge.errors import ForgeError, UsageError, require
 from forge.settings import Setting
 
@@ -31,11 +31,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, field in _FLAGS.items():
         parser.add_setting(name, field)
     parser.add_config()
-    parser.add_fields(cli.WORLD_FIELDS)
+    parser.add_fields(WORLD_FIELDS, over_run=True)
     arguments = parser.read(argv)
     if len(arguments.runs) > 1 and cli.given(arguments, ["populations"]):
         raise UsageError("Merged runs bring their own populations. Leave --populations out.")
-    given = cli.config_class(arguments.config)(**cli.given(arguments, cli.WORLD_FIELDS))
+    given = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
     file = None if arguments.record is None else _checked(arguments.record)
 
     from forge.runs.disk import replace_file

@@ -106,3 +106,11 @@ def test_the_reference_page_is_current():
     page = config_reference.PAGE.read_text(encoding="utf-8")
     assert page == config_reference.page(), "Run: python experiments/config_reference.py"
     assert all(f"| `{name}` |" in page for name in Config.fields)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90", 90), ("30s", 30), ("5m", 300), ("1.5h", 5400)]
+)
+def test_times_take_units(text, seconds):
+    config = Config(seconds=text, checkpoint_seconds=text, timeout=text)
+    assert config.seconds == config.checkpoint_seconds == config.timeout == seconds

@@ -145,6 +145,15 @@ def test_a_signal_saves_and_leaves_no_process(tmp_path, number, workers_too):
     assert all(one.status() == psutil.STATUS_ZOMBIE for one in psutil.wait_procs(family, 10)[1])
 
 
+def test_ctrl_c_exits_with_130_when_the_reader_has_gone_too(tmp_path):
+    driver = start(*SMALL, "--ray", "local", "--run-dir", tmp_path)
+    await_updates(driver, tmp_path, 3)
+    driver.stdout.close()
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(90) == 130
+    assert checkpoints.find(tmp_path).update == read_metrics(tmp_path)[-1]["update"]
+
+
 def test_a_second_ctrl_c_exits_at_once(tmp_path):
     driver = start(
         *SMALL,

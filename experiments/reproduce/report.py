@@ -32,6 +32,7 @@ def gather(study: Study, seeds: Sequence[int]) -> dict[str, Any]:
             row: dict[str, Any] = {"world": int(size), "fewer": fewer, "more": more}
             for side, name in enumerate(("fewer", "more")):
                 row[f"{name}_lifetime"] = [pair[side]["lifetime"] for pair in entries]
+            row["fewest_deaths"] = min(one["deaths"] for pair in entries for one in pair)
             merges.append(row)
     arms = sorted(stage.arms[0] for stage in plan.stages_of(0) if stage.kind == "train")
     trained = "agent_steps", "update", "seconds", "lifetime"
@@ -91,6 +92,7 @@ def _merges(rows: list[dict[str, Any]]) -> str:
             "More": _spread(row["more_lifetime"], 1),
             "Fewer": _spread(row["fewer_lifetime"], 1),
             "Seeds won by more": f"{wins.sum()} of {len(wins)}",
+            "Fewest deaths": f"{row['fewest_deaths']:,}",
             "Original": "{} to {}".format(*ORIGINAL[row["world"]]) if extremes else "",
         }
 
@@ -100,8 +102,8 @@ def _merges(rows: list[dict[str, Any]]) -> str:
 def _coverage(rows: list[dict[str, Any]]) -> str:
     columns = {
         "own_crowd": "In its own crowd",
-        "common_crowd": f"Among {plan.COMMON_CROWD}",
         "forager": "Forager in that crowd",
+        "common_crowd": f"Among {plan.COMMON_CROWD}",
     }
     return _table(
         {"Trained among": row["agents"], "Living": _spread(row["living"], 1)}

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import time
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,7 @@ PATCH = 5
 
 def perform(study: Study, stage: Stage) -> None:
     work: Any = {"train": train, "duel": duel, "coverage": coverage, "niches": niches}[stage.kind]
-    started = time.monotonic()
-    result = work(study, stage.seed, *stage.arms) | {"seconds": time.monotonic() - started}
+    result = work(study, stage.seed, *stage.arms)
     replace_file(study.result_file(stage), json.dumps(result).encode())
 
 
@@ -50,7 +48,7 @@ def train(study: Study, seed: int, arm: Arm) -> dict[str, Any]:
     # From the file, since a resumed run may have had nothing left to do.
     lines = Path(smith.run_dir, "metrics.jsonl").read_text().splitlines()
     tail = [json.loads(line) for line in lines[-max(1, len(lines) // 20) :]]
-    counts = {key: tail[-1][key] for key in ("update", "agent_steps")}
+    counts = {key: tail[-1][key] for key in ("update", "agent_steps", "seconds")}
     return {**counts, "lifetime": float(np.mean([metrics["lifetime"] for metrics in tail]))}
 
 

@@ -78,11 +78,12 @@ def _measure(tally: Tally, entrant: int, config: Config) -> dict[str, Any]:
     result = summarise(tally, config, np.s_[:, entrant])
     without_each = [summarise(tally, config, np.s_[rounds != left, entrant]) for left in rounds]
     # With no death, lifetime only counts the steps played, and would seem to be known exactly.
-    unknown = ["lifetime"] if any(rest["deaths"] == 0 for rest in without_each) else []
+    all_saw_deaths = all(rest["deaths"] for rest in without_each)
     for key in MEASURES:
-        is_known = (config.score if key == "score" else key) not in unknown
-        values = [rest[key] for rest in without_each]
-        result[f"{key}_interval"] = jackknife(result[key], values) if is_known else None
+        interval = jackknife(result[key], [rest[key] for rest in without_each])
+        if interval and (config.score if key == "score" else key) == "lifetime":
+            interval = [max(0.0, interval[0]), interval[1]] if all_saw_deaths else None
+        result[f"{key}_interval"] = interval
     return result
 
 

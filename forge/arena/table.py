@@ -15,11 +15,15 @@ def as_text(result: dict[str, Any]) -> str:
     for index in sorted(range(len(entrants)), key=lambda index: -scores[index]):
         one = entrants[index]
         cells = [_cell(one[key], one[f"{key}_interval"]) for key in MEASURES]
+        if not one["deaths"]:
+            cells[MEASURES.index("lifetime")] = f">= {one['lifetime']:.0f}"
         standings.append([labels[index], *cells, f"{one['rating']:.1f}"])
     matrix = [["score against", *(str(index + 1) for index in range(len(entrants)))]]
     rows = zip(labels, result["cross_play"], result["cross_play_interval"], strict=True)
     matrix += [[label, *map(_cell, values, intervals)] for label, values, intervals in rows]
     note = f"95% intervals, from {result['worlds']} worlds of {result['ticks']} ticks per pair."
+    if not all(one["deaths"] for one in entrants):
+        note += " >= marks an entrant that never died: raise --ticks."
     return "\n\n".join([_aligned(standings), _aligned(matrix), note])
 
 

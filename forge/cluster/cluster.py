@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from forge.closing import Closing
 from forge.cluster import connection
 from forge.cluster.machine import available_memory, cap_threads, reuse_large_blocks, usable_cores
+from forge.config import Config
 from forge.errors import UsageError
 
 if TYPE_CHECKING:
     from forge.cluster.ascend import Ascend
 
-MODES = ("local", "default", "remote")
+MODES = Config.fields["ray"].choices
 NODES_JOIN_SECONDS = 10.0
 
 logger = logging.getLogger(__name__)

@@ -119,7 +119,7 @@ def _terms_and_slopes(
             terms[2] += entropy
             start += size
 
-        ratio, gain = np.exp(log_ratio), advantage[row]
+        ratio, gain = np.exp(np.float64(log_ratio)), advantage[row]  # the KL needs the digits
         held = (gain > 0 and ratio > 1 + clip) or (gain < 0 and ratio < 1 - clip)
         terms[0] -= gain * (min(max(ratio, 1 - clip), 1 + clip) if held else ratio)
         terms[3] += (ratio - 1.0) - log_ratio

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import os
 import sys
 from time import monotonic
 from typing import Any, Self
@@ -22,6 +23,16 @@ _ROLES = ("blacksmith", "pantheon", "god", "sword")
 _COLUMNS = ("score", "lifetime", "return", "entropy")
 
 
+def say(text: str) -> None:
+    """Print a line. A reader that has gone, as `tee` does on Ctrl-C, does not stop the run."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        with open(os.devnull, "w") as nowhere:
+            for descriptor in (1, 2) if os.path.sameopenfile(1, 2) else (1,):
+                os.dup2(nowhere.fileno(), descriptor)
+
+
 class Dashboard:
     """A context manager. Call `show` after every update; it decides when to draw."""
 
@@ -37,7 +48,7 @@ class Dashboard:
     def __enter__(self) -> Self:
         console = Console(markup=False, emoji=False, highlight=False)
         if not sys.stdout.isatty() or not console.is_interactive:
-            print(self._title, flush=True)
+            say(self._title)
             return self
         terminal = sys.stderr
         waiting = self._panel(Text("Playing the first update..."))
@@ -72,7 +83,7 @@ class Dashboard:
         if self._live:
             self._live.update(self._display(self._live.console, *state), refresh=True)
         else:
-            print(_line(*state), flush=True)
+            say(_line(*state))
 
     def _display(
         self, console: Console, metrics: dict[str, Any], progress: float, left: float | None

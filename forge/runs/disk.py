@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 from collections.abc import Iterator
@@ -62,6 +63,12 @@ def replace_file(path: Path, data: bytes) -> None:
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def set_aside(path: Path, label: str) -> Path:
+    """Rename to the first free NAME.LABEL-N."""
+    names = (path.with_suffix(f".{label}-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def discard(folder: Path) -> None:

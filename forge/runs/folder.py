@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import importlib.metadata
-import itertools
 import json
 import logging
 import os
@@ -75,8 +74,7 @@ class RunFolder:
                     "there would overwrite. Resume the latest, or give a new --run-dir."
                 )
             for damaged in later:
-                names = (damaged.with_suffix(f".damaged-{n}") for n in itertools.count(1))
-                aside = damaged.rename(next(name for name in names if not name.exists()))
+                aside = disk.set_aside(damaged, "damaged")
                 log.warning(f"Moved the damaged checkpoint {damaged.name} to {aside}.")
         return folder
 
@@ -136,6 +134,17 @@ def _refuse_run(path: Path) -> None:
             f"{path} already holds a run. Continue it with --resume {path}, "
             "or choose another --run-dir."
         )
+    # A launch that died before its first checkpoint leaves these too, but then they are Forge's.
+    taken = [name for name in ("config.json", "metrics.jsonl") if (path / name).exists()]
+    if taken and not _is_forges(path / "config.json"):
+        raise UsageError(f"{path / taken[0]} would be overwritten. Choose another --run-dir.")
+
+
+def _is_forges(config_file: Path) -> bool:
+    try:
+        return "forge" in json.loads(config_file.read_bytes())["versions"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _fresh_folder(name: str) -> Path:

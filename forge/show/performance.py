@@ -76,6 +76,8 @@ class Performance(Closing):
     def _open(self) -> tuple[Match, list[str], np.ndarray]:
         if len(self._runs) > 1:
             merged = merge(self._runs, self._given)
+            if merged.two_sided and len(self._runs) > 2:
+                raise UsageError("This game has two sides, so only two RUNs can be watched.")
             env = merged.make_env(1, render=True)
             match = Match(merged.config, env, merged.players, merged.seating(env), self._seed)
             return match, short_names(self._runs), merged.entrant_of_player

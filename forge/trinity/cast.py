@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,8 @@ from forge.trinity.populations import divide, options_of, refuse_unknown_populat
 from forge.trinity.seeds import mix
 from forge.trinity.senses import Senses
 from forge.trinity.trinity import trinity_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
@@ -53,7 +56,11 @@ class Cast:
         """The players of a RUN. `config` overrides the saved one."""
         checkpoint = checkpoints.find(run, ["model"])
         given = config() if isinstance(config, type) else config
-        restored = restore_config(checkpoint.meta["config"], given)
+        saved = checkpoint.meta["config"]
+        restored = restore_config(saved, given)
+        lost = [key for key in saved["env_kwargs"] if key not in restored.env_kwargs]
+        if lost and restored.env == saved["env"] and "$items" not in lost:
+            log.info(f"env_kwargs replaces the run's, which also set {', '.join(lost)}.")
         players = [
             _make_player(restored, Spec._from_json(spec), index)
             for index, spec in enumerate(checkpoint.meta["populations"])

@@ -53,7 +53,7 @@ class Fleet(Ascend):
         return [result for results in answers.values() for result in results]
 
     def saved_states(self) -> list[dict[str, Any]]:
-        """The state of each realm that answers and can be saved."""
+        """The state of each realm that answers."""
         return [state for states in self.gather("get_state") for state in states or []]
 
     def gather(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:

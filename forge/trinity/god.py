@@ -1,6 +1,6 @@
 """The God gives each new life a policy and a Sword, and runs the ticks."""
 
-import copy
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -151,9 +151,9 @@ class God(Role):
             copies = self._seating[self._source_of[self._seating] == population]
             given = np.flatnonzero(players == population)
             seated = self._seating[slots[given]]
-            spare = copies[slots[given] % len(copies)] if len(copies) else population
+            spare = self.generator.choice(copies, len(given)) if len(copies) else population
             players[given] = np.where(self._source_of[seated] == population, seated, spare)
-        if self._league_odds:
+        if self._league_odds and self._league_has_room():
             opponents, odds = map(np.array, zip(*self._league_odds.items(), strict=True))
             drawn = self.generator.random(len(slots)) < self.config.league_share
             for group in self.env.groups:
@@ -163,6 +163,11 @@ class God(Role):
                     chances = odds[fit] / odds[fit].sum()
                     players[given] = self.generator.choice(opponents[fit], len(given), p=chances)
         return players
+
+    def _league_has_room(self) -> bool:
+        """Opponents that live long would otherwise come to hold most of the slots."""
+        guests = np.count_nonzero(self._alive & (self._player >= len(self.populations)))
+        return bool(guests <= self.config.league_share * self.env.alive.sum())
 
     def _checked(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
         count = len(self.populations)
@@ -203,7 +208,7 @@ class God(Role):
         if self._outcome is not None:
             self._to_swords("_settle", self._view())
         return {
-            "own": copy.deepcopy(self.state),
+            **self._get_own(),
             "ticks": self._ticks,
             "generator": self.generator.bit_generator.state,
             "slots": [array.copy() for array in self._slot_arrays()],
@@ -214,11 +219,20 @@ class God(Role):
         """Restore what `_get_state` gave, after the environment."""
         view = View(self._senses.now(), {}, self.env.acts, self._player, None)
         self._swords.step("_set_state", each=[(saved, view) for saved in state["swords"]])
-        self.state = copy.deepcopy(state["own"])
+        self._set_own(state)
         self._ticks, self._outcome = state["ticks"], None
         self.generator.bit_generator.state = state["generator"]
         for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):
             array[:] = saved
+
+    def _get_own_states(self) -> dict[str, Any]:
+        """The part of `_get_state` that outlasts the lives: its own `state` and its Swords'."""
+        return {**self._get_own(), "swords": list(self._swords.step("_get_own").values())}
+
+    def _set_own_states(self, state: dict[str, Any]) -> None:
+        self._set_own(state)
+        saved = itertools.cycle(state["swords"])
+        self._swords.step("_set_own", each=[(next(saved),) for _ in self._shares])
 
     def _slot_arrays(self) -> tuple[np.ndarray, ...]:
         return self._player, self._alive, self._life, self._ledger.age, self._ledger.earned

@@ -42,11 +42,17 @@ def _with_perturbations(cast: Cast, env: Env) -> Cast:
     for index, player in enumerate(cast.players):
         if player.learns:
             slots = np.flatnonzero(seats == index)
-            count = 2 * min(config.es_pairs, len(slots) // 2)
-            if not count:
+            # The halves of a pair sit in neighbouring worlds. In one world they might share
+            # their reward, and then there would be no difference to learn from.
+            world = np.unique(slots // len(env.agents), return_inverse=True)[1]
+            half = (world if world[-1] else np.arange(len(slots))) % 2
+            pairs = min(config.es_pairs, *np.bincount(half, minlength=2).tolist())
+            if not pairs:
                 raise UsageError(f"algorithm=es needs two slots for '{player.name}'. Raise envs.")
-            seats[slots] = len(players) + np.arange(len(slots)) % count
-            players += [_copy(cast, index, f"{player.name}/{number}") for number in range(count)]
+            for sign in 0, 1:
+                own = slots[half == sign]
+                seats[own] = len(players) + 2 * (np.arange(len(own)) % pairs) + sign
+            players += [_copy(cast, index, f"{player.name}/{copy}") for copy in range(2 * pairs)]
     return Cast(config, players, seats)
 
 

@@ -1,7 +1,9 @@
 """Everything that a training run decides before its first update."""
 
+import logging
 import math
 
+import numpy as np
 import torch
 
 from forge.cluster import Cluster
@@ -9,6 +11,7 @@ from forge.config import Config
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
+from forge.learn import pbt
 from forge.trinity import placement
 from forge.trinity.cast import Cast
 from forge.trinity.charter import Charter, Plot
@@ -22,6 +25,8 @@ from forge.trinity.resume import Resume
 from forge.trinity.trinity import trinity_of
 
 LONGEST_WHOLE_LIFE = 1000
+
+log = logging.getLogger(__name__)
 
 
 class Launch:
@@ -63,18 +68,34 @@ class Launch:
             config.max_life = config.max_life or LONGEST_WHOLE_LIFE
         self.pantheon: Pantheon = trinity._role("pantheon")(config, self.playing.players)
         models = list(self.pantheon._models.values())
-        data_bytes = placement.data_bytes(config, probe, models)
-        self.realms = config.realms = placement.count_realms(config, data_bytes, cores, memory)
+        sizes = placement.data_bytes(config, probe, models), sum(one.flat.nbytes for one in models)
+        self.realms = config.realms = placement.count_realms(config, *sizes, cores, memory)
         gpus = torch.cuda.device_count() if remote_gpus is None else remote_gpus
         config.device = placement.choose_device(config, models, gpus)
         config.precision = placement.choose_precision(config)
 
+        self._warn_of_surprises(probe)
         self.never_exact = None
         """Why no checkpoint of this run resumes bit for bit, if so."""
         if not probe.can_save:
             self.never_exact = probe.why_not_saved
         elif placement.learns_apart(config):
             self.never_exact = "the rollouts that were under way are not saved"
+
+    def _warn_of_surprises(self, probe: Env) -> None:
+        config, learners = self.config, self.pantheon._learners
+        if config.recurrent and not any(one.model.state_size for one in learners.values()):
+            log.warning("recurrent has no effect, because your policy has no state_size.")
+        if config.pbt and not config.built_in:
+            seats = self.cast.seats
+            agent = np.arange(len(seats)) % len(probe.agents)
+            for family in pbt.families(learners):
+                if len({frozenset(agent[seats == index].tolist()) for index in family}) > 1:
+                    log.warning(
+                        f"pbt copies weights among {', '.join(learners[i].name for i in family)}, "
+                        "which play different agents. That suits only a game that is the same "
+                        "for all of them."
+                    )
 
     def found(self, source: EnvSource, cluster: Cluster) -> Fleet:
         """Start the disciples that the driver talks to: realms, or learning Gods."""

@@ -22,7 +22,8 @@ class _Entrant:
     config: Config
     players: list[Player]
     seats: np.ndarray | None = None
-    """The seats that it trained in, if this environment has the same agents."""
+    """The seats that it trained in, if this environment has the same agents; -1 for a seat in
+    which it did not learn."""
 
 
 def merge(runs: Sequence[str], given: Config) -> "Merge":
@@ -120,9 +121,8 @@ class Merge:
         seats = []
         for agent, index in enumerate(self._lineups[lineup][self._side]):
             entrant, team = self._entrants[index], env.team[agent]
-            if entrant.seats is not None:
-                own = seating(entrant.seats, env, turn)[agent]
-            else:
+            own = -1 if entrant.seats is None else seating(entrant.seats, env, turn)[agent]
+            if own < 0:
                 fitting = [i for i, player in enumerate(entrant.players) if player.fits(env, team)]
                 names = env.teams[team].name, env.agents[agent]
                 named = [i for i in fitting if entrant.players[i].spec.population in names]
@@ -158,7 +158,7 @@ def _buildable(cast: Cast, run: str) -> Cast:
 
 
 def _enter(name: str, cast: Cast | None, config: Config, env: Env) -> _Entrant:
-    """An entrant with the players that fit `env`, which has one world."""
+    """An entrant with those of its learners that fit `env`, which has one world."""
     if cast is None:
         teams = [env.teams[group] for group in env.groups]
         specs = [Spec(team.observation_space, team.action_space, team.name) for team in teams]
@@ -176,13 +176,19 @@ def _enter(name: str, cast: Cast | None, config: Config, env: Env) -> _Entrant:
                 f"'{team.name}' {verb} {needs}. Entrants must have been trained with the spaces "
                 "that env, env_kwargs and combat give here."
             )
+        if not any(player.learns and player.fits(env, group) for player in cast.players):
+            raise UsageError(
+                f"Entrant '{name}' has not learned to play team '{env.teams[group].name}': "
+                "that population was scripted or frozen, and entrants play every side."
+            )
     if any(0 < player.spec.indices < len(env.agents) for player in cast.players):
         raise UsageError(f"Entrant '{name}' was trained with agent_index, among fewer agents.")
+    enters = [one.learns and any(one.fits(env, g) for g in env.groups) for one in cast.players]
     players = [
         dataclasses.replace(player, name=f"{name}/{player.name}")
-        for player in cast.players
-        if any(player.fits(env, group) for group in env.groups)
+        for player in itertools.compress(cast.players, enters)
     ]
+    seats = np.where(enters, np.cumsum(enters) - 1, -1)[cast.seats]
     fields = ("env", "env_kwargs", "slots")
     at_home = all(repr(getattr(cast.config, f)) == repr(getattr(config, f)) for f in fields)
-    return _Entrant(name, cast.config, players, cast.seats if at_home else None)
+    return _Entrant(name, cast.config, players, seats if at_home else None)

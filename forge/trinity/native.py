@@ -1,13 +1,11 @@
 """The training runner. Every topology goes through this one loop."""
 
 import contextlib
-import logging
 import time
-import traceback
 from pathlib import Path
 from typing import Any
 
-from forge.cluster import Lost, runtime
+from forge.cluster import Lost, generators, runtime
 from forge.config import Config
 from forge.learn.tally import add_up
 from forge.runs.dashboard import Dashboard
@@ -16,14 +14,16 @@ from forge.trinity.budget import progress
 from forge.trinity.evaluation import evaluate
 from forge.trinity.launch import Launch
 from forge.trinity.messages import Report, add_reports
+from forge.trinity.restarts import Restarts
 from forge.trinity.resume import Resume
 from forge.trinity.scoreboard import Scoreboard
+from forge.trinity.seeds import mix
 from forge.trinity.smith import CLEAR_EVERY, Blacksmith, as_config
 from forge.trinity.trinity import Trinity
 
 PICTURES_EVERY = 256
-
-log = logging.getLogger(__name__)
+_PANTHEON_STREAM = 2**31
+"""Parts its seeds from those that are mixed with a world's or a player's index."""
 
 
 class Native(Blacksmith):
@@ -40,7 +40,7 @@ class Native(Blacksmith):
         resume = Resume.asked_for(given)
         super().__init__(given if resume is None else resume.config)
         self._seconds = self._seconds_at_launch = 0.0
-        self._restarts = 0
+        self._restarts = Restarts(self.config.max_restarts)
         self._mid_update = False
         with self._starting() as probe:
             gpus = self._cluster.gpus if self.config.ray == "remote" else None
@@ -52,6 +52,7 @@ class Native(Blacksmith):
                 pantheon._set_state(trainer["pantheon"])
                 self._scoreboard.set_window(trainer["window"])
                 self._seconds = self._seconds_at_launch = trainer["seconds"]
+                self.state = trainer.get("own", {})
             self._archivist = Archivist(launch.cast, self._source.name, resume)
             self._owned.callback(self._archivist.close)
             self.run_dir: Path = self._archivist.path
@@ -69,23 +70,27 @@ class Native(Blacksmith):
         self._mid_update, started = True, time.perf_counter()
         steps_before = self.pantheon.agent_steps
 
-        while (report := self._play_and_learn()) is None:
-            if self._signals.received is not None:
-                raise Lost("The signal has taken the workers too.")
-        selected = self.pantheon._conclude(report)
-        report = add_reports([report, self._broadcast()])
-
-        metrics = selected | self._measure(report)
-        seconds = time.perf_counter() - started
-        self._seconds += seconds
-        metrics = {
-            "update": self.pantheon.updates,
-            "agent_steps": self.pantheon.agent_steps,
-            "seconds": self._seconds,
-            "agent_steps_per_s": (self.pantheon.agent_steps - steps_before) / seconds,
-            **metrics,
-        }
-        self._record(metrics)
+        # A Pantheon that draws from the global generators must resume exactly too.
+        with generators.seeded(mix(self.config.seed, self.pantheon.updates, _PANTHEON_STREAM)):
+            while (report := self._play_and_learn()) is None:
+                if self._signals.received is not None:
+                    raise Lost("The signal has taken the workers too.")
+            metrics = self.pantheon._conclude(report)
+        try:
+            report = add_reports([report, self._broadcast()])
+            metrics |= self._upkeep()
+        finally:  # the update counts by now, so it gets its line even if the run stops here
+            metrics |= self._measure(report)
+            seconds = time.perf_counter() - started
+            self._seconds += seconds
+            metrics = {
+                "update": self.pantheon.updates,
+                "agent_steps": self.pantheon.agent_steps,
+                "seconds": self._seconds,
+                "agent_steps_per_s": (self.pantheon.agent_steps - steps_before) / seconds,
+                **metrics,
+            }
+            self._record(metrics)
         return metrics
 
     def train(self, show: bool = False) -> dict[str, Any]:
@@ -114,6 +119,7 @@ class Native(Blacksmith):
         """One tick in every realm, with no learning."""
         self._check_open()
         if self.pantheon._edited:
+            self._archivist.saved_update = None
             self._broadcast()
         self._fleet.step("tick")
 
@@ -167,7 +173,7 @@ class Native(Blacksmith):
         if self._fleet.failures or self.pantheon._edited:
             self._broadcast()
         report = self._total("collect", add=add_reports) or Report()
-        self._count_restarts(report.failures)
+        self._restarts.allow(report.failures)
         if not report.tally:
             return None
         for round in self.pantheon._rounds(report):
@@ -179,41 +185,26 @@ class Native(Blacksmith):
     def _broadcast(self) -> Report:
         """Replace failed realms, and give every Sword the Pantheon's weights."""
         if self._signals.received is None:
-            self._count_restarts(list(self._fleet.failures.values()))
+            self._restarts.allow(list(self._fleet.failures.values()))
             self._fleet.replace_failed()
         return self._total("load", self.pantheon._broadcast(), add=add_reports) or Report()
 
     def _total(self, method: str, *args: Any, add: Any) -> Any:
         return self._fleet.total(method, *args, add=add, fan_in=self.config.fan_in, tolerate=True)
 
-    def _count_restarts(self, failures: list[BaseException]) -> None:
-        for failure in failures:
-            if self._restarts >= self.config.max_restarts:
-                log.error(
-                    f"A realm failed after {self._restarts} restarts (max_restarts). Stopping."
-                )
-                raise failure
-            self._restarts += 1
-            # The first of the user's exceptions is shown whole; later ones are likely the same.
-            whole = self._restarts == 1 and not isinstance(failure, Lost)
-            lines = (
-                traceback.format_exception(failure)
-                if whole
-                else traceback.format_exception_only(failure)[:1]
-            )
-            log.warning(f"Replacing a realm (restart {self._restarts}). {''.join(lines).strip()}")
+    @runtime
+    def _upkeep(self) -> dict[str, Any]:
+        """Evaluate and clear the buffers, when they are due."""
+        updates, every, metrics = self.pantheon.updates, self.config.eval_every, {}
+        if every and updates % every == 0:
+            result = self.evaluate()
+            metrics = {f"eval/{name}": result[name] for name in ("score", "lifetime", "return")}
+        return metrics | (self.clear_buffers() if updates % CLEAR_EVERY == 0 else {})
 
     @runtime
     def _measure(self, report: Report) -> dict[str, Any]:
-        updates, every = self.pantheon.updates, self.config.eval_every
         report.figures |= self.pantheon._take_figures("pantheon") | self._take_figures("blacksmith")
-        metrics = {"restarts": self._restarts, **self._scoreboard.metrics(report)}
-        if every and updates % every == 0:
-            result = self.evaluate()
-            metrics |= {f"eval/{name}": result[name] for name in ("score", "lifetime", "return")}
-        if updates % CLEAR_EVERY == 0:
-            metrics |= self.clear_buffers()
-        return metrics
+        return {"restarts": self._restarts.count, **self._scoreboard.metrics(report)}
 
     @runtime
     def _record(self, metrics: dict[str, Any]) -> None:
@@ -245,5 +236,6 @@ class Native(Blacksmith):
             "pantheon": self.pantheon._get_state(),
             "window": list(self._scoreboard.window),
             "seconds": self._seconds,
+            **self._get_own(),
         }
         return {"model": self.pantheon._export(), "trainer": trainer}

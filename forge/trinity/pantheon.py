@@ -1,6 +1,5 @@
 """The Pantheon owns the weights and the optimisers."""
 
-import copy
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -102,7 +101,21 @@ class Pantheon(Role):
                 )
         for population in gradients:
             self.log("skipped", population not in finite, population)
+        before = {population: flat.copy() for population, flat in self.model.items()}
         self.step(finite)
+        self._refuse_spoiled_weights(before)
+
+    def _refuse_spoiled_weights(self, before: dict[int, np.ndarray]) -> None:
+        """Undo a step that made weights non-finite, before a checkpoint can hold them."""
+        weights = self.model
+        for population, flat in weights.items():
+            if (np.isfinite(before[population]) > np.isfinite(flat)).any():
+                for index, earlier in before.items():
+                    weights[index][:] = earlier
+                raise ForgeError(
+                    f"A step made the weights of '{self._players[population].name}' non-finite, "
+                    "and was undone. Check Pantheon.step and lr."
+                )
 
     @runtime
     def _conclude(self, report: Report) -> dict[str, Any]:
@@ -165,16 +178,12 @@ class Pantheon(Role):
             }
             for one in self._learners.values()
         }
-        counters = {
-            "updates": self.updates,
-            "agent_steps": self.agent_steps,
-            "own": copy.deepcopy(self.state),
-        }
+        counters = {"updates": self.updates, "agent_steps": self.agent_steps, **self._get_own()}
         return {**counters, "learners": learners, "selection": self._selection.get_state()}
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self.updates, self.agent_steps = state["updates"], state["agent_steps"]
-        self.state = state["own"]
+        self._set_own(state)
         self._selection.set_state(state["selection"])
         for learner in self._learners.values():
             if saved := state["learners"].get(learner.name):

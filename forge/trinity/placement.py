@@ -15,7 +15,7 @@ PROCESS_BYTES = 300e6
 """What Python, torch and numba take in one worker."""
 GPU_WORTHY_PARAMETERS = 500_000
 _DEFAULT_SLOTS, _DEFAULT_BATCH = 1024, 8192
-_AGENT_BYTES, _TILE_BYTES = 2000, 16
+_AGENT_BYTES, _TILE_BYTES, _BYTES_PER_WEIGHT = 2000, 16, 64
 
 
 def learns_apart(config: Config) -> bool:
@@ -60,8 +60,10 @@ def fit_batch(config: Config, env: Env) -> None:
         config.horizon = max(16, min(config.horizon, _DEFAULT_BATCH // (config.envs * agents)))
 
 
-def refuse_oversized_world(config: Config, memory: int) -> None:
-    """A first estimate for the built-in world, before even one is made."""
+def refuse_oversized(config: Config, memory: int) -> None:
+    """A first estimate for the built-in world and the default policies, before any is made."""
+    if config.trinity is None:
+        _refuse(_BYTES_PER_WEIGHT * config.hidden**2 * (config.populations or 1), memory)
     size = config.env_kwargs.get("size", 80)
     if config.built_in and isinstance(size, int):
         _refuse(config.envs * (config.agents * _AGENT_BYTES + size**2 * _TILE_BYTES), memory)
@@ -73,12 +75,13 @@ def refuse_oversized_critic(config: Config, env: Env, memory: int) -> None:
     _refuse(4.0 * width * len(env.agents) * config.envs * (config.horizon + 1), memory)
 
 
-def count_realms(config: Config, data_bytes: float, cores: int, memory: int) -> int:
-    """The realms asked for, or as many as the cores and the memory allow."""
+def count_realms(config: Config, data: float, weights: int, cores: int, memory: int) -> int:
+    """The realms asked for, or as many as the cores and the memory allow. Sizes are in bytes."""
 
     def needed(realms: int) -> float:
         processes = 0 if config.ray == "local" else workers(config, realms) + 1
-        return data_bytes + PROCESS_BYTES * processes
+        # The Pantheon has Adam's moments and copies; each Sword has weights and gradients.
+        return data + (8 + 3 * workers(config, realms)) * weights + PROCESS_BYTES * processes
 
     realms = 1 if config.render else config.realms
     if realms is None:
@@ -103,8 +106,7 @@ def data_bytes(config: Config, env: Env, models: Sequence[Model]) -> float:
         rows = slots * min(config.max_life or 0, 200)
     copies = 4 if learns_apart(config) else 1
     minibatch = rows / config.minibatches / len(models) * 4 * (stored + 8 * config.hidden)
-    weights = 8 * sum(model.flat.nbytes for model in models)
-    return 2.0 * slots * stored + copies * rows * (stored + extra) + minibatch + weights
+    return 2.0 * slots * stored + copies * rows * (stored + extra) + minibatch
 
 
 def choose_device(config: Config, models: Sequence[Model], gpus: int) -> str:
@@ -146,7 +148,7 @@ def _refuse(needed: float, memory: int) -> None:
     if needed > memory:
         raise UsageError(
             f"This config needs an estimated {needed / 1e9:.1f} GB of memory, and "
-            f"{memory / 1e9:.1f} GB are available. Lower envs, agents, horizon or realms."
+            f"{memory / 1e9:.1f} GB are available. Lower envs, agents, horizon, hidden or realms."
         )
 
 

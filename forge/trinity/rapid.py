@@ -11,6 +11,7 @@ from forge.learn.rollout import Rollout
 from forge.trinity.charter import Charter, Plot
 from forge.trinity.fleet import Fleet
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, Segment, add_reports
+from forge.trinity.own_state import nearest_realm
 from forge.trinity.realm import NativeRealm
 from forge.trinity.role import Role
 from forge.trinity.seeds import mix
@@ -37,6 +38,7 @@ class LearningGod(Role):
         no_slots, seed = np.empty(0, np.int64), mix(plots[0].seed(config), 1)
         self.sword = charter.sword(config, charter.players, charter.group_of_player, no_slots, seed)
         self._depth = min(QUEUE_LENGTH, config.max_lag) if config.asynchronous else 1
+        self._first_world = plots[0].first_world
         self._calls: list[Any] = []
         self._rollouts: dict[int, Rollout] = {}
 
@@ -99,10 +101,12 @@ class LearningGod(Role):
 
     def get_state(self) -> list[dict[str, Any]]:
         """The realms as they are after the rollouts under way, which a resume goes without."""
-        return self._realms.saved_states()
+        return [state | {"learner": self.sword._get_own()} for state in self._realms.saved_states()]
 
-    def set_state(self, *args: Any) -> None:
-        self._realms.step("set_state", *args)
+    def set_state(self, realms: list[dict[str, Any]], same_layout: bool) -> None:
+        self._realms.step("set_state", realms, same_layout)
+        saved = nearest_realm(realms, self._first_world)
+        self.sword._set_own(saved.get("learner") or saved["god"]["swords"][0])
 
     def close(self) -> None:
         if not self._calls:

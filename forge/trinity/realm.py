@@ -1,6 +1,7 @@
 """A batch of worlds with its God and Swords."""
 
 import os
+import traceback
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from forge.envs.validate import validate
 from forge.learn.tally import add_up
 from forge.trinity.charter import Charter, Plot
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, Segment, add_reports
+from forge.trinity.own_state import nearest_realm
 from forge.trinity.populations import seating
 from forge.view.pictures import training_pictures
 
@@ -72,23 +74,30 @@ class NativeRealm:
         return list(dict.fromkeys([os.getpid(), *self._swords.pids().values()]))
 
     def get_state(self) -> list[dict[str, Any]]:
-        """One entry for this realm, or none when its environment cannot be saved."""
-        if not self._env.can_save:
-            return []
-        worlds = [self._env.get_state(world) for world in range(self._env.worlds)]
-        roles = {"god": self.god._get_state(), "globals": generators.get_state()}
-        return [{"first_world": self._plot.first_world, "worlds": worlds, **roles}]
+        """One entry for this realm. Without worlds, it holds only the roles' own `state`."""
+        entry: dict[str, Any] = {"first_world": self._plot.first_world, "worlds": []}
+        try:
+            if self._env.can_save:
+                entry["worlds"] = [self._env.get_state(world) for world in range(self._env.worlds)]
+        except Exception:  # the realm itself is sound, and the weights are still worth saving
+            entry["problem"] = traceback.format_exc()
+        if not entry["worlds"]:
+            return [entry | {"god": self.god._get_own_states()}]
+        return [entry | {"god": self.god._get_state(), "globals": generators.get_state()}]
 
     def set_state(self, realms: list[dict[str, Any]], same_layout: bool) -> None:
         """Take its worlds from the saved realms, and their lives too if the layout is the same."""
+        first = self._plot.first_world
         for saved in realms:
-            offset = saved["first_world"] - self._plot.first_world
-            for world, state in enumerate(saved["worlds"], offset):
+            for world, state in enumerate(saved["worlds"], saved["first_world"] - first):
                 if 0 <= world < self._env.worlds:
                     self._env.set_state(world, state)
-            if same_layout and offset == 0:
-                self.god._set_state(saved["god"])
-                generators.set_state(saved["globals"])
+        saved = nearest_realm(realms, first)
+        if same_layout and saved["worlds"] and saved["first_world"] == first:
+            self.god._set_state(saved["god"])
+            generators.set_state(saved["globals"])
+        else:
+            self.god._set_own_states(saved["god"])
 
     def close(self) -> None:
         self.god._close()

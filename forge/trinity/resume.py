@@ -4,15 +4,14 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from forge.config import BUDGETS, Config
+from forge.config import BUDGETS, WORLD_FIELDS, Config
 from forge.errors import UsageError
 from forge.runs import checkpoints
 from forge.runs.folder import holds_run
-from forge.saved_config import restore_config, save_config
+from forge.saved_config import differences, restore_config, save_config, unapplied_edits
 from forge.trinity.cast import Cast
 from forge.trinity.fleet import Fleet
 
-_WORLDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
 _SEATS = ("mapping", "per_population")
 _POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index")
 _PER_LAUNCH = {*BUDGETS, "resume", "init_from", "run_dir", "render"}
@@ -27,7 +26,9 @@ class Resume:
     def __init__(self, run: str, given: Config) -> None:
         self.checkpoint = checkpoints.find(run)
         self.config = restore_config(self.checkpoint.meta["config"], given)
-        self.config.run_dir = given.run_dir or str(self.checkpoint.run)
+        # A class's run_dir is for new runs; only a flag or a keyword starts a branch.
+        branch = None if "run_dir" in given._inherited else given.run_dir
+        self.config.run_dir = branch or str(self.checkpoint.run)
         self.config.resume, self.config.init_from = run, None
         self.config.render = given.render
         self.in_place = Path(self.config.run_dir).expanduser().resolve() == self.checkpoint.run
@@ -36,15 +37,16 @@ class Resume:
                 f"{run} is not the run's latest checkpoint, and continuing in its folder would "
                 "overwrite what came after. Give a new --run-dir."
             )
+        if edits := [name for name in unapplied_edits(self.config) if name not in _PER_LAUNCH]:
+            log.warning(
+                f"The config class has other values for {', '.join(edits)} now, and the run keeps "
+                "its saved ones. To take the new ones, pass the class again with --config."
+            )
         saved, now = self.checkpoint.meta["config"], save_config(self.config)
         self._changes = {
             name: f"{name} was {saved[name]} and is now {now[name]}"
-            for name in self.config.fields
-            if name in saved and saved[name] != now[name]
+            for name in differences(saved, now)
         }
-
-        self.same_scale = not self._changed("score", "eval_every", *_WORLDS)
-        """Whether new scores can be compared with the saved best."""
 
     @classmethod
     def asked_for(cls, config: Config) -> "Resume | None":
@@ -58,7 +60,7 @@ class Resume:
         if self._changed("filter_observations"):
             raise self._misfit(self._changed("filter_observations"))
         own = [name for name in self.config.fields if name not in Config.fields]
-        suspects = self._changed(*_WORLDS, *_SEATS, *_POLICY, *own)
+        suspects = self._changed(*WORLD_FIELDS, *_SEATS, *_POLICY, *own)
         if cast.describe()["populations"] != self.checkpoint.meta["populations"]:
             raise self._misfit(suspects or ["the environment's spaces or teams have changed"])
         for player, saved in zip(cast.players, self.checkpoint.read("model"), strict=True):
@@ -76,15 +78,17 @@ class Resume:
         if news := self._changed(*sorted(self._changes.keys() - _PER_LAUNCH)):
             log.info(f"Changed since the checkpoint: {'; '.join(news)}.")
         start = f"Resuming at update {checkpoint.update}"
-        if not saved or self._changed(*_WORLDS):
-            why = checkpoint.meta["inexact"] or "; ".join(self._changed(*_WORLDS))
-            log.warning(f"{start}, inexactly: the environments restart their episodes ({why}).")
-            return
+        if new_worlds := self._changed(*WORLD_FIELDS):
+            saved = [realm | {"worlds": []} for realm in saved]
         changes = self._changed(*_LAYOUT, *_SEATS)
         if realms != checkpoint.meta["realms"]:
             changes.append(f"realms was {checkpoint.meta['realms']} and is now {realms}")
-        fleet.step("set_state", saved, not changes)
-        if why := checkpoint.meta["inexact"] or "; ".join(changes):
+        if saved:
+            fleet.step("set_state", saved, not changes)
+        why = checkpoint.meta["inexact"] or "; ".join(new_worlds or changes)
+        if not any(realm["worlds"] for realm in saved):
+            log.warning(f"{start}, inexactly: the environments restart their episodes ({why}).")
+        elif why:
             log.warning(f"{start} in the saved worlds, but inexactly ({why}).")
         else:
             log.info(f"{start}.")

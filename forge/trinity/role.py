@@ -1,5 +1,6 @@
 """Lets a role report numbers that become metrics."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ class Role:
             raise UsageError(f"'{name}' is one of Forge's own metrics. Log it by another name.")
         number = value.item() if hasattr(value, "item") else value
         self._logged.setdefault((population, name), []).append(number)  # type: ignore[arg-type]
+
+    def _get_own(self) -> dict[str, Any]:
+        return {"own": copy.deepcopy(self.state)}
+
+    def _set_own(self, saved: dict[str, Any]) -> None:
+        self.state = copy.deepcopy(saved["own"])
 
     def _take_figures(self, role: str) -> Figures:
         running, waiting = take_times(self)

@@ -81,7 +81,7 @@ class Blacksmith(Role, Closing):
             # Caps this process's threads now, as even the initial weights depend on their number.
             self._owned.enter_context(Cluster("local", self.config.threads))
             placement.refuse_conflicts(self.config)
-            placement.refuse_oversized_world(self.config, self._resources()[1])
+            placement.refuse_oversized(self.config, self._resources()[1])
             need([self.config.env, self.config.env_kwargs])
             with generators.seeded(self.config.seed):
                 self._source = EnvSource(self.config)

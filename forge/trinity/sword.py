@@ -1,6 +1,5 @@
 """The Sword acts, records rollouts, and turns them into gradients."""
 
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -267,14 +266,14 @@ class Sword(Role):
 
     def _get_state(self) -> dict[str, Any]:
         return {
-            "own": copy.deepcopy(self.state),
+            **self._get_own(),
             "generator": self._generator.bit_generator.state,
             "globals": generators.get_state() if self.config.topology == "sharded" else None,
             "recorders": [[int(group), r.get_state()] for group, r in self._recorders.items()],
         }
 
     def _set_state(self, state: dict[str, Any], view: View) -> None:
-        self.state = copy.deepcopy(state["own"])
+        self._set_own(state)
         self._generator.bit_generator.state = state["generator"]
         if state["globals"] is not None:
             generators.set_state(state["globals"])

@@ -87,7 +87,7 @@ class VecEnv(Blacksmith):
         with self._starting() as probe:
             self._probe, self.teams = probe, probe.teams
             self.team, self.slots = np.tile(probe.team, config.envs), probe.slots * config.envs
-            count = placement.count_realms(config, 0, *self._resources())
+            count = placement.count_realms(config, 0, 0, *self._resources())
             self._cluster._require(count)
             self._plots = Plot(0, config.envs).split(count)
             self._realms = Ascend(

@@ -53,6 +53,15 @@ def test_a_population_keeps_the_side_that_it_learned(save_run):
     assert seats(merge([run, run], Config()), 2)[1].tolist() == [[0, 3], [2, 1]]
 
 
+def test_a_runs_scripts_do_not_play_for_it(save_run):
+    run = save_run(env=TICTACTOE, mapping="agent", per_population={0: {"script": "random"}})
+    merged = merge([run, "random"], Config())
+    assert seats(merged, 2)[1].tolist() == [[0, 1], [1, 0]]
+    assert merged.players[0].name == f"{run}/player_2"
+    run = save_run(agents=4, populations=2, per_population={1: {"script": "forager"}})
+    assert [player.name for player in merge([run], Config()).players] == [f"{run}/0"]
+
+
 def test_misfits_are_refused_by_name(one, save_run):
     fighter = save_run(agents=4, populations=1, combat=True)
     with pytest.raises(UsageError, match=f"'{fighter}' does not fit.*MultiDiscrete"):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -30,3 +32,15 @@ def test_a_folder_keeps_to_one_budget(tmp_path):
     (tmp_path / "flags.txt").write_text("--steps 5 --worlds 8 --ticks 1000\n")
     with pytest.raises(UsageError, match="started with --steps 5 "):
         main(["--out", str(tmp_path), "--steps", "6"])
+
+
+def test_a_tiny_study_runs_to_its_tables_and_repeats_nothing(tmp_path):
+    flags = f"--out {tmp_path} --steps 1 --seeds 1 --worlds 2 --ticks 20 --cores 1".split()
+    assert main(flags) == 0
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert len(results["merges"]) == 6 * 4 and len(list(tmp_path.glob("*.png"))) == 3
+    coverage = [row["own_crowd"][0] for row in results["coverage"]]
+    assert 0 < coverage[0] < coverage[1] < coverage[2] < 1
+    stamps = {path: path.stat().st_mtime_ns for path in tmp_path.glob("seed0/*.json")}
+    assert main(flags) == 0
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}

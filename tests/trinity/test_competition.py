@@ -50,6 +50,13 @@ def test_in_the_world_the_league_rates_the_forager_above_random(native):
     assert metrics["league/rating/forager"] > metrics["league/rating/random"]
 
 
+def test_long_lived_opponents_do_not_crowd_out_the_learners(native):
+    smith = native(agents=16, envs=4, league=True, league_every=2, horizon=32)
+    run(smith, 20)
+    god = smith._fleet.local[0].god
+    assert 0.1 < (god._player[god._alive] >= 2).mean() < 0.35
+
+
 @pytest.mark.parametrize("pbt", [False, True])
 def test_pbt_rescues_a_ruinous_learning_rate(native, pbt):
     own = {"0": {"lr": 3}}
@@ -69,6 +76,21 @@ def test_pbt_rescues_a_ruinous_learning_rate(native, pbt):
     assert history[3].get("pbt/0/parent") == (1 if pbt else None)
 
 
+def test_an_heir_takes_the_optimiser_and_perturbed_rates(native):
+    smith = native(pbt=True, pbt_every=1, horizon=40, lr=0.004, entropy=0.02)
+    metrics, learners = smith.run(), smith.pantheon._learners
+    (index,) = (index for index in learners if f"pbt/{index}/parent" in metrics)
+    heir, parent = learners[index], learners[1 - index]
+    np.testing.assert_equal(heir.optimiser.get_state(), parent.optimiser.get_state())
+    assert np.array_equal(heir.model.flat, parent.model.flat)
+    assert {round(heir.lr / 0.004, 6), round(heir.entropy / 0.02, 6)} <= {0.8, 1.25}
+
+
+def test_pbt_warns_when_it_mixes_sides(native, caplog):
+    native(env=RockPaperScissors, mapping="agent", pbt=True)
+    assert "which play different agents" in caplog.text
+
+
 def test_evolution_learns_without_a_backward_pass(native):
     class NoGradients(Sword):
         def gradients(self, round):
@@ -84,6 +106,17 @@ def test_evolution_learns_without_a_backward_pass(native):
     )
     metrics = run(smith, 20)
     assert metrics["restarts"] == 0 and list(metrics["populations"]) == ["all"]
+    assert smith.evaluate(ticks=20)["score"] > 0.9
+
+
+def test_evolution_learns_from_a_shared_reward(native):
+    class Together(Cue):
+        def step(self, actions):
+            super().step(actions)
+            self.reward[:] = self.reward.reshape(self.worlds, -1).mean(1).repeat(4)
+
+    smith = native(configs.CartPoleEvolution, env=Together, envs=8, horizon=32)
+    run(smith, 30)
     assert smith.evaluate(ticks=20)["score"] > 0.9
 
 

@@ -21,6 +21,12 @@ class Noisy(Sword):
         return super().loss(batch, outputs) * (torch.rand(()) + np.random.rand())
 
 
+class Moody(Pantheon):
+    def step(self, gradients):
+        super().step(gradients)
+        self.model[0][0] += np.random.rand() + torch.rand(()).item()
+
+
 class Far(Walk):
     def step(self, action):
         seen, *rest = super().step(action)
@@ -49,6 +55,7 @@ CASES = {
         "league_every": 3,
         "epochs": 1,
     },
+    "a pantheon that draws": {"trinity": Trinity(pantheon=Moody)},
     "evolution": {"algorithm": "es"},
     "sharded": {"topology": "sharded", "trinity": Trinity(sword=Noisy)},
     "classic control": {"env": "gym:Pendulum-v1", "horizon": 15, "epochs": 1},

@@ -113,7 +113,7 @@ def test_the_example_project_learns_targeting(native):
 def test_bfloat16_trains_float32_weights(native):
     smith = native(precision="bfloat16", recurrent=True)
     before = weights(smith)
-    assert smith.run()["kl"] < 0.01
+    assert smith.run()["kl"] == pytest.approx(native(recurrent=True).run()["kl"], rel=0.25)
     assert weights(smith).dtype == np.float32 and 0 < np.abs(weights(smith) - before).max() < 0.1
 
 
