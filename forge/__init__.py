@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from forge.garbage import collector_paused
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that `--help` does not wait for torch.
@@ -41,7 +43,9 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'forge' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    with collector_paused():
+        globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

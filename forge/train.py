@@ -12,8 +12,8 @@ from forge.config import Config
 def main(argv: Sequence[str] | None = None) -> int:
     config = read_config(argv)
 
+    from forge import Native
     from forge.runs.dashboard import say
-    from forge.trinity.native import Native
 
     with Native(config) as smith:
         if smith.config.render:

@@ -50,12 +50,25 @@ class _Daemons:
 
 
 _ray: PrivateRay | _Daemons | None = None
+_early: list[PrivateRay] = []
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """Let a private Ray boot during the block. It is stopped unless `connect` has taken it."""
+    if not _is_connected():
+        _early.append(PrivateRay())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().stop()
 
 
 def connect(mode: str, undo: contextlib.ExitStack) -> bool:
     """Connect unless connected; `undo` disconnects. Says whether the Ray is a private one."""
     global _ray
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if _is_connected():
         if mode == "remote" and isinstance(_ray, PrivateRay):
             raise UsageError("This process has a private Ray open. Close it to join a cluster.")
     elif mode == "remote":
@@ -109,6 +122,10 @@ def object_store_bytes() -> int:
     return int(stored) + parcels.bytes_in_files()
 
 
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
 def _ask_head(question: str) -> Any:
     """The answer, or None. Ray's public queries would wait on a dead head without limit."""
     import ray
@@ -123,7 +140,7 @@ def _ask_head(question: str) -> Any:
 def _start_private(undo: contextlib.ExitStack) -> None:
     global _ray
     with contextlib.ExitStack() as stack:
-        _ray = private = PrivateRay()  # starts while Ray is imported here
+        _ray = private = _early.pop() if _early else PrivateRay()  # boots during the imports
         stack.callback(_forget)
         stack.callback(private.stop)
         stack.enter_context(_credentials(private.token))

@@ -16,6 +16,7 @@ from forge.cluster import generators, parcels
 from forge.cluster.calls import Lost
 from forge.cluster.parcels import Parcel, pack
 from forge.cluster.shipping import Setup
+from forge.garbage import collector_paused
 
 
 class WorkerTraceback(Exception):
@@ -46,6 +47,7 @@ class Host:
         # A reference inside a list reaches the caller without its value.
         return [ray.put(reply)] if hold else reply
 
+    @collector_paused()
     def build(self, setup: Setup, recipe: Parcel, seed: int | None) -> None:
         setup.apply(ray._private.worker.global_worker.node.get_session_dir_path())
         factory, arguments = parcels.load(recipe)

@@ -6,6 +6,7 @@ stay in this process.
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import shutil
@@ -81,6 +82,7 @@ def _start_ray(order: dict[str, Any]) -> Any:
 
 def start(order: dict[str, Any]) -> None:
     """Start Ray and tell the driver; then become a fresh interpreter, to shed Ray's memory."""
+    gc.disable()  # it would only slow the imports of this short-lived interpreter
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     with open(order["answer"], "w") as answer:

@@ -7,11 +7,13 @@ from typing import Any
 
 from forge.closing import Closing
 from forge.cluster import Cluster, generators
+from forge.cluster.connection import head_start
 from forge.cluster.machine import available_memory, tree_memory, usable_cores
 from forge.config import Config
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
+from forge.garbage import collector_paused
 from forge.saved_config import need
 from forge.trinity import placement
 from forge.trinity.budget import Signals
@@ -83,7 +85,9 @@ class Blacksmith(Role, Closing):
             placement.refuse_conflicts(self.config)
             placement.refuse_oversized(self.config, self._resources()[1])
             need([self.config.env, self.config.env_kwargs])
-            with generators.seeded(self.config.seed):
+            private = self.config.ray == "default" and not self.config.render
+            booting = head_start() if private else contextlib.nullcontext()
+            with booting, collector_paused(), generators.seeded(self.config.seed):
                 self._source = EnvSource(self.config)
                 probe = self._source.make(1)
                 with contextlib.closing(probe):
@@ -95,7 +99,7 @@ class Blacksmith(Role, Closing):
 
     @property
     def _cluster(self) -> Cluster:
-        """Started on first use, so that a bad config is refused before Ray starts."""
+        """Started on first use, so that a bad config is refused without waiting for Ray."""
         if self._started is None:
             config = self.config
             ship = [type(config), *vars(config).values()]
