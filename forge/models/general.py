@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from forge.models.activation import Tanh
 from forge.models.memory import Memory
 from forge.models.policy import Inputs, Outputs, Policy, Spec, flat_size, flatten, is_image
 from forge.spaces import Leaf
@@ -74,7 +75,7 @@ def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
 
 
 def _mlp(inputs: int, hidden: int, outputs: int, gain: float) -> nn.Sequential:
-    body = linear(inputs, hidden), nn.Tanh(), linear(hidden, hidden), nn.Tanh()
+    body = linear(inputs, hidden), Tanh(), linear(hidden, hidden), Tanh()
     return nn.Sequential(*body, linear(hidden, outputs, gain))
 
 

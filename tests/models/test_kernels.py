@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+
+from forge.models.activation import Tanh
+from forge.models.memory import Memory
+
+
+def test_the_compiled_tanh_and_its_two_derivatives_are_torchs():
+    values = torch.linspace(-30, 30, 200_001, requires_grad=True)
+    found = []
+    for layer in Tanh(), lambda x: x.double().tanh():
+        result = layer(values)
+        (first,) = torch.autograd.grad(result.sum(), values, create_graph=True)
+        found.append(torch.stack([result, first, *torch.autograd.grad(first.sum(), values)]))
+    assert "Compiled" in type(Tanh()(values).grad_fn).__name__
+    assert ((found[0] - found[1]).abs().amax(1) < torch.tensor([3e-7, 1e-6, 2e-6])).all()
+    odd = torch.tensor([np.nan, np.inf, -np.inf, 0]).repeat(4096)
+    torch.testing.assert_close(Tanh()(odd), odd.tanh(), equal_nan=True)
+
+
+def step_by_step(memory, features, state, steps):
+    states = []
+    for now in features.split(steps):
+        state = memory(now, state[: len(now)])
+        states.append(state)
+    return torch.cat(states)
+
+
+@pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1], [3, 2]])
+@pytest.mark.parametrize("again", [False, True])
+def test_an_unrolled_memory_has_the_values_and_gradients_of_a_gru_cell(steps, again):
+    torch.manual_seed(0)
+    memory = Memory(5, 19)
+    features = torch.randn(sum(steps), 5, requires_grad=True)
+    state, weights = torch.randn(steps[0], 19, requires_grad=True), torch.randn(sum(steps), 19)
+    inputs, found = [features, state, *memory.parameters()], []
+    for run in Memory.unroll, step_by_step:
+        states = run(memory, features, state, steps)
+        slopes = torch.autograd.grad((states * weights).sum(), inputs, create_graph=again)
+        if again:
+            slopes = torch.autograd.grad(slopes[0].square().sum(), inputs)
+        found.append([states, *slopes])
+    torch.testing.assert_close(*found, atol=2e-5, rtol=1e-4)
