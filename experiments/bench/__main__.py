@@ -1,4 +1,4 @@
-"""Measure Forge and its peers, one after another, and write the table in docs/performance.md.
+"""Measure Forge and its peers in turns, and write the table in docs/performance.md.
 
 Results are kept in runs/bench/results.json. Only what is missing there, or was measured with
 other sizes or fewer repeats, is measured, unless --fresh is given.
@@ -8,13 +8,12 @@ import argparse
 import json
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 
 from experiments.bench import table
 from experiments.bench.isolation import NotIsolatedError
 from experiments.bench.measure import FOLDER, Result, measure
-from experiments.bench.rows import Row, rows
+from experiments.bench.rows import Contender, Row, rows
 from experiments.bench.venvs import ROOT
 from experiments.common import hardware
 
@@ -28,33 +27,48 @@ def main() -> int:
     cache: dict[str, Result] = json.loads(CACHE.read_text()) if CACHE.exists() else {}
     current, failed = {}, False
     for row in all_rows:
+        chosen = []
         for contender in row.contenders:
             key = f"{row.name}/{contender.name}"
             if key in cache and cache[key]["settings"] == contender.settings:
                 current[key] = cache[key]
             named = {contender.name, contender.trainer} & options.contenders
             done = key in current and current[key]["repeats"] >= options.repeats
-            if row.name not in options.only or not named or (done and not options.fresh):
-                continue
-            print(f"{key}: ", end="", flush=True)
-            started = time.monotonic()
-            try:
-                result = measure(row, contender, options.repeats, options.seconds)
-            except (NotIsolatedError, subprocess.SubprocessError, OSError) as error:
-                print(f"failed. {error}", flush=True)
-                failed = True
-                continue
-            result |= {"settings": contender.settings, "repeats": options.repeats}
-            cache[key] = current[key] = result | {"hardware": hardware()}
-            CACHE.write_text(json.dumps(cache, indent=1))
-            samples = ", ".join(f"{sample:.1f}" for sample in result["samples"])
-            print(f"{samples} (took {time.monotonic() - started:.0f} s)", flush=True)
+            if row.name in options.only and named and (options.fresh or not done):
+                chosen.append(contender)
+        results = measure_in_turns(row, chosen, options.repeats, options.seconds)
+        failed |= len(results) < len(chosen)
+        cache |= results
+        current |= results
+        CACHE.write_text(json.dumps(cache, indent=1))
     if current:
         text = table.render(all_rows, current)
         print(f"\n{text}")
         if not options.no_write and table.publish(text, PAGE):
             print(f"\nWritten to {PAGE.relative_to(ROOT)}.")
     return int(failed)
+
+
+def measure_in_turns(
+    row: Row, contenders: Sequence[Contender], repeats: int, seconds: float
+) -> dict[str, Result]:
+    """One sample of each at a time, so that a drift in the machine's speed hits all alike."""
+    going = [(one, measure(row, one, repeats, seconds)) for one in contenders]
+    results: dict[str, Result] = {}
+    for _ in range(repeats):
+        for contender, samples in going:
+            key = f"{row.name}/{contender.name}"
+            try:
+                result = next(samples, None)
+            except (NotIsolatedError, subprocess.SubprocessError, OSError) as error:
+                print(f"{key} failed. {error}", flush=True)
+                results.pop(key, None)
+                continue
+            if result is not None:
+                facts = {"settings": contender.settings, "repeats": repeats, "hardware": hardware()}
+                results[key] = result | facts
+                print(f"{key}: {result['samples'][-1]:.1f}", flush=True)
+    return results
 
 
 def read_options(all_rows: Sequence[Row]) -> argparse.Namespace:

@@ -22,7 +22,6 @@ class Job:
     layout: Layout = field(default_factory=dict)
     seconds: float = GOAL_CAP_SECONDS
     """The least length of a window in speed mode, and the cap in goal mode."""
-    windows: int = 1
 
     @property
     def config(self) -> Config:

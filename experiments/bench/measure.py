@@ -8,6 +8,7 @@ import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ TIMEOUT_SECONDS = 900
 Result = dict[str, Any]
 
 
-def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Result:
-    """The samples of the best layout, beside the one figure that each layout got."""
+def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Iterator[Result]:
+    """The samples of the best layout so far, after each one, beside each layout's one figure."""
     log = FOLDER / f"{row.name}-{contender.name}.log"
     log.write_text("")
     if row.mode == "goal":
@@ -49,14 +50,16 @@ def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Res
             best, result = jobs[index], trials[index]
 
     samples = result["samples"]
+    facts = {"layout": best.layout, "tried": list(zip(contender.layouts, tried, strict=False))}
+    if samples:
+        yield result | facts
     # Once half of the repeats miss the goal, so does their median.
     while len(samples) < repeats and samples.count(math.inf) < repeats / 2:
-        settings = best.settings | {"seed": len(samples)}
-        job = dataclasses.replace(best, settings=settings, windows=repeats - len(samples))
-        result = run(job, log)
-        samples += result["samples"]
-    layouts = list(zip(contender.layouts, tried, strict=False))
-    return result | {"samples": samples, "layout": best.layout, "tried": layouts}
+        result = run(
+            dataclasses.replace(best, settings=best.settings | {"seed": len(samples)}), log
+        )
+        samples = samples + result["samples"]
+        yield result | facts | {"samples": samples}
 
 
 def run(job: Job, log: Path) -> Result:

@@ -18,7 +18,7 @@ _VARIANTS = {
 _NOTES = f"""\
 - Speeds count living agents, over whole iterations after a warm-up. An iteration of over \
 {LONG_ITERATION_SECONDS:.0f} s is measured without one. Each of a peer's layouts is tried once, \
-and the best is repeated.
+and the best is repeated, in turns with Forge.
 - In the built-in world the peers get Forge's encoder and shared layers of the same width, with \
 untied weights, in float32. They train one policy without action masks, where Forge trains one \
 per population with masks. In the other games all have separate actors and critics, and only \

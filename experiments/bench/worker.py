@@ -7,7 +7,6 @@ import statistics
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,22 +14,16 @@ from experiments.bench.job import GOAL_RETURN, GOAL_WINDOW, LONG_ITERATION_SECON
 
 
 def speed(iterate: Iterate, job: Job) -> list[float]:
-    """Agent-steps per second in each window. The first window is the warm-up."""
-
-    def windows() -> Iterator[float]:
-        warm = False
-        while True:
-            steps, iterations, started = 0, 0, time.perf_counter()
-            while not steps or time.perf_counter() - started < job.seconds / (1 if warm else 3):
-                steps += iterate().agent_steps
-                iterations += 1
-            seconds = time.perf_counter() - started
-            # In so long an iteration, warming up is lost in the noise.
-            if warm or seconds / iterations >= LONG_ITERATION_SECONDS:
-                yield steps / seconds
-            warm = True
-
-    return [rate for _, rate in zip(range(job.windows), windows(), strict=False)]
+    """Agent-steps per second in one window, after a shorter one to warm up."""
+    for least_seconds in job.seconds / 3, job.seconds:
+        steps, iterations, started = 0, 0, time.perf_counter()
+        while not steps or time.perf_counter() - started < least_seconds:
+            steps += iterate().agent_steps
+            iterations += 1
+        seconds = time.perf_counter() - started
+        if seconds / iterations >= LONG_ITERATION_SECONDS:
+            break  # in so long an iteration, warming up is lost in the noise
+    return [steps / seconds]
 
 
 def goal(iterate: Iterate, job: Job) -> list[float]:
