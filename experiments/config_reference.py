@@ -34,6 +34,8 @@ forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
 
 - `--config` takes `configs.Chaos`, `package.module:Class` or `path/file.py:Class`.
 - `1e6`, `1_000_000` and `1M` are the same number. The suffixes are `k`, `M` and `G` (or `B`).
+- A time is in seconds, or has a unit: `90`, `90s`, `5m`, `2h`, `1d`.
+- `env_kwargs` is one value: giving it replaces all of a class's or a run's keywords.
 - A switch is `--combat`, `--no-combat` or `--combat false`. Dicts and lists are JSON.
 - `none` clears a field that takes None.
 - A field may be a `@property` of the subclass, computed from other fields.
