@@ -154,6 +154,18 @@ def test_ctrl_c_exits_with_130_when_the_reader_has_gone_too(tmp_path):
     assert checkpoints.find(tmp_path).update == read_metrics(tmp_path)[-1]["update"]
 
 
+def test_workers_inherit_the_variables_that_an_environments_file_sets(tmp_path):
+    (tmp_path / "game.py").write_text(
+        "import os, gymnasium\n"
+        "os.environ['GAME'] = 'CartPole-v1'\n"
+        "def make(): return gymnasium.make(os.environ['GAME'])\n"
+    )
+    flags = "--env game.py:make --realms 1 --envs 1 --updates 1 --max-restarts 0 --run-dir run"
+    done = forge("train", *flags.split(), cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert read_metrics(tmp_path / "run")[0]["agent_steps"] == 128
+
+
 def test_a_second_ctrl_c_exits_at_once(tmp_path):
     driver = start(
         *SMALL,

@@ -139,6 +139,8 @@ def _ask_head(question: str) -> Any:
 
 def _start_private(undo: contextlib.ExitStack) -> None:
     global _ray
+    if _early and _early[0].environment != os.environ:
+        _early.pop().stop()  # the user's module has set a variable that workers must inherit
     with contextlib.ExitStack() as stack:
         _ray = private = _early.pop() if _early else PrivateRay()  # boots during the imports
         stack.callback(_forget)

@@ -55,7 +55,7 @@ class PrivateRay:
     """Starts at once, in a session of its own, so that the terminal's signals pass it by."""
 
     def __init__(self) -> None:
-        self.token = secrets.token_hex(32)
+        self.token, self.environment = secrets.token_hex(32), dict(os.environ)
         short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_DIR
         folder = tempfile.mkdtemp(prefix="forge-", dir=None if short else "/tmp")
         in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
