@@ -22,7 +22,7 @@ def drop_unsavable(parts: dict[str, Any]) -> list[str]:
             except TypeError:
                 del state[key]
                 dropped.append(f"{role}.state[{key!r}]")
-    return list(dict.fromkeys(dropped))
+    return dropped
 
 
 def _own_states(parts: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -17,9 +17,11 @@ class Restarts:
 
     def allow(self, failures: Sequence[BaseException]) -> None:
         """Announce the replacements, or raise the failure that is past the limit."""
-        lost = [failure for failure in failures if isinstance(failure, Lost)]
+        loss_counted = False
         for failure in failures:
-            self._failures += not isinstance(failure, Lost) or failure is lost[0]
+            lost = isinstance(failure, Lost)
+            self._failures += not (lost and loss_counted)
+            loss_counted |= lost
             if self._failures > self._limit:
                 log.error(f"A realm failed after {self.count} restarts (max_restarts). Stopping.")
                 raise failure
