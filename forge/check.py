@@ -15,7 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_config()
     parser.add_fields(WORLD_FIELDS)
     parser.add_setting("ticks", Setting(int, 300, "most ticks to play", low=1))
-    parser.add_setting("seconds", Setting(float, 10.0, "most seconds to play", above=0))
+    seconds = Setting(float, 10.0, "most seconds to play", above=0, is_time=True)
+    parser.add_setting("seconds", seconds)
     parser.add_json()
     arguments = parser.read(argv)
 

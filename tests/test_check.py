@@ -90,3 +90,15 @@ def test_stdout_is_one_json_object_even_when_the_check_fails(tmp_path):
     result = json.loads(done.stdout)
     assert (done.returncode, result["ok"]) == (2, False)
     assert "gave a builtins.int" in result["problems"][0] and "Traceback" not in done.stderr
+
+
+def test_seconds_take_units_of_time(monkeypatch):
+    asked = []
+
+    def watched(config, ticks, seconds):
+        asked.append(seconds)
+        return examine(config, ticks, seconds)
+
+    monkeypatch.setattr("forge.envs.conformance.examine", watched)
+    assert main(["--env", "gym:CartPole-v1", "--ticks", "2", "--seconds", "5m"]) == 0
+    assert asked == [300]
