@@ -50,6 +50,7 @@ class Launch:
             placement.refuse_oversized_critic(asked, probe, memory)
         trinity = trinity_of(asked)
         self._roles = trinity._role("god"), trinity._role("sword")
+        trinity._warn_of_misspellings()
         self.cast = Cast.new(asked, probe)
         if not any(player.learns for player in self.cast.players):
             raise UsageError("Every population is frozen or scripted. Leave one to learn.")

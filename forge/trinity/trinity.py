@@ -1,6 +1,8 @@
 """The Trinity names the three roles and builds the policy."""
 
+import difflib
 import inspect
+import logging
 from typing import Any
 
 from torch import nn
@@ -17,6 +19,8 @@ from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Sword
 
 _BASES = {"pantheon": Pantheon, "god": God, "sword": Sword}
+
+log = logging.getLogger(__name__)
 
 
 class Trinity:
@@ -56,6 +60,17 @@ class Trinity:
                 f"Trinity.{role} must be a subclass of forge.{base.__name__}: {cls!r}."
             )
         return cls
+
+    def _warn_of_misspellings(self) -> None:
+        """An override with a slip in its name is never called, and the default runs instead."""
+        roles = [(self._role(role), base) for role, base in _BASES.items()]
+        for cls, base in (type(self), Trinity), *roles:
+            public = [name for name in dir(base) if not name.startswith("_")]
+            inherited = [name for name in public if getattr(cls, name) is getattr(base, name)]
+            for name in sorted(set(dir(cls)) - set(dir(base))):
+                near = difflib.get_close_matches(name.lower(), inherited, n=1, cutoff=0.85)
+                if near and not name.startswith("_"):
+                    log.warning(f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'?")
 
 
 def trinity_of(config: Config) -> Trinity:

@@ -332,3 +332,26 @@ def test_render_serves_the_viewer_and_leaves_training_as_it_was(native):
     with urllib.request.urlopen(shown.render(port=0)) as page:
         assert b"<canvas" in page.read()
     assert run(plain, 2)["kl"] == run(shown, 2)["kl"]
+
+
+def test_a_misspelt_override_is_named_and_a_helper_is_not(native, caplog):
+    class Helped(Sword):
+        def gradient(self, round): ...
+
+        def losses(self): ...
+
+        def loss(self, batch, outputs):
+            return super().loss(batch, outputs)
+
+    class Slipped(Trinity):
+        Sword = sword = Helped
+        God = God
+
+        def buildPolicy(self, config, spec): ...
+
+    native(trinity=Slipped)
+    assert caplog.messages == [
+        "Forge does not use Slipped.God. Is it 'god'?",
+        "Forge does not use Slipped.buildPolicy. Is it 'build_policy'?",
+        "Forge does not use Helped.gradient. Is it 'gradients'?",
+    ]
