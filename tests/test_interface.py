@@ -3,6 +3,7 @@
 A line that disappears from it, or changes, breaks somebody's program. A new one is a new promise.
 """
 
+import ast
 import contextlib
 import dataclasses
 import importlib
@@ -11,6 +12,8 @@ import io
 import pkgutil
 import re
 from pathlib import Path
+
+from torch import nn
 
 import forge
 import forge.search
@@ -39,6 +42,16 @@ def parameters(name, function):
             yield f"{name}({'*' if by_keyword else place}: {parameter.name}{optional})"
 
 
+def attributes(cls):
+    """What its methods set on `self`. A network's layers are pinned by the run format instead."""
+    if issubclass(cls, nn.Module):
+        return
+    for node in ast.walk(ast.parse(inspect.getsource(cls))):
+        is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if is_set and getattr(node.value, "id", None) == "self":
+            yield node.attr
+
+
 def members(name, cls):
     if cls is forge.NativeRealm:  # its methods are the runner's protocol
         return
@@ -50,7 +63,8 @@ def members(name, cls):
     # What it inherits from a public class is pinned there.
     hidden = [base for base in cls.__mro__[1:] if base.__module__.startswith("forge.")]
     hidden = [base for base in hidden if base.__name__ not in forge.__all__]
-    for member in {*vars(cls), *fields, *(name for base in hidden for name in vars(base))}:
+    named = (name for one in (cls, *hidden) for name in (*vars(one), *attributes(one)))
+    for member in {*fields, *named}:
         if not member.startswith("_"):
             value = getattr(cls, member, None)
             path = f"{name}.{member}"

@@ -134,11 +134,11 @@ class ActorCrew:
         self, cluster: Cluster, factory: Callable[..., Any], timeout: float | None, gpus: float
     ) -> None:
         self._factory, self._timeout, self._gpus = factory, timeout, gpus
-        self._private = cluster.private
+        self._private = cluster._private
         self._disciples: dict[int, ActorDisciple] = {}
         self._answered: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._checked_at = time.monotonic()
-        files = {} if cluster.private else user_files(cluster.ship)
+        files = {} if cluster._private else user_files(cluster._ship)
         setup = Setup.here(cluster.threads, files)
         self._setup = ray.put(setup) if files else setup
 

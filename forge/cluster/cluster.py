@@ -39,8 +39,10 @@ class Cluster(Closing):
         if mode not in MODES:
             raise UsageError(f"ray must be one of {', '.join(MODES)}, not '{mode}'.")
         self.mode, self.threads = mode, threads
-        self.ship = [getattr(value, "__module__", getattr(value, "__name__", "")) for value in ship]
-        self.private = False
+        self._ship = [
+            getattr(value, "__module__", getattr(value, "__name__", "")) for value in ship
+        ]
+        self._private = False
         self._closed = False
         self._ascends: weakref.WeakSet[Ascend] = weakref.WeakSet()
         _open.append(self)
@@ -48,7 +50,7 @@ class Cluster(Closing):
             cap_threads(threads, _shared)
             reuse_large_blocks()
             if mode != "local":
-                self.private = connection.connect(mode, _shared)
+                self._private = connection.connect(mode, _shared)
             self._measure()
         except BaseException:
             self.close()
@@ -109,7 +111,7 @@ class Cluster(Closing):
     def _measure(self) -> int:
         resources = {} if self.mode == "local" else connection.resources()
         self._gpus = int(resources.get("GPU", 0))
-        if self.mode == "local" or self.private:
+        if self.mode == "local" or self._private:
             self.cores, self.memory = usable_cores(), available_memory()
         else:
             self.cores, self.memory = int(resources.get("CPU", 0)), int(resources.get("memory", 0))

@@ -52,7 +52,7 @@ class Native(Blacksmith):
                 pantheon._set_state(trainer["pantheon"])
                 self._scoreboard.set_window(trainer["window"])
                 self._seconds = self._seconds_at_launch = trainer["seconds"]
-                self.state = trainer.get("own", {})
+                self._set_own(trainer)
             self._archivist = Archivist(launch.cast, self._source.name, resume)
             self._owned.callback(self._archivist.close)
             self.run_dir: Path = self._archivist.path
