@@ -1,21 +1,23 @@
 """Train populations. Every field of the config is a flag, and flags override the class."""
 
+import contextlib
 import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from forge import cli
 from forge.config import Config
 
+if TYPE_CHECKING:
+    from forge.trinity.native import Native
+
 
 def main(argv: Sequence[str] | None = None) -> int:
-    config = read_config(argv)
+    with launch(read_config(argv)) as smith:
+        from forge.runs.dashboard import say
 
-    from forge import Native
-    from forge.runs.dashboard import say
-
-    with Native(config) as smith:
         if smith.config.render:
             say(f"Watch it at {smith.render()}")
         try:
@@ -33,6 +35,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     say(f"  tensorboard --logdir {_shown(smith.run_dir.parent)}")
     say(f"  python -m forge.train --resume {run} --seconds 300")
     return 0
+
+
+def launch(config: Config) -> "Native":
+    """`Native(config)`, with Ray and its workers getting ready while torch loads here."""
+    from forge.trinity.booting import booting
+
+    # A named run has a `ray` of its own, which is not known yet.
+    with booting(config) if config.resume in (None, "auto") else contextlib.nullcontext():
+        from forge import Native
+
+        return Native(config)
 
 
 def read_config(argv: Sequence[str] | None) -> Config:

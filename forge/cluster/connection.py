@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forge.cluster.machine import environment
@@ -54,10 +54,10 @@ _early: list[PrivateRay] = []
 
 
 @contextlib.contextmanager
-def head_start() -> Iterator[None]:
+def head_start(preload: Sequence[str]) -> Iterator[None]:
     """Let a private Ray boot during the block. It is stopped unless `connect` has taken it."""
-    if not _is_connected():
-        _early.append(PrivateRay())
+    if not _early and not _is_connected():
+        _early.append(PrivateRay(preload))
     try:
         yield
     finally:
@@ -139,8 +139,10 @@ def _ask_head(question: str) -> Any:
 
 def _start_private(undo: contextlib.ExitStack) -> None:
     global _ray
-    if _early and _early[0].environment != os.environ:
-        _early.pop().stop()  # the user's module has set a variable that workers must inherit
+    if _early and _early[0].is_outdated():
+        outdated = _early.pop()
+        outdated.stop()
+        _early.append(PrivateRay(outdated.preload))
     with contextlib.ExitStack() as stack:
         _ray = private = _early.pop() if _early else PrivateRay()  # boots during the imports
         stack.callback(_forget)

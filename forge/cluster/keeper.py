@@ -1,7 +1,6 @@
 """The process that starts a private Ray and cleans up after it, however the driver ends.
 
-It runs as a script and imports nothing of Forge's. The changes that it makes to Ray's start-up
-stay in this process.
+It runs as a script. The changes that it makes to Ray's start-up stay in this process.
 """
 
 import contextlib
@@ -9,17 +8,22 @@ import ctypes
 import gc
 import json
 import os
+import re
+import runpy
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
+import traceback
 from typing import Any
 
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
 AGENT_FLAGS = ("--dashboard_agent_command", "--runtime_env_agent_command")
+WORKER_LAUNCHER = re.compile(r'(?<=^--python_worker_command=).*?setup_worker\.py"?')
 METRICS_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
 
 
@@ -59,9 +63,44 @@ def _replace_agents() -> None:
     services.start_ray_process = start_without_agents
 
 
+def _open_nursery(order: dict[str, Any]) -> None:
+    """Fork it while Ray has no threads yet, and have the raylet ask it for workers."""
+    from ray._private import services
+
+    address = os.path.join(order["folders"][0], "nursery")
+    with socket.socket(socket.AF_UNIX) as door:
+        door.bind(address)
+        door.listen(socket.SOMAXCONN)
+        if not os.fork():
+            try:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                os.close(order["answer"])
+                sys.path[:] = dict.fromkeys([*order["path"], *sys.path])
+                from forge.cluster import nursery
+
+                nursery.serve(door, order["preload"])
+                runpy.run_path(sys.argv[0], run_name="__main__")
+            except Exception:
+                traceback.print_exc()
+            finally:
+                os._exit(0)  # the keeper's clean-up is not for its forks
+
+    start_process = services.start_ray_process
+    script = os.path.join(os.path.dirname(__file__), "nursery.py")
+    asking = subprocess.list2cmdline([sys.executable, "-I", "-S", script, address])
+
+    def start_with_nursery(command: list[str], *args: Any, **kwargs: Any) -> Any:
+        command = [WORKER_LAUNCHER.sub(lambda _: asking, word) for word in command]
+        return start_process(command, *args, **kwargs)
+
+    services.start_ray_process = start_with_nursery
+
+
 def _start_ray(order: dict[str, Any]) -> Any:
     from ray._private import node, parameter
 
+    if order["preload"] and sys.platform == "linux":  # elsewhere, system libraries break in a fork
+        _open_nursery(order)
     # Ray imports these only to see whether they are there, which is slow. Say that they are not.
     sys.modules["ray.dashboard.optional_deps"] = None  # type: ignore[assignment]
     guarded_node = guard(node.Node)

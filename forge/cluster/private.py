@@ -10,11 +10,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
 from forge.cluster import keeper
-from forge.cluster.machine import available_memory, usable_cores
+from forge.cluster.machine import THREAD_VARIABLES, available_memory, usable_cores
 from forge.errors import ForgeError
 
 LONGEST_TEMP_DIR = 24  # Ray adds some 80 bytes, and a socket's path has about 104
@@ -29,6 +30,7 @@ SYSTEM_CONFIG = {
     "task_events_report_interval_ms": 0,
     "memory_monitor_refresh_ms": 0,
     "worker_niceness": 0,
+    "worker_register_timeout_seconds": 180,  # the first ones wait for the nursery's imports
     # Ray ends a driver that has been without its daemons this long. Ours has a run to save.
     "gcs_rpc_server_reconnect_timeout_s": 86_400,
     # The one node is never declared dead for being busy, or suspended.
@@ -48,14 +50,22 @@ ENVIRONMENT = {
     "RAY_LOG_TO_STDERR": "1",  # workers inherit the keeper's pipes: no log files, no log monitor
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "PYTHONUNBUFFERED": "1",
+    **dict.fromkeys(THREAD_VARIABLES, "1"),  # until a worker sets its own cap
 }
+
+# Libraries set these as they load. A running worker can still take them over.
+LATE_VARIABLES = ("PYGAME_", "SDL_", "KMP_DUPLICATE_LIB_OK", "RAY_CLIENT_MODE", *THREAD_VARIABLES)
 
 
 class PrivateRay:
-    """Starts at once, in a session of its own, so that the terminal's signals pass it by."""
+    """Starts at once, in a session of its own, so that the terminal's signals pass it by.
 
-    def __init__(self) -> None:
-        self.token, self.environment = secrets.token_hex(32), dict(os.environ)
+    With `preload`, its workers are forks of one process that has imported those modules.
+    """
+
+    def __init__(self, preload: Sequence[str] = ()) -> None:
+        self.token, self.preload = secrets.token_hex(32), list(preload)
+        self._inherited = _early_variables()
         short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_DIR
         folder = tempfile.mkdtemp(prefix="forge-", dir=None if short else "/tmp")
         in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
@@ -70,6 +80,8 @@ class PrivateRay:
             "cores": usable_cores(),
             "store_bytes": _store_bytes(),
             "config": SYSTEM_CONFIG,
+            "preload": self.preload,
+            "path": [os.path.abspath(entry) for entry in sys.path],
         }
         variables = {**DEFAULTS, **os.environ}
         for name in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS"):
@@ -101,6 +113,10 @@ class PrivateRay:
             raise ForgeError(f"Ray did not start: {answer['error']}. --ray local runs without it.")
         return answer["address"]
 
+    def is_outdated(self) -> bool:
+        """Whether a variable that workers must inherit has changed since it started."""
+        return self._inherited != _early_variables()
+
     def is_alive(self) -> bool:
         return self._keeper.poll() is None
 
@@ -116,6 +132,14 @@ class PrivateRay:
         self._answer.close()
         for relay in self._relays:
             relay.join(1)
+
+
+def late_variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(LATE_VARIABLES)}
+
+
+def _early_variables() -> set[tuple[str, str]]:
+    return os.environ.items() - late_variables().items()
 
 
 def _store_bytes() -> int:

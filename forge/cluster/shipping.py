@@ -14,6 +14,7 @@ from pathlib import Path
 
 from forge.cluster import parcels
 from forge.cluster.machine import cap_threads, reuse_large_blocks
+from forge.cluster.private import late_variables
 from forge.errors import UsageError
 from forge.importing import FILE_MODULE_PREFIX
 
@@ -33,14 +34,17 @@ class Setup:
     directory: str
     files: dict[str, bytes]
     parcel_folder: str | None
+    variables: dict[str, str]
 
     @classmethod
     def here(cls, threads: int, files: dict[str, bytes]) -> "Setup":
         path = [os.path.abspath(entry) for entry in sys.path]
-        return cls(threads, path, os.getcwd(), files, parcels.folder)
+        variables = late_variables() if parcels.folder else {}  # a cluster's nodes keep their own
+        return cls(threads, path, os.getcwd(), files, parcels.folder, variables)
 
     def apply(self, scratch: str) -> None:
         parcels.use_folder(self.parcel_folder)
+        os.environ.update(self.variables)
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
         if self.files:
             _received.update(self.files)

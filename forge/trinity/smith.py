@@ -7,7 +7,6 @@ from typing import Any
 
 from forge.closing import Closing
 from forge.cluster import Cluster, generators
-from forge.cluster.connection import head_start
 from forge.cluster.machine import available_memory, tree_memory, usable_cores
 from forge.config import Config
 from forge.envs.base import Env
@@ -16,6 +15,7 @@ from forge.errors import UsageError
 from forge.garbage import collector_paused
 from forge.saved_config import need
 from forge.trinity import placement
+from forge.trinity.booting import booting
 from forge.trinity.budget import Signals
 from forge.trinity.role import Role
 
@@ -85,9 +85,7 @@ class Blacksmith(Role, Closing):
             placement.refuse_conflicts(self.config)
             placement.refuse_oversized(self.config, self._resources()[1])
             need([self.config.env, self.config.env_kwargs])
-            private = self.config.ray == "default" and not self.config.render
-            booting = head_start() if private else contextlib.nullcontext()
-            with booting, collector_paused(), generators.seeded(self.config.seed):
+            with booting(self.config), collector_paused(), generators.seeded(self.config.seed):
                 self._source = EnvSource(self.config)
                 probe = self._source.make(1)
                 with contextlib.closing(probe):

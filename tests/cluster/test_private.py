@@ -18,6 +18,7 @@ from tests.cluster.nodes import namespace, ray_namespace
 PRELUDE = """
 import os, signal, subprocess, sys, time
 from forge.cluster import Ascend, Cluster, Lost
+from forge.cluster.connection import head_start
 
 class Sleeper:
     def sleep(self, seconds, *_):
@@ -26,6 +27,9 @@ class Sleeper:
 
     def say(self, words):
         print(words)
+
+    def evaluate(self, expression):
+        return eval(expression, {"os": os, "sys": sys})
 """
 
 
@@ -73,8 +77,8 @@ def test_nothing_leaves_loopback_or_is_left_behind(tmp_path):
     if not shutil.which("strace"):
         pytest.skip("watching Ray's sockets needs strace")
     script = """
-    for _ in range(2):
-        with Cluster() as cluster:
+    for preload in [], ["numpy"]:
+        with head_start(preload), Cluster() as cluster:
             ascend = Ascend(cluster, Sleeper, [()])
             ascend.step("say", "hello from a worker")
             ascend.distribute("sleep", 1000)
@@ -115,7 +119,8 @@ def test_signals_reach_only_the_driver_and_kill_9_leaves_nothing(launch):
 
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
-    ascend = Ascend(Cluster(), Sleeper, [(), ()])
+    with head_start(["numpy"]):
+        ascend = Ascend(Cluster(), Sleeper, [(), ()])
     pids = ascend.pids()
     calls = ascend.distribute("sleep", 1000, to=[0])
     message = "up"
@@ -159,6 +164,39 @@ def test_the_driver_survives_the_death_of_ray(launch, number):
     assert driver.communicate(timeout=30)[0] == "['Lost', 'Lost']\n"
     assert driver.returncode == 0 and running(processes) == []
     assert not any(folder.exists() for folder in folders)
+
+
+def test_forked_workers_have_the_imports_and_generators_of_their_own():
+    script = """
+    with head_start(["colorsys", "numpy.random", "torch"]), Cluster() as cluster:
+        ascend = Ascend(cluster, Sleeper, [(), ()])
+        assert ascend.step("evaluate", "'colorsys' in sys.modules") == {0: True, 1: True}
+        for draw in "['numpy'].random.rand()", "['torch'].rand(1).item()", "['random'].random()":
+            assert len(set(ascend.step("evaluate", "sys.modules" + draw).values())) == 2
+        assert ascend.step("evaluate", "os.system('exit 3') >> 8") == {0: 3, 1: 3}
+
+        (nursery,) = set(ascend.step("evaluate", "os.getppid()").values())
+        os.kill(nursery, signal.SIGKILL)
+        ascend.replace(0, ())
+        assert ascend.step("evaluate", "os.getpid() == %d" % ascend.pids()[1]) == {0: 0, 1: 1}
+    """
+    subprocess.run(python(script), check=True, timeout=100)
+
+
+@pytest.mark.parametrize(("name", "boots"), [("SDL_VIDEODRIVER", 1), ("MY_LEVELS", 2)])
+def test_workers_get_a_variable_that_was_set_during_the_boot(name, boots):
+    script = f"""
+    import numba  # as in a run, so that the thread cap needs no variable
+    started = []
+    sys.addaudithook(lambda event, args: event == "subprocess.Popen" and started.append(args[1]))
+    with head_start(["numpy"]):
+        os.environ["{name}"] = "late"
+        with Cluster() as cluster:
+            seen = Ascend(cluster, Sleeper, [()]).step("evaluate", "os.environ['{name}']")
+    assert seen == {{0: "late"}}
+    assert sum("keeper.py" in str(command) for command in started) == {boots}
+    """
+    subprocess.run(python(script), check=True, timeout=100)
 
 
 def test_the_callers_ray_is_used_and_left_running():

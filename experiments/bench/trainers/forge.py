@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterator
 
 from experiments.bench.job import Iterate, Iteration, Job
-from forge import Native
+from forge.train import launch
 
 PACKAGES = ("forge-marl", "ray", "torch", "numba", "pettingzoo", "mpe2", "magent2")
 
 
 @contextlib.contextmanager
 def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
-    with Native(job.config.replace(run_dir="run")) as smith:
+    with launch(job.config.replace(run_dir="run")) as smith:
 
         def iterate() -> Iteration:
             before = smith.pantheon.agent_steps
