@@ -1,6 +1,8 @@
 """A run that is killed again and again, and a long run's memory."""
 
+import contextlib
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -47,13 +49,11 @@ def await_updates(driver: subprocess.Popen, run: Path, count: int) -> None:
 
 
 def realms_of(driver: subprocess.Popen) -> list[psutil.Process]:
-    """The driver's descendants that have loaded torch."""
+    """The driver's descendants that Ray has named as actors."""
     found = []
     for child in psutil.Process(driver.pid).children(recursive=True):
-        try:
-            found += [child] if any("libtorch" in part.path for part in child.memory_maps()) else []
-        except psutil.Error:
-            continue
+        with contextlib.suppress(psutil.Error):
+            found += [child] if child.name().startswith("ray::Host") else []
     return found
 
 
@@ -103,12 +103,13 @@ def kills() -> None:
 
 
 def own_megabytes() -> float:
-    """Resident memory of this process and its descendants, without what files or /dev/shm back.
+    """Anonymous memory of this process and its descendants, with shared pages counted once.
 
-    Unlike the proportional set size, it does not move when other programs load the same libraries.
+    Pages that files back are left out, as their share moves when other programs load them too.
     """
     family = psutil.Process(), *psutil.Process().children(recursive=True)
-    return sum(info.rss - info.shared for info in (one.memory_info() for one in family)) / 1e6
+    totals = "".join(Path(f"/proc/{one.pid}/smaps_rollup").read_text() for one in family)
+    return sum(map(int, re.findall(r"Pss_Anon: +(\d+) kB", totals))) * 1024 / 1e6
 
 
 def memory() -> None:
