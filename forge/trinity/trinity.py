@@ -65,8 +65,8 @@ class Trinity:
         """An override with a slip in its name is never called, and the default runs instead."""
         roles = [(self._role(role), base) for role, base in _BASES.items()]
         for cls, base in (type(self), Trinity), *roles:
-            public = [name for name in dir(base) if not name.startswith("_")]
-            inherited = [name for name in public if getattr(cls, name) is getattr(base, name)]
+            hooks = [name for name, one in vars(base).items() if callable(one) and name[0] != "_"]
+            inherited = [name for name in hooks if getattr(cls, name) is getattr(base, name)]
             for name in sorted(set(dir(cls)) - set(dir(base))):
                 near = difflib.get_close_matches(name.lower(), inherited, n=1, cutoff=0.85)
                 if near and not name.startswith("_"):

@@ -340,6 +340,8 @@ def test_a_misspelt_override_is_named_and_a_helper_is_not(native, caplog):
 
         def losses(self): ...
 
+        def logs(self): ...
+
         def loss(self, batch, outputs):
             return super().loss(batch, outputs)
 
