@@ -15,6 +15,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from typing import Any
@@ -96,11 +97,19 @@ def _open_nursery(order: dict[str, Any]) -> None:
     services.start_ray_process = start_with_nursery
 
 
+def _end_with_driver(order: dict[str, Any]) -> None:
+    """Daemons die of writing to a dead driver, and Ray's start-up would wait long for them."""
+    while os.getppid() == order["driver"]:
+        time.sleep(0.1)
+    _become_watcher(order, [])  # which also stops the thread that is starting them
+
+
 def _start_ray(order: dict[str, Any]) -> Any:
     from ray._private import node, parameter
 
     if order["preload"] and sys.platform == "linux":  # elsewhere, system libraries break in a fork
         _open_nursery(order)
+    threading.Thread(target=_end_with_driver, args=(order,), daemon=True).start()
     # Ray imports these only to see whether they are there, which is slow. Say that they are not.
     sys.modules["ray.dashboard.optional_deps"] = None  # type: ignore[assignment]
     guarded_node = guard(node.Node)
@@ -132,6 +141,10 @@ def start(order: dict[str, Any]) -> None:
             return
         print(json.dumps({"address": node.gcs_address}), file=answer)
     daemons = [info.process.pid for infos in node.all_processes.values() for info in infos]
+    _become_watcher(order, daemons)
+
+
+def _become_watcher(order: dict[str, Any], daemons: list[int]) -> None:
     order = {"driver": order["driver"], "folders": order["folders"], "daemons": daemons}
     os.execv(sys.executable, [sys.executable, "-P", __file__, "watch", json.dumps(order)])
 

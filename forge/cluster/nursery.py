@@ -27,9 +27,10 @@ def serve(door: socket.socket, modules: list[str]) -> None:
             command, variables = marshal.load(stream)
             if not os.fork():
                 door.close()
-                _become_worker(command, variables)
-                caller.sendall(b"!")
-                return
+                with contextlib.suppress(OSError):
+                    caller.sendall(b"!")
+                break
+    _become_worker(command, variables)
 
 
 def _become_worker(command: list[str], variables: dict[str, str]) -> None:

@@ -66,8 +66,9 @@ class PrivateRay:
     def __init__(self, preload: Sequence[str] = ()) -> None:
         self.token, self.preload = secrets.token_hex(32), list(preload)
         self._inherited = _early_variables()
-        short = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMP_DIR
-        folder = tempfile.mkdtemp(prefix="forge-", dir=None if short else "/tmp")
+        temp = tempfile.gettempdir()
+        suits_ray = temp.isascii() and len(temp) <= LONGEST_TEMP_DIR
+        folder = tempfile.mkdtemp(prefix="forge-", dir=temp if suits_ray else "/tmp")
         in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else folder
         self.parcel_folder = tempfile.mkdtemp(prefix="forge-", dir=in_memory)
         self._folders = [folder, self.parcel_folder]
@@ -81,7 +82,7 @@ class PrivateRay:
             "store_bytes": _store_bytes(),
             "config": SYSTEM_CONFIG,
             "preload": self.preload,
-            "path": [os.path.abspath(entry) for entry in sys.path],
+            "path": _library_path(),
         }
         variables = {**DEFAULTS, **os.environ}
         for name in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS"):
@@ -140,6 +141,12 @@ def late_variables() -> dict[str, str]:
 
 def _early_variables() -> set[tuple[str, str]]:
     return os.environ.items() - late_variables().items()
+
+
+def _library_path() -> list[str]:
+    """`sys.path` without the working folder and the script's, whose files could shadow modules."""
+    own = os.getcwd(), os.path.dirname(os.path.realpath(sys.argv[0]))
+    return [entry for entry in map(os.path.abspath, sys.path) if entry not in own]
 
 
 def _store_bytes() -> int:

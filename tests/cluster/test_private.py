@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -140,6 +141,29 @@ def test_signals_reach_only_the_driver_and_kill_9_leaves_nothing(launch):
     driver.kill()
     assert running(psutil.wait_procs(processes, timeout=5)[1]) == []
     assert not any(folder.exists() for folder in folders)
+
+
+def test_kill_9_during_the_boot_leaves_nothing(launch):
+    driver, processes = launch("""
+    with head_start(["numpy"]):
+        print("up", flush=True)
+        time.sleep(1000)
+    """)
+    folders = folders_of(processes)
+    driver.kill()
+    assert running(psutil.wait_procs(processes, timeout=20)[1]) == []
+    assert len(folders) == 2 and not any(folder.exists() for folder in folders)
+
+
+def test_an_accent_in_the_temporary_folder_and_a_file_that_shadows_a_module(tmp_path):
+    (tmp_path / "colorsys.py").write_text("raise SystemExit\n")
+    script = """
+    with head_start(["colorsys"]), Cluster() as cluster:
+        ascend = Ascend(cluster, Sleeper, [()])
+        assert ascend.step("evaluate", "sys.modules['colorsys'].ONE_THIRD") == {0: 1 / 3}
+    """
+    with tempfile.TemporaryDirectory(prefix="é", dir="/tmp") as short:
+        subprocess.run(python(script), check=True, cwd=tmp_path, env=os.environ | {"TMPDIR": short})
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
