@@ -28,8 +28,8 @@ and each repeat has its own seed. RLlib gets the better of Forge's hyperparamete
 minibatches at a lower rate.
 - PufferLib plays its own C Breakout with its LSTM policy and Adam, at the same batch and number \
 of gradient steps; `pass_size` is the rows in one forward pass. Forge plays the built-in world.
-- Launches time the whole process, with warm caches. The first update covers one world per core, \
-except where the table says otherwise."""
+- Launches time the whole process, with warm caches, and Forge starts as `forge.train` does. The \
+first update covers one world per core, except where the table says otherwise."""
 
 
 def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
