@@ -4,6 +4,7 @@ import pytest
 
 from forge import Config, Native
 from forge.cluster import Cluster, cluster
+from forge.trinity.booting import booting
 
 TINY_WORLD = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
 
@@ -31,8 +32,8 @@ def native(tmp_path):
 
 @pytest.fixture(scope="module")
 def private_ray():
-    """Keeps one private Ray up, so that a module's runners do not each start their own."""
-    with Cluster("default") as shared:
+    """Keeps one private Ray up for a module's runners. Its workers are forks, to start at once."""
+    with booting(Config()), Cluster("default") as shared:
         yield shared
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from pathlib import Path
 
-from experiments.reproduce.plan import Stage, Study, stages_of
+from experiments.reproduce.plan import MERGE_SIZES, Stage, Study, stages_of
 from forge import cli
 from forge.errors import UsageError
 from forge.settings import Setting
 
 _FLAGS = {
     "steps": Setting(int, 20_000_000, "agent-steps that each arm trains for", low=1),
+    "slots": Setting(int, 2048, "agents over all of an arm's worlds", low=max(MERGE_SIZES)),
     "seeds": Setting(int, 3, "seeds, finished one after another", low=1),
     "worlds": Setting(int, 8, "unseen maps in each measurement", low=2),
     "ticks": Setting(int, 1000, "ticks that each of them plays", low=1),
@@ -29,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, field in _FLAGS.items():
         parser.add_setting(name, field)
     arguments = parser.read(argv)
-    study = Study(Path(arguments.out), arguments.steps, arguments.worlds, arguments.ticks)
+    budget = arguments.steps, arguments.slots, arguments.worlds, arguments.ticks
+    study = Study(Path(arguments.out), *budget)
     _claim_folder(study)
 
     from experiments.reproduce import figures, report
@@ -49,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _claim_folder(study: Study) -> None:
     """Refuse to mix results of different budgets."""
-    flags = f"--steps {study.steps} --worlds {study.worlds} --ticks {study.ticks}"
+    names = "steps", "slots", "worlds", "ticks"
+    flags = " ".join(f"--{name} {getattr(study, name)}" for name in names)
     note = study.out / "flags.txt"
     if note.exists() and (saved := note.read_text().strip()) != flags:
         raise UsageError(f"{study.out} was started with {saved}. Use those, or another --out.")

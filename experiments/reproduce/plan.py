@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-SLOTS = 2048
-"""Slots over all of an arm's worlds, so that every arm has the same room for a batch."""
 RULES = {"births_per_tick": 1}
 MERGE_SIZES = (16, 32, 64, 128)
 COVERAGE_SIZES = (1, 8, 32, 128)
@@ -51,6 +49,8 @@ class Stage(NamedTuple):
 class Study:
     out: Path
     steps: int
+    slots: int
+    """Over all of an arm's worlds, so that every arm has the same room for a batch."""
     worlds: int
     ticks: int
 

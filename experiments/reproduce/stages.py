@@ -33,7 +33,7 @@ def train(study: Study, seed: int, arm: Arm) -> dict[str, Any]:
         agents=arm.agents,
         populations=arm.populations,
         env_kwargs=plan.RULES,
-        envs=plan.SLOTS // arm.agents,
+        envs=study.slots // arm.agents,
         steps=study.steps,
         anneal_steps=study.steps,
         seed=seed,

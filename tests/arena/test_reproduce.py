@@ -29,13 +29,14 @@ def test_the_findings_share_their_runs():
 
 
 def test_a_folder_keeps_to_one_budget(tmp_path):
-    (tmp_path / "flags.txt").write_text("--steps 5 --worlds 8 --ticks 1000\n")
+    (tmp_path / "flags.txt").write_text("--steps 5 --slots 2048 --worlds 8 --ticks 1000\n")
     with pytest.raises(UsageError, match="started with --steps 5 "):
         main(["--out", str(tmp_path), "--steps", "6"])
 
 
 def test_a_tiny_study_runs_to_its_tables_and_repeats_nothing(tmp_path):
-    flags = f"--out {tmp_path} --steps 1 --seeds 1 --worlds 2 --ticks 20 --cores 1".split()
+    budget = "--steps 1 --slots 128 --seeds 1 --worlds 2 --ticks 20 --cores 1"
+    flags = ["--out", str(tmp_path), *budget.split()]
     assert main(flags) == 0
     results = json.loads((tmp_path / "results.json").read_text())
     assert len(results["merges"]) == 6 * 4 and len(list(tmp_path.glob("*.png"))) == 3
