@@ -10,7 +10,7 @@ from forge.models import kernels
 _FEWEST_ELEMENTS = 8192
 
 
-def is_worth_compiling(tensor: Tensor) -> bool:
+def is_worth_compiling(tensor: Tensor, types: tuple[torch.dtype, ...] = (torch.float32,)) -> bool:
     """Whether a kernel can take it, and saves more than the call costs."""
     # Tracing and torch.func would not see what happens to the arrays.
     watched = (
@@ -18,7 +18,7 @@ def is_worth_compiling(tensor: Tensor) -> bool:
         or torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
     )
-    plain = not watched and tensor.is_cpu and tensor.dtype == torch.float32
+    plain = not watched and tensor.is_cpu and tensor.dtype in types
     return plain and tensor.numel() >= _FEWEST_ELEMENTS
 
 

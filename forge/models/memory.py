@@ -21,7 +21,8 @@ class Memory(nn.GRUCell):
         """
         # The inputs' share of the gates needs no order, so it is one large product.
         from_inputs = functional.linear(features, self.weight_ih, self.bias_ih)
-        run = _Compiled.apply if is_worth_compiling(from_inputs) else _in_torch
+        compiled = is_worth_compiling(from_inputs, (torch.float32, torch.bfloat16))
+        run = _Compiled.apply if compiled else _in_torch
         return run(list(steps) or [len(features)], from_inputs, state, self.weight_hh, self.bias_hh)
 
 
@@ -40,16 +41,24 @@ def _in_torch(
 
 
 class _Compiled(torch.autograd.Function):
-    """`_in_torch` with compiled gates, and one product over all steps for the weight's gradient."""
+    """`_in_torch` with compiled gates, and one product over all steps for the weight's gradient.
+
+    The products have the precision of `from_inputs`. Gates and states are always float32.
+    """
 
     @staticmethod
     def forward(context: Any, steps: list[int], *tensors: Tensor) -> Tensor:
         from_inputs, state, weight, bias = (tensor.detach() for tensor in tensors)
+        precision, from_inputs = from_inputs.dtype, from_inputs.float()
+        weight, bias = weight.to(precision), bias.to(precision)
         own, gates = torch.empty_like(from_inputs), torch.empty_like(from_inputs)
         before, after = (state.new_empty(len(own), state.shape[1]) for _ in range(2))
         for rows in _rows(steps):
             before[rows] = state[: rows.stop - rows.start]
-            torch.addmm(bias, before[rows], weight.T, out=own[rows])
+            if precision == own.dtype:
+                torch.addmm(bias, before[rows], weight.T, out=own[rows])
+            else:
+                own[rows] = functional.linear(before[rows].to(precision), weight, bias)
             shares = _by_gate(from_inputs[rows]), _by_gate(own[rows])
             state = after[rows]
             kernels.gru_step(*shares, before[rows].numpy(), _by_gate(gates[rows]), state.numpy())
@@ -62,9 +71,10 @@ class _Compiled(torch.autograd.Function):
         own, gates, before, *tensors = context.saved_tensors
         if torch.is_grad_enabled():  # a user differentiates the gradient again
             inputs = [tensor.view_as(tensor).requires_grad_() for tensor in tensors]
-            states = _in_torch(context.steps, *inputs)
+            states = _in_torch(context.steps, inputs[0].float(), *inputs[1:])
             return None, *torch.autograd.grad(states, inputs, outer, create_graph=True)
-        weight, wants_first = tensors[2], context.needs_input_grad[2]
+        precision, wants_first = tensors[0].dtype, context.needs_input_grad[2]
+        weight = tensors[2].to(precision)
         by_inputs, by_own = torch.empty_like(own), torch.empty_like(own)
         slopes, later = outer.clone(memory_format=torch.contiguous_format), outer[:0]
         for rows in reversed(_rows(context.steps)):
@@ -74,8 +84,9 @@ class _Compiled(torch.autograd.Function):
             found = _by_gate(by_inputs[rows]), _by_gate(by_own[rows])
             kernels.gru_step_back(slope.numpy(), *seen, *found)
             if rows.start or wants_first:
-                later = slope.addmm_(by_own[rows], weight)
-        return None, by_inputs, later if wants_first else None, by_own.T @ before, by_own.sum(0)
+                later = slope.add_(by_own[rows].to(precision) @ weight)
+        by_weight = by_own.to(precision).T @ before.to(precision)
+        return None, by_inputs, later if wants_first else None, by_weight, by_own.sum(0)
 
 
 def _rows(steps: list[int]) -> list[slice]:

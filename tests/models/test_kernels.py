@@ -42,3 +42,23 @@ def test_an_unrolled_memory_has_the_values_and_gradients_of_a_gru_cell(steps, ag
             slopes = torch.autograd.grad(slopes[0].square().sum(), inputs)
         found.append([states, *slopes])
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1]])
+@pytest.mark.parametrize("again", [False, True])
+def test_a_memory_in_bfloat16_stays_within_two_percent_of_float32(steps, again):
+    torch.manual_seed(0)
+    memory = Memory(5, 19)
+    features = torch.randn(sum(steps), 5, requires_grad=True)
+    state, weights = torch.randn(steps[0], 19, requires_grad=True), torch.randn(sum(steps), 19)
+    inputs, found = [features, state, *memory.parameters()], []
+    for half in True, False:
+        with torch.autocast("cpu", torch.bfloat16, half):
+            states = memory.unroll(features, state, steps)
+        assert "Compiled" in type(states.grad_fn).__name__
+        slopes = torch.autograd.grad((states * weights).sum(), inputs, create_graph=again)
+        if again:
+            slopes = torch.autograd.grad(slopes[0].square().sum(), inputs)
+        found.append([states, *slopes])
+    for rough, exact in zip(*found, strict=True):
+        assert rough.dtype == torch.float32 and 0 < (rough - exact).norm() < 0.02 * exact.norm()

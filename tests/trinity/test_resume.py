@@ -40,6 +40,7 @@ CASES = {
         "anneal_steps": 2000,
         "trinity": Trinity(sword=Noisy),
     },
+    "bfloat16": {"precision": "bfloat16", "recurrent": True},
     "whole lives": {"algorithm": "lives", "batch_lives": 4, "max_life": 30},
     "league and pbt": {
         "league": True,
