@@ -73,7 +73,7 @@ class Launch:
         self.realms = config.realms = placement.count_realms(config, *sizes, cores, memory)
         gpus = torch.cuda.device_count() if remote_gpus is None else remote_gpus
         config.device = placement.choose_device(config, models, gpus)
-        config.precision = placement.choose_precision(config)
+        config.precision = placement.choose_precision(config, models)
 
         self._warn_of_surprises(probe)
         self.never_exact = None

@@ -14,6 +14,8 @@ from forge.models.model import Model
 PROCESS_BYTES = 300e6
 """What Python, torch and numba take in one worker."""
 GPU_WORTHY_PARAMETERS = 500_000
+BFLOAT16_WORTHY_PARAMETERS = 100_000
+"""On a CPU, smaller policies lose more to the casts than they gain in the products."""
 _DEFAULT_SLOTS, _DEFAULT_BATCH = 1024, 8192
 _AGENT_BYTES, _TILE_BYTES, _BYTES_PER_WEIGHT = 2000, 16, 64
 
@@ -131,7 +133,7 @@ def choose_device(config: Config, models: Sequence[Model], gpus: int) -> str:
     return config.device
 
 
-def choose_precision(config: Config) -> str:
+def choose_precision(config: Config, models: Sequence[Model] = ()) -> str:
     """`auto` is bfloat16 where it is native, but not for small policies of other environments."""
     if config.precision != "auto":
         return config.precision
@@ -140,7 +142,8 @@ def choose_precision(config: Config) -> str:
     else:
         # A cluster's nodes may have other CPUs than this one.
         has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-        native = config.built_in and config.ray != "remote" and has_it()
+        large = any(len(model.flat) >= BFLOAT16_WORTHY_PARAMETERS for model in models)
+        native = (config.built_in or large) and config.ray != "remote" and has_it()
     return "bfloat16" if native else "float32"
 
 

@@ -117,6 +117,21 @@ def test_bfloat16_trains_float32_weights(native):
     assert weights(smith).dtype == np.float32 and 0 < np.abs(weights(smith) - before).max() < 0.1
 
 
+@pytest.mark.parametrize(
+    ("settings", "cpu_has_it", "expected"),
+    [
+        ({}, True, "bfloat16"),
+        ({}, False, "float32"),
+        ({"env": "gym:CartPole-v1"}, True, "float32"),
+        ({"env": "gym:CartPole-v1", "hidden": 256}, True, "bfloat16"),
+    ],
+)
+def test_auto_takes_bfloat16_where_it_pays(native, monkeypatch, settings, cpu_has_it, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: cpu_has_it)
+    folder = native(precision="auto", **settings).run_dir
+    assert json.loads((folder / "config.json").read_text())["precision"] == expected
+
+
 class Tiny(Policy):
     state_size = 3
 
