@@ -27,38 +27,33 @@ def step_by_step(memory, features, state, steps):
     return torch.cat(states)
 
 
-@pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1], [3, 2]])
-@pytest.mark.parametrize("again", [False, True])
-def test_an_unrolled_memory_has_the_values_and_gradients_of_a_gru_cell(steps, again):
+def states_and_slopes(run, steps, again, bfloat16=False):
+    """A seeded memory's states, then their gradients; with `again`, second derivatives."""
     torch.manual_seed(0)
     memory = Memory(5, 19)
     features = torch.randn(sum(steps), 5, requires_grad=True)
     state, weights = torch.randn(steps[0], 19, requires_grad=True), torch.randn(sum(steps), 19)
-    inputs, found = [features, state, *memory.parameters()], []
-    for run in Memory.unroll, step_by_step:
+    inputs = [features, state, *memory.parameters()]
+    with torch.autocast("cpu", torch.bfloat16, bfloat16):
         states = run(memory, features, state, steps)
-        slopes = torch.autograd.grad((states * weights).sum(), inputs, create_graph=again)
-        if again:
-            slopes = torch.autograd.grad(slopes[0].square().sum(), inputs)
-        found.append([states, *slopes])
+    slopes = torch.autograd.grad((states * weights).sum(), inputs, create_graph=again)
+    if again:
+        slopes = torch.autograd.grad(slopes[0].square().sum(), inputs)
+    return [states, *slopes]
+
+
+@pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1], [3, 2]])
+@pytest.mark.parametrize("again", [False, True])
+def test_an_unrolled_memory_has_the_values_and_gradients_of_a_gru_cell(steps, again):
+    found = [states_and_slopes(run, steps, again) for run in (Memory.unroll, step_by_step)]
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1]])
 @pytest.mark.parametrize("again", [False, True])
 def test_a_memory_in_bfloat16_stays_within_two_percent_of_float32(steps, again):
-    torch.manual_seed(0)
-    memory = Memory(5, 19)
-    features = torch.randn(sum(steps), 5, requires_grad=True)
-    state, weights = torch.randn(steps[0], 19, requires_grad=True), torch.randn(sum(steps), 19)
-    inputs, found = [features, state, *memory.parameters()], []
-    for half in True, False:
-        with torch.autocast("cpu", torch.bfloat16, half):
-            states = memory.unroll(features, state, steps)
+    found = [states_and_slopes(Memory.unroll, steps, again, half) for half in (True, False)]
+    for states, *_ in found:
         assert "Compiled" in type(states.grad_fn).__name__
-        slopes = torch.autograd.grad((states * weights).sum(), inputs, create_graph=again)
-        if again:
-            slopes = torch.autograd.grad(slopes[0].square().sum(), inputs)
-        found.append([states, *slopes])
     for rough, exact in zip(*found, strict=True):
         assert rough.dtype == torch.float32 and 0 < (rough - exact).norm() < 0.02 * exact.norm()
