@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint wheel setup bench reproduce
+.PHONY: train test lint wheel versions setup bench reproduce
 
 train: setup
 	$(BIN)/python -m forge.train $(ARGS)
@@ -18,6 +18,9 @@ lint: setup
 
 wheel: setup
 	PYTHON=$(BIN)/python .ci/check-install
+
+versions: setup
+	PYTHON=$(abspath $(BIN))/python UV=$(abspath $(BIN))/uv .ci/check-versions
 
 bench: setup
 	$(BIN)/python -m experiments.bench $(ARGS)

@@ -1,4 +1,4 @@
-"""Gymnasium and PettingZoo tasks. All but the first three need the `games` extra."""
+"""Gymnasium and PettingZoo tasks. Those of PettingZoo need the `games` extra."""
 
 from forge import Config
 
@@ -26,6 +26,22 @@ class Pendulum(Config):
     lr = 3e-3
     entropy = 0.0
     steps = anneal_steps = 250_000
+
+
+class Hopper(Config):
+    """Few large steps, since each is a round trip to the realms. It needs the `mujoco` extra."""
+
+    env = "gym:Hopper-v5"
+    envs = 16
+    horizon = 128
+    hidden = 64
+    epochs = 10
+    minibatches = 4
+    gamma = 0.99
+    gae_lambda = 0.95
+    lr = 1e-3
+    entropy = 0.01  # to keep exploring after the first hop or two
+    steps = anneal_steps = 1_000_000
 
 
 class Spread(Config):

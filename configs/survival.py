@@ -15,6 +15,17 @@ class Chaos(Config):
     combat = True
 
 
+class LargeGPU(Law):
+    """Half a million agents at once, for a card such as an H100. Sized by arithmetic, not tuned."""
+
+    device = "cuda"
+    envs = 4096
+    horizon = 16
+    epochs = 1
+    minibatches = 8
+    anneal_steps = 1_500_000_000
+
+
 class Original(Law):
     """Neural MMO's algorithm: one gradient from the Monte Carlo returns of finished lives."""
 

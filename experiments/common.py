@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from forge import Config, Native
-from forge.cluster.machine import usable_cores
+from forge.machine import usable_cores
 
 
 def run_parts(description: str | None, parts: dict[str, Callable[[], None]]) -> None:

@@ -8,13 +8,15 @@ import re
 from pathlib import Path
 
 from forge.config import Config
+from forge.config.fields import LATER_SETTINGS
+from forge.config.settings import Setting
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
 
 INTRODUCTION = """\
 # Configuration
 
-<!-- Written by experiments/config_reference.py. Edit that or forge/config.py, and rerun it. -->
+<!-- Written by experiments/config_reference.py from forge/config/fields.py. -->
 
 Set a field in a subclass of `forge.Config`, as a keyword, or as a flag (`run_dir` is `--run-dir`).
 Keywords and flags override the class.
@@ -33,17 +35,27 @@ forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
 ```
 
 - `--config` takes `configs.Chaos`, `package.module:Class` or `path/file.py:Class`.
-- `1e6`, `1_000_000` and `1M` are the same number. The suffixes are `k`, `M` and `G` (or `B`).
+- `1e6`, `1,000,000`, `1_000_000` and `1M` are the same number.
+  The suffixes are `k`, `M` and `G` (or `B`).
 - A time is in seconds, or has a unit: `90`, `90s`, `5m`, `2h`, `1d`.
 - `env_kwargs` is one value: giving it replaces all of a class's or a run's keywords.
-- A switch is `--combat`, `--no-combat` or `--combat false`. Dicts and lists are JSON.
+- A switch is `--combat`, `--no-combat`, `--combat false` or `--combat off`.
+  Dicts and lists are JSON.
 - `none` clears a field that takes None.
 - A field may be a `@property` of the subclass, computed from other fields.
 - A misspelt field gets the nearest name, and an impossible value its range. Both exit with 2.
 
-A field's first default is for the built-in world. "With combat" is for that world with combat on,
-and "elsewhere" for every other environment.
+A field's first default is for the built-in world, and "elsewhere" is for an environment that
+brings no [preset](environments.md#presets). An [algorithm](algorithms.md) may have defaults of its
+own, and settings of its own, which are keywords and flags too.
 """
+LATER = """\
+## Further settings
+
+These are keywords and flags as well, and a class's body sets them without an annotation. They are
+no attributes of `Config`, so an annotated field of your own with one of these names stays yours.
+"""
+HEAD = ["| Field | Default | Takes | Meaning |", "|---|---|---|---|"]
 
 
 def page() -> str:
@@ -51,15 +63,15 @@ def page() -> str:
     lines = [INTRODUCTION.rstrip()]
     table = inspect.getsource(Config).partition("# fmt: off")[2].partition("# fmt: on")[0]
     for heading, name in re.findall(r"^    (?:# (.+)|(\w+):)", table, re.MULTILINE):
-        if heading:
-            lines += ["", f"## {heading}", "", "| Field | Default | Takes | Meaning |"]
-            lines.append("|---|---|---|---|")
-        else:
-            field = Config.fields[name]
-            takes = field.allowed + (", or None" if field.optional else "")
-            cells = (f"`{name}`", field.defaults, takes, field.help)
-            lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
+        lines += ["", f"## {heading}", "", *HEAD] if heading else [row(name, Config.fields[name])]
+    lines += ["", LATER, *HEAD, *(row(*pair) for pair in LATER_SETTINGS.items())]
     return "\n".join(lines) + "\n"
+
+
+def row(name: str, setting: Setting) -> str:
+    takes = setting.allowed + (", or None" if setting.optional else "")
+    cells = (f"`{name}`", setting.defaults, takes, setting.help)
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 if __name__ == "__main__":

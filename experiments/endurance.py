@@ -14,6 +14,7 @@ import psutil
 
 from experiments.common import evaluate, fresh, run_parts, show
 from forge import Config, Native
+from forge.cluster.cluster import object_store_bytes
 from forge.runs.metrics import read_metrics
 
 KILLS, STEPS, ENVS = 30, 7_000_000, 16
@@ -117,7 +118,7 @@ def memory() -> None:
     early, late = [], []
     with Native(Config(run_dir=fresh("long"))) as smith:
         while (metrics := smith.run())["seconds"] < 1200:
-            total = own_megabytes() + smith._cluster._object_store_bytes() / 1e6
+            total = own_megabytes() + object_store_bytes(smith._resources.cluster) / 1e6
             (early if metrics["seconds"] < 120 else late).append(total)
     growth = max(late) / max(early) - 1
     show(

@@ -42,7 +42,7 @@ def baselines() -> None:
 
 def default() -> None:
     for seed in range(3):
-        lifetimes(f"default-{seed}", Config(seed=seed), (180, 300))
+        lifetimes(f"default-{seed}", Config(seed=seed), (180,))
 
 
 if __name__ == "__main__":

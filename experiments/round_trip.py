@@ -1,10 +1,9 @@
-"""Measure the parts of the cost model in docs/clusters.md, and project it to many realms.
+"""Measure what a call on a worker costs, for docs/clusters.md.
 
-python experiments/round_trip.py [--ray remote] [--floats 250000] [--rounds 4] [--fan-in 8]
+python experiments/round_trip.py [--ray remote] [--floats 250000]
 """
 
 import argparse
-import math
 import statistics
 import time
 from collections.abc import Callable
@@ -41,25 +40,13 @@ def burst(ascend: Ascend) -> None:
     ascend.synchronize([call for _ in range(BURST) for call in ascend.distribute("nothing")])
 
 
-def tree(realms: int, fan_in: int) -> list[int]:
-    """How many values there are at each level of the sum. The driver receives the last."""
-    widths = [realms]
-    while widths[-1] > fan_in:
-        widths.append(math.ceil(widths[-1] / fan_in))
-    return widths
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ray", choices=("default", "remote"), default="default")
     parser.add_argument("--floats", type=int, default=250_000, help="in the weights")
-    parser.add_argument("--rounds", type=int, default=4, help="gradient rounds per update")
-    parser.add_argument("--fan-in", type=int, default=8)
-    parser.add_argument("--cores-per-node", type=int, default=32)
     parser.add_argument("--repeats", type=int, default=200)
     options = parser.parse_args()
     weights = np.ones(options.floats, np.float32)
-    size, rounds, fan_in = weights.nbytes, options.rounds, options.fan_in
 
     def measure(work: Callable[[], object]) -> float:
         return median_seconds(work, options.repeats)
@@ -70,30 +57,14 @@ def main() -> None:
         latency = measure(lambda: pair.step("nothing", to=[1]))
         loaded = measure(lambda: pair.step("exchange", weights, to=[1]))
         per_call = measure(lambda: burst(pair)) / (BURST * len(pair))
-        both = measure(lambda: pair.total("exchange", weights, add=sum, fan_in=fan_in))
-    bandwidth = 2 * size / max(loaded - latency, 1e-6)
+    bandwidth = 2 * weights.nbytes / max(loaded - latency, 1e-6)
     add = measure(lambda: weights + weights)
 
-    print(f"S  weights or one gradient   {size / 1e6:8.2f} MB")
-    print(f"L  empty round trip          {latency * 1e3:8.2f} ms")
-    print(f"c  one call among many       {per_call * 1e3:8.2f} ms")
-    print(f"B  transfer                  {bandwidth / 1e6:8.0f} MB/s")
-    print(f"a  adding two gradients      {add * 1e3:8.2f} ms")
-    print(f"   one round with two actors {both * 1e3:8.2f} ms")
-    print(f"\nPer update of {rounds} gradient rounds, fan-in {fan_in} (projected, not run):")
-    print("realms  round trips  calls  driver out MB  driver in MB  in, no tree  seconds")
-    for realms in (100, 1000):
-        widths, nodes = tree(realms, fan_in), math.ceil(realms / options.cores_per_node)
-        # Collecting and loading the weights are two more requests, with small answers.
-        trips, calls = (rounds + 2) * len(widths), (rounds + 2) * sum(widths)
-        sent, received = (rounds + 1) * nodes * size, rounds * widths[-1] * size
-        terms = rounds * ((len(widths) - 1) * fan_in + widths[-1])
-        seconds = trips * latency + calls * per_call + sent / bandwidth
-        seconds += terms * (size / bandwidth + add)
-        print(
-            f"{realms:6}  {trips:11}  {calls:5}  {sent / 1e6:13.0f}  {received / 1e6:12.0f}"
-            f"  {rounds * realms * size / 1e6:11.0f}  {seconds:7.2f}"
-        )
+    print(f"weights or one gradient {weights.nbytes / 1e6:8.2f} MB")
+    print(f"empty round trip        {latency * 1e3:8.2f} ms")
+    print(f"one call among many     {per_call * 1e3:8.2f} ms")
+    print(f"transfer                {bandwidth / 1e6:8.0f} MB/s")
+    print(f"adding two gradients    {add * 1e3:8.2f} ms")
 
 
 if __name__ == "__main__":

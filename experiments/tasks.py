@@ -12,10 +12,10 @@ from experiments.common import evaluate, fresh, run_parts, show
 from forge import Config, Native, load
 from forge.cluster import Cluster
 from forge.envs.source import EnvSource
+from forge.play.lineup import Lineup
+from forge.play.match import Match
+from forge.populations.players import scripted
 from forge.runs.metrics import read_metrics
-from forge.trinity.cast import Cast
-from forge.trinity.match import Match
-from forge.trinity.players import scripted
 
 SEEDS = range(3)
 
@@ -26,13 +26,13 @@ def mean_return(run: Path) -> dict[str, Any]:
 
 def battle_wins(run: Path) -> dict[str, Any]:
     """Ten games against random play on the standard map, five a side. More survivors win."""
-    cast = Cast.open(run)
-    players = [cast.players[0], scripted("random", cast.players[0].spec, "random")]
+    lineup = Lineup.open(run)
+    players = [lineup.players[0], scripted("random", lineup.players[0].spec, "random")]
     margins = []
     for game in range(10):
-        env = EnvSource(cast.config.replace(env_kwargs={"max_cycles": 300})).make(1)
+        env = EnvSource(lineup.config.replace(env_kwargs={"max_cycles": 300})).make(1)
         seating = (env.team + game) % 2
-        with Match(cast.config, env, players, seating, seed=game) as match:
+        with Match(lineup.config, env, players, seating, seed=game) as match:
             # The step that ends a game starts the next, so count the living before each.
             lives = None
             while lives is None or (env.life[env.alive] == lives[env.alive]).all():

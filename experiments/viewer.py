@@ -19,11 +19,11 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from forge import Config
-from forge.show.performance import Performance
-from forge.show.watching import record
-from forge.view import palette
-from forge.view.live import LiveFeed
-from forge.view.pictures import training_pictures
+from forge.display.live import LiveFeed
+from forge.envs import pictures
+from forge.envs.survival.picture import training_pictures
+from forge.play.watched_match import WatchedMatch
+from forge.view.watching import record
 
 AGENTS, TICKS, SECONDS = 128, 1000, 3
 SHOWN_TICK, GIF_TICKS, PICTURES_PER_TICK = 600, 30, 3
@@ -79,17 +79,17 @@ def print_rates(page: Page, what: str) -> None:
         )
 
 
-def measure_live(page: Page, performance: Performance) -> None:
-    match, done = performance.match, threading.Event()
-    with contextlib.closing(LiveFeed(performance.names, performance.title, 0)) as feed:
-        player = performance.population
+def measure_live(page: Page, watched: WatchedMatch) -> None:
+    match, done = watched.match, threading.Event()
+    with contextlib.closing(LiveFeed(watched.names, watched.title, 0)) as feed:
+        player = watched.population
         idle = timeit.timeit(lambda: feed.on_tick(match.env, player, match.inspect), number=10_000)
         print(f"on_tick with no page open: {idle * 100:.1f} microseconds")
 
         def play() -> None:
             while not done.is_set():
                 match.tick()
-                feed.on_tick(match.env, performance.population, match.inspect)
+                feed.on_tick(match.env, watched.population, match.inspect)
 
         page.goto(feed.url)
         thread = threading.Thread(target=play)
@@ -122,16 +122,16 @@ def draw_pictures(page: Page, out: Path) -> None:
       viewer.stage.look({
         scale: 18, x: inside(x, left + 18, right - 18), y: inside(y, top + 17, bottom - 17) });
     }""")
-    pictures = []
+    stills = []
     for index in range(GIF_TICKS * PICTURES_PER_TICK):
         tick, part = divmod(index, PICTURES_PER_TICK)
         page.evaluate(POSE, [SHOWN_TICK + 1 + tick, (part + 1) / PICTURES_PER_TICK])
-        pictures.append(screenshot(page))
+        stills.append(screenshot(page))
     # Small things would lose their colours to the land's, unless they get room in the sample.
-    swatches = palette.rgb((*palette.POPULATIONS, *palette.ATTACKS, *BARS)).repeat(20, 0)
-    sample = np.concatenate([pictures[0], swatches[:, None].repeat(pictures[0].width, 1)])
+    swatches = pictures.rgb((*pictures.POPULATIONS, *pictures.ATTACKS, *BARS)).repeat(20, 0)
+    sample = np.concatenate([stills[0], swatches[:, None].repeat(stills[0].width, 1)])
     colours = Image.fromarray(sample).quantize(128, kmeans=1)
-    first, *rest = (p.quantize(palette=colours, dither=Image.Dither.NONE) for p in pictures)
+    first, *rest = (p.quantize(palette=colours, dither=Image.Dither.NONE) for p in stills)
     file = out / "survival.gif"
     while True:
         first.save(file, save_all=True, append_images=rest, duration=60, loop=0)
@@ -149,22 +149,22 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     with (
-        Performance([arguments.run], Config(agents=AGENTS)) as performance,
+        WatchedMatch([arguments.run], Config(agents=AGENTS)) as watched,
         tempfile.TemporaryDirectory() as folder,
         sync_playwright() as playwright,
     ):
         file, start = Path(folder, "replay.html"), time.perf_counter()
-        size = file.write_bytes(record(performance, file, TICKS))
+        size = file.write_bytes(record(watched, file, TICKS))
         seconds = time.perf_counter() - start
         print(f"replay, {TICKS} ticks of {AGENTS} agents: {size / 1e6:.2f} MB in {seconds:.1f} s")
-        cost = min(timeit.repeat(lambda: training_pictures(performance.match.env), number=1))
+        cost = min(timeit.repeat(lambda: training_pictures(watched.match.env), number=1))
         print(f"training_pictures: {cost * 1e3:.1f} ms")
 
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-gpu"]
         )
         page = browser.new_page(viewport={"width": 1200, "height": 800})
-        measure_live(page, performance)
+        measure_live(page, watched)
         page.goto(file.as_uri())
         print_rates(page, "replay")
         if not arguments.no_pictures:

@@ -1,38 +1,48 @@
 """Forge trains populations of agents that are born, compete and die in worlds that never reset."""
 
 import importlib
+import sys
 from typing import Any
 
-from forge.garbage import collector_paused
+from forge.config.garbage import collector_paused
+from forge.config.moved import MovedModules
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
+
+sys.meta_path.append(MovedModules())
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
     "Config": "forge.config",
+    "Preset": "forge.config.preset",
+    "Algorithm": "forge.algorithms.base",
     "Env": "forge.envs.base",
     "Team": "forge.envs.base",
+    "World": "forge.envs.compiled.world",
     "Policy": "forge.models.policy",
     "Spec": "forge.models.policy",
     "Inputs": "forge.models.policy",
+    "TeamInputs": "forge.models.policy",
     "Outputs": "forge.models.policy",
     "Turn": "forge.trinity.messages",
     "Choice": "forge.trinity.messages",
     "Round": "forge.trinity.messages",
     "Gradient": "forge.trinity.messages",
-    "Batch": "forge.learn.lesson",
+    "Batch": "forge.experience.minibatches",
     "Trinity": "forge.trinity.trinity",
     "Pantheon": "forge.trinity.pantheon",
     "God": "forge.trinity.god",
     "Sword": "forge.trinity.sword",
     "NativeRealm": "forge.trinity.realm",
-    "Blacksmith": "forge.trinity.smith",
-    "Native": "forge.trinity.native",
-    "VecEnv": "forge.trinity.vector",
+    "Blacksmith": "forge.training.blacksmith",
+    "Native": "forge.training.native",
+    "VecEnv": "forge.training.vec_env",
     "Ascend": "forge.cluster",
     "runtime": "forge.cluster",
-    "Agent": "forge.trinity.agent",
-    "load": "forge.trinity.agent",
+    "Agent": "forge.play.agent",
+    "Decisions": "forge.play.agent",
+    "load": "forge.play.agent",
+    "export_policy": "forge.play.export.exporting",
     "EnvError": "forge.errors",
     "ForgeError": "forge.errors",
     "UsageError": "forge.errors",

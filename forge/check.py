@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forge import cli
-from forge.config import WORLD_FIELDS
-from forge.settings import Setting
+from forge.config.fields import WORLD_FIELDS
+from forge.config.settings import Setting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("check", __doc__)
-    parser.add_config()
-    parser.add_fields(WORLD_FIELDS)
+    parser.add_world((*WORLD_FIELDS, "envs"))
     parser.add_setting("ticks", Setting(int, 300, "most ticks to play", low=1))
     seconds = Setting(float, 10.0, "most seconds to play", above=0, is_time=True)
     parser.add_setting("seconds", seconds)
@@ -23,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     from forge.envs.conformance import examine
 
     with cli.quiet_stdout():
-        config = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
+        config = cli.world_config(arguments).replace(**cli.given(arguments, ["envs"]))
         result = examine(config, arguments.ticks, arguments.seconds)
     if arguments.json:
         cli.print_json(result)
@@ -44,7 +43,8 @@ def _summary(result: dict[str, Any]) -> Iterator[str]:
         yield f"  actions: {group['action_space']}"
     if speed := result["agent_steps_per_s"]:
         yield f"speed: {speed:,.0f} agent-steps/s on one core"
-    yield f"played: {result['ticks']} ticks in 2 worlds; {result['lives_ended']} lives ended"
+    worlds = "1 world" if result["worlds"] == 1 else f"{result['worlds']} worlds"
+    yield f"played: {result['ticks']} ticks in {worlds}; {result['lives_ended']} lives ended"
     if result.get("infos"):
         yield "infos: " + ", ".join(result["infos"])
     if result.get("global_state"):

@@ -6,13 +6,18 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from forge.config import Config
-from forge.errors import ForgeError, UsageError, suggest
-from forge.importing import import_object
-from forge.settings import TRUTHS, Setting
+from forge.config.aliases import suggest_field
+from forge.config.fields import WORLD_FIELDS, WORLD_SETTINGS, Config
+from forge.config.importing import import_object
+from forge.config.settings import TRUTHS, Setting
+from forge.errors import ForgeError, UsageError, exited
+
+RAY_MODES = Config.fields["ray"].choices
+RUN_FORMS = "RUN, RUN:best, RUN:UPDATE, random or forager"
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,6 +47,10 @@ class Parser(argparse.ArgumentParser):
             self.add_argument(flag, metavar=shown, help=text, **options)
         self._fields[name] = field
 
+    def add_settings(self, settings: Mapping[str, Setting], **options: Any) -> None:
+        for name, setting in settings.items():
+            self.add_setting(name, setting, **options)
+
     def add_fields(
         self, names: Iterable[str], source: type[Config] = Config, over_run: bool = False
     ) -> None:
@@ -55,6 +64,15 @@ class Parser(argparse.ArgumentParser):
             "--config", help="configs.Chaos, package.module:Class or path/file.py:Class"
         )
 
+    def add_world(self, names: Iterable[str] = WORLD_FIELDS, over_run: bool = False) -> None:
+        """Add `--config` and the world's fields, for `world_config`."""
+        self.add_config()
+        self.add_fields(names, over_run=over_run)
+        self.add_settings(WORLD_SETTINGS, over_run=over_run, default=argparse.SUPPRESS)
+        if "ray" not in self._fields:  # these commands play in this process in any case
+            in_process = Setting(str, "local", "it always plays in this process", choices=RAY_MODES)
+            self.add_setting("ray", in_process)
+
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -64,7 +82,8 @@ class Parser(argparse.ArgumentParser):
         if unknown:
             flag = unknown[0].split("=")[0]
             known = [name[2:] for name in self._option_string_actions if name.startswith("--")]
-            hint = suggest(flag.lstrip("-").replace("_", "-"), known).replace(" '", " '--")
+            names = [name.replace("-", "_") for name in known]
+            hint = suggest_field(flag.lstrip("-"), names).replace(" '", " '--").replace("_", "-")
             raise UsageError(f"Unknown argument '{flag}'.{hint} See {self.prog} --help.")
         for name, value in vars(arguments).items():
             if name in self._fields:
@@ -99,6 +118,13 @@ def config_class(path: str | None) -> type[Config]:
     return found
 
 
+def world_config(arguments: argparse.Namespace) -> Config:
+    """The config that `--config` and the world's flags give."""
+    config = config_class(arguments.config)(**given(arguments, WORLD_FIELDS))
+    vars(config).update(given(arguments, WORLD_SETTINGS))  # the parser has checked them
+    return config
+
+
 @contextlib.contextmanager
 def quiet_stdout() -> Iterator[None]:
     """Send whatever environments and workers print to stderr, to keep stdout for the result."""
@@ -115,7 +141,20 @@ def quiet_stdout() -> Iterator[None]:
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, allow_nan=False))
+    """Print strict JSON, with numpy's arrays and numbers as plain ones."""
+    print(json.dumps(result, allow_nan=False, default=lambda array: array.tolist()))
+
+
+def _refusing_exits(main: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None) -> int:
+    """Only --help and Forge itself may end a command. Another's exit would pass for success."""
+    try:
+        return main(argv)
+    except SystemExit as stop:
+        *_, (frame, _) = traceback.walk_tb(stop.__traceback__)
+        module = frame.f_globals.get("__package__") or frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] in ("forge", "argparse"):
+            raise
+        raise exited(stop) from None
 
 
 def run(main: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None = None) -> NoReturn:
@@ -128,7 +167,7 @@ def run(main: Callable[[Sequence[str] | None], int], argv: Sequence[str] | None 
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        sys.exit(main(argv))
+        sys.exit(_refusing_exits(main, argv))
     except ForgeError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -18,6 +19,15 @@ class UsageError(ForgeError, ValueError):
 
 class EnvError(UsageError):
     """An environment broke its contract."""
+
+
+def exited(stop: SystemExit) -> ForgeError:
+    """The failure that it is when an environment, or other code that Forge calls, exits."""
+    place = traceback.extract_tb(stop.__traceback__)[-1]
+    return ForgeError(
+        f"{place.filename}, line {place.lineno}, called sys.exit({stop.code!r}) in {place.name}(), "
+        "before the work was done."
+    )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

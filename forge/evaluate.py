@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from forge import cli
-from forge.config import WORLD_FIELDS, Config
-from forge.settings import Setting
+from forge.config import Config
+from forge.config.settings import Setting
 
 _FLAGS = {
     "steps": Setting(int, None, "stop after this many agent-steps", low=1),
     "ticks": Setting(int, None, "stop after this many ticks; 2000 when no budget is given", low=1),
-    "worlds": Setting(int, None, "environments to play; 8 unless --steps is small", low=1),
+    "episodes": Setting(int, None, "play this many whole episodes instead", low=1),
+    "worlds": Setting(
+        int, None, "environments to play; 8 unless --steps is small", low=1, high=100_000
+    ),
     "seed": Config.fields["seed"],
     "deterministic": Setting(bool, False, "take the likeliest actions"),
 }
@@ -19,20 +22,18 @@ _COLUMNS = ("score", "lifetime", "return", "deaths", "survivors")
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("evaluate", __doc__)
-    parser.add_argument("run", help="RUN, RUN:best, RUN:UPDATE, random or forager")
-    for name, field in _FLAGS.items():
-        parser.add_setting(name, field)
-    parser.add_config()
-    parser.add_fields(WORLD_FIELDS, over_run=True)
+    parser.add_argument("run", help=cli.RUN_FORMS)
+    parser.add_settings(_FLAGS)
+    parser.add_world(over_run=True)
     parser.add_json()
     arguments = parser.read(argv)
 
     with cli.quiet_stdout():
-        given = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
+        given = cli.world_config(arguments)
 
-        from forge.trinity.evaluation import evaluate, open_cast
+        from forge.play.evaluation import evaluate, open_lineup
 
-        result = evaluate(open_cast(arguments.run, given), **cli.given(arguments, _FLAGS))
+        result = evaluate(open_lineup(arguments.run, given), **cli.given(arguments, _FLAGS))
     if arguments.json:
         cli.print_json(result)
     else:
@@ -48,8 +49,13 @@ def _print_table(result: dict[str, Any]) -> None:
         values = (row[key] if row["agent_steps"] else None for key in _COLUMNS)
         cells = ("-" if value is None else str(round(value, 2)) for value in values)
         print(name.ljust(width), *(cell.rjust(10) for cell in cells))
+    if result["episodes"]:
+        print(
+            f"episodes: {result['episodes']}, team return: {result['team_return']:.4g}, "
+            f"episode length: {result['episode_length']:.4g}"
+        )
     for key, value in result.items():
-        if key.startswith("info/"):
+        if key.startswith("info/") or key in result.get("measures", ()):
             print(f"{key.removeprefix('info/')}: {value:.3g}")
 
 

@@ -1,7 +1,7 @@
 """Gymnasium spaces as flat tables: one array per leaf, one row per agent."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,9 @@ class Leaf:
         try:
             for step in self.path:
                 value = value[step]
-            array = np.asarray(value)
+            array = self._as_array(value)
+        except EnvError:
+            raise
         except (KeyError, IndexError, TypeError, ValueError):
             raise EnvError(f"key '{self.key}' is missing or is not an array") from None
         if array.shape != self.shape:
@@ -59,6 +61,64 @@ class Leaf:
         if self.categorical and ((array < self.low) | (array > self.high)).any():
             raise EnvError(f"key '{self.key}' is {array}, outside {self.low} to {self.high}")
         return array
+
+    def _as_array(self, value: Any) -> np.ndarray:
+        return as_array(value)
+
+
+class Padded(spaces.Box):
+    """A Sequence as a Box with a row per item, and zeros after the last.
+
+    A row is a 1 and then the item's leaves side by side, with categories one-hot.
+    """
+
+    def __init__(self, items: spaces.Space, stacked: bool, rows: int) -> None:
+        self.items, self.stacked = Layout(items), stacked
+        sizes = (
+            leaf.choices.sum() if leaf.categorical else leaf.size for leaf in self.items.leaves
+        )
+        super().__init__(-np.inf, np.inf, (rows, 1 + int(sum(sizes))), np.float32)
+
+    def __repr__(self) -> str:
+        return f"Sequence({self.items.space}, up to {self.shape[0]} items)"
+
+
+@dataclass(frozen=True, eq=False)
+class _PaddedLeaf(Leaf):
+    space: Padded
+
+    def _as_array(self, value: Any) -> np.ndarray:
+        if isinstance(value, np.ndarray) and value.shape == self.shape:
+            return value
+        padded, start = np.zeros(self.shape, np.float32), 1
+        for leaf in self.space.items.leaves:
+            values = self._column(leaf, value)
+            rows = np.arange(len(values))
+            padded[rows, 0] = 1
+            if leaf.categorical:
+                firsts = start + np.cumsum(leaf.choices) - leaf.choices - leaf.low.ravel()
+                padded[rows[:, None], firsts + values.astype(np.int64)] = 1
+                start += leaf.choices.sum()
+            else:
+                padded[rows, start : start + leaf.size] = values
+                start += leaf.size
+        return padded
+
+    def _column(self, leaf: Leaf, items: Any) -> np.ndarray:
+        """One leaf of every item, [items, size]."""
+        if self.space.stacked:
+            for step in leaf.path:
+                items = items[step]
+            leaf = replace(leaf, path=())
+        if len(items) > self.shape[0]:
+            raise EnvError(
+                f"key '{self.key}' has {len(items)} items, and the limit is {self.shape[0]}. "
+                "Raise it with --max-items"
+            )
+        try:
+            return np.array([leaf.take(item) for item in items]).reshape(-1, leaf.size)
+        except EnvError as error:
+            raise EnvError(f"key '{self.key}' has an item whose {error}") from None
 
 
 class Layout:
@@ -112,7 +172,7 @@ class Layout:
                         stored[row] = part
                     continue
                 array = np.array(parts)
-            except (KeyError, IndexError, TypeError, ValueError):
+            except (KeyError, IndexError, TypeError, ValueError, RuntimeError):
                 return False
             kinds = "fiub" if leaf.dtype.kind == "f" else "iub"
             if array.shape[1:] != leaf.low.shape or array.dtype.kind not in kinds:
@@ -164,12 +224,35 @@ class ActionLayout(Layout):
         return leaf.dtype
 
 
+def as_batch(layout: Layout, table: Table) -> Any:
+    """A copy of all rows, nested as a Gymnasium vector environment takes them."""
+    return _assemble(layout.space, (table[leaf.key].astype(leaf.dtype) for leaf in layout.leaves))
+
+
+def is_sequence(leaf: Leaf) -> bool:
+    """Whether a leaf holds a padded Sequence."""
+    return isinstance(leaf, _PaddedLeaf)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """`np.asarray`, also for torch's tensors, on any device and with gradients."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return (value.float() if value.is_floating_point() else value).numpy()
+    if isinstance(value, list | tuple) and any(hasattr(part, "detach") for part in value):
+        return np.array([as_array(part) for part in value])
+    return np.asarray(value)
+
+
 def describe(space: spaces.Space) -> dict[str, Any]:
     """A space as JSON. Equal spaces have equal descriptions, whatever their key order."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "parts": [[key, describe(part)] for key, part in _parts(space)]}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+    if isinstance(space, Padded):
+        items, rows = space.items.description, space.shape[0]
+        return {"type": "Sequence", "items": items, "stacked": space.stacked, "rows": rows}
     (leaf,) = _leaves(space, (), "space")
     kinds = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
     return {
@@ -188,6 +271,8 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
         return spaces.Dict([(key, rebuild(part)) for key, part in description["parts"]])
     if kind == "Tuple":
         return spaces.Tuple([rebuild(part) for part in description["parts"]])
+    if kind == "Sequence":
+        return Padded(rebuild(description["items"]), description["stacked"], description["rows"])
     shape, dtype = tuple(description["shape"]), np.dtype(description["dtype"]).type
     low, high = (
         np.resize(np.array(description[end], object).astype(dtype), shape)
@@ -199,7 +284,9 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(high - low + 1, dtype, start=low)
-    return spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+    space = spaces.Discrete(int(high) - int(low) + 1, start=int(low))
+    space.dtype = np.dtype(dtype)  # Gymnasium 1.1 has no keyword for it
+    return space
 
 
 def _are_rows_of(array: np.ndarray, parts: list[Any]) -> bool:
@@ -222,6 +309,9 @@ def _leaves(space: spaces.Space, path: tuple[Any, ...], root: str) -> Iterator[L
         for name, part in _parts(space):
             yield from _leaves(part, (*path, name), root)
         return
+    if isinstance(space, Padded):
+        yield _PaddedLeaf(key, path, False, np.dtype(np.float32), space.low, space.high, space)
+        return
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
     elif isinstance(space, spaces.Discrete):
@@ -230,6 +320,11 @@ def _leaves(space: spaces.Space, path: tuple[Any, ...], root: str) -> Iterator[L
         low, high = space.start, space.start + space.nvec - 1
     elif isinstance(space, spaces.MultiBinary):
         low, high = np.zeros(space.shape, np.int8), np.ones(space.shape, np.int8)
+    elif not isinstance(space, spaces.Space):
+        raise UsageError(
+            f"The space at key '{key}' is a {type(space).__module__}.{type(space).__name__}. "
+            "Import the spaces from gymnasium.spaces."
+        )
     else:
         raise UsageError(
             f"The space {type(space).__name__} at key '{key}' is not supported. "
@@ -245,18 +340,26 @@ def _assemble(space: spaces.Space, parts: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(_assemble(part, parts) for part in space.spaces)
     part = next(parts)
-    return int(part) if isinstance(space, spaces.Discrete) else np.asarray(part)
+    return int(part) if isinstance(space, spaces.Discrete) and not part.ndim else np.asarray(part)
 
 
-def _into_box(draws: np.ndarray, leaf: Leaf) -> np.ndarray:
-    """Map -1..1 onto finite bounds; start a half-open range one unit inside its bound."""
+def box_scaling(leaf: Leaf) -> list[np.ndarray]:
+    """Flat centre, reach, low and high. A draw d stands for centre + d x reach, clipped.
+
+    That maps -1..1 onto finite bounds, and starts a half-open range one unit inside its bound.
+    """
     low, high = leaf.low.ravel().astype(np.float64), leaf.high.ravel().astype(np.float64)
     # Bounds such as the largest float32 stand for "no bound".
     has_low, has_high = low > -1e18, high < 1e18
     start, stop = np.where(has_low, low, 0.0), np.where(has_high, high, 0.0)
     both = has_low & has_high
     centre = np.where(both, (start + stop) / 2, start + has_low + stop - has_high)
-    values = centre + np.nan_to_num(draws) * np.where(both, (stop - start) / 2, 1.0)
+    return [centre, np.where(both, (stop - start) / 2, 1.0), low, high]
+
+
+def _into_box(draws: np.ndarray, leaf: Leaf) -> np.ndarray:
+    centre, reach, low, high = box_scaling(leaf)
+    values = centre + np.nan_to_num(draws) * reach
     return np.clip(values if leaf.dtype.kind == "f" else np.rint(values), low, high)
 
 

@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 
 from forge import cli
-from forge.config import WORLD_FIELDS, Config
-from forge.settings import Setting
+from forge.config.fields import WORLD_FIELDS, Config
+from forge.config.settings import Setting
 
 _FLAGS = {
-    "worlds": Setting(int, None, "worlds for each pair; 8, or 16 where seats are swapped", low=1),
+    "worlds": Setting(
+        int, None, "worlds for each pair; 8, or 16 where seats are swapped", low=1, high=100_000
+    ),
     "ticks": Setting(int, None, "ticks that each world plays; 1000 when not given", low=1),
     "seed": Config.fields["seed"],
     "ray": Config.fields["ray"],
-    "workers": Setting(int, None, "Ray actors that play; the usable cores when not given", low=1),
+    "workers": Setting(
+        int, None, "Ray actors that play; the usable cores when not given", low=1, high=10_000
+    ),
 }
 # The entrants bring their own populations.
 _WORLD_FIELDS = [name for name in WORLD_FIELDS if name != "populations"]
@@ -19,18 +23,14 @@ _WORLD_FIELDS = [name for name in WORLD_FIELDS if name != "populations"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("tournament", __doc__)
-    parser.add_argument(
-        "runs", nargs="+", metavar="RUN", help="RUN, RUN:best, RUN:UPDATE, random or forager"
-    )
-    for name, field in _FLAGS.items():
-        parser.add_setting(name, field)
-    parser.add_config()
-    parser.add_fields(_WORLD_FIELDS, over_run=True)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=cli.RUN_FORMS)
+    parser.add_settings(_FLAGS)
+    parser.add_world(_WORLD_FIELDS, over_run=True)
     parser.add_json()
     arguments = parser.read(argv)
 
     with cli.quiet_stdout():
-        given = cli.config_class(arguments.config)(**cli.given(arguments, _WORLD_FIELDS))
+        given = cli.world_config(arguments)
 
         from forge.arena import table, tournament
 

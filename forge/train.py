@@ -1,17 +1,20 @@
 """Train populations. Every field of the config is a flag, and flags override the class."""
 
+import argparse
 import contextlib
 import os
 import shlex
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from forge import cli
-from forge.config import Config
+from forge.config.fields import LATER_SETTINGS, Config, later_settings
+from forge.config.settings import Setting
 
 if TYPE_CHECKING:
-    from forge.trinity.native import Native
+    from forge.training.native import Native
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,14 +23,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         if smith.config.render:
             say(f"Watch it at {smith.render()}")
+        first = smith.pantheon.updates
         try:
-            metrics = smith.train(show=True)
+            smith.train(show=True)
         except (KeyboardInterrupt, SystemExit):
             say(f"Stopped at update {smith.pantheon.updates}. To continue:")
             say(f"  python -m forge.train --resume {_shown(smith.run_dir)}")
             raise
     run = _shown(smith.run_dir)
-    if not metrics:
+    if smith.pantheon.updates == first:
         say("The run has already spent its budget. Raise --steps or --updates, or give --seconds.")
     say(f"Saved {run} at update {smith.pantheon.updates}. Try next:")
     say(f"  python -m forge.evaluate {run}")
@@ -39,36 +43,64 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def launch(config: Config) -> "Native":
     """`Native(config)`, with Ray and its workers getting ready while torch loads here."""
-    from forge.trinity.booting import booting
+    from forge.training.booting import booting
 
-    # A named run has a `ray` of its own, which is not known yet.
-    with booting(config) if config.resume in (None, "auto") else contextlib.nullcontext():
+    # A saved run has a `ray` of its own, which is not known yet.
+    with contextlib.nullcontext() if _resumes(config) else booting(config):
         from forge import Native
 
         return Native(config)
 
 
+def _resumes(config: Config) -> bool:
+    if config.resume != "auto":
+        return config.resume is not None
+    from forge.runs.folder import holds_run
+
+    return config.run_dir is not None and holds_run(config.run_dir)
+
+
 def read_config(argv: Sequence[str] | None) -> Config:
-    """The class comes first, from `--config` or the resumed run, as it may add flags."""
+    """The class and the algorithm come first, from flags or the resumed run, as they add flags."""
     first = cli.Parser("train", None, add_help=False)
     first.add_config()
     first.add_argument("--resume")
+    first.add_fields(["algorithm"])
     known = first.parse_known_args(argv)[0]
-    source = cli.config_class(known.config)
-    flags = source
-    if known.config is None and known.resume not in (None, "auto"):
+    source = flags = cli.config_class(known.config)
+    algorithm = source.algorithm
+    if known.resume not in (None, "auto"):
+        from forge.config.saved import restore_config
         from forge.runs import checkpoints
-        from forge.saved_config import restore_config
 
-        flags = type(restore_config(checkpoints.find(known.resume, []).meta["config"]))
+        saved = checkpoints.find(known.resume, []).meta["config"]
+        restored = restore_config(saved, None if known.config is None else source())
+        flags, algorithm = type(restored), restored.algorithm
+    algorithm = Config.fields["algorithm"].read("algorithm", getattr(known, "algorithm", algorithm))
 
     parser = cli.Parser("train", __doc__)
     parser.add_config()
     parser.add_fields(flags.fields, flags)
-    overrides = cli.given(parser.read(argv), flags.fields)
+    words = sys.argv[1:] if argv is None else argv
+    later = _later_flags(algorithm, flags, words)
+    parser.add_settings(later, default=argparse.SUPPRESS)
+    overrides = cli.given(parser.read(argv), [*flags.fields, *later])
     config = source(**{name: overrides.pop(name) for name in source.fields if name in overrides})
-    vars(config).update(overrides)  # the saved class's own fields, which the parser has checked
+    vars(config).update(overrides)  # the parser has checked them
     return config
+
+
+def _later_flags(algorithm: Any, cls: type[Config], words: Sequence[str]) -> dict[str, Setting]:
+    """Loading the algorithm costs Ray its head start, so it is done only if a flag may need it."""
+    named = {word[2:].split("=")[0].replace("-", "_") for word in words if word.startswith("--")}
+    unknown = {name.removeprefix("no_") for name in named} - {
+        *cls.fields,
+        *LATER_SETTINGS,
+        "config",
+    }
+    needed = algorithm != Config.algorithm and (unknown or "-h" in words)
+    settings = later_settings(algorithm) if needed else LATER_SETTINGS
+    return {name: setting for name, setting in settings.items() if name not in cls.fields}
 
 
 def _shown(path: Path) -> str:

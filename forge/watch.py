@@ -6,52 +6,60 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forge import cli
-from forge.config import WORLD_FIELDS, Config
+from forge.config import Config
+from forge.config.settings import Setting
 from forge.errors import ForgeError, UsageError, require
-from forge.settings import Setting
+from forge.view.termination import ending_on_sigterm
 
 _TICKS = {".html": 1000, ".gif": 200}
+_MOST_TICKS = {".html": 100_000, ".gif": 10_000}
+"""A recording is made in memory."""
+_TICKS_HELP = (
+    "ticks to play; 1000 for .html (at most 100,000), 200 for .gif (at most 10,000), live no end"
+)
 _FLAGS = {
-    "ticks": Setting(int, None, "ticks to play; 1000 for .html, 200 for .gif, live no end", low=1),
+    "ticks": Setting(int, None, _TICKS_HELP, low=1),
     "port": Setting(int, None, "serve here; else 8750, or any if that is busy", low=0, high=65535),
     "seed": Config.fields["seed"],
     "deterministic": Setting(bool, False, "take the likeliest actions"),
 }
 
 
+@ending_on_sigterm()
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("watch", __doc__)
     parser.add_argument(
-        "runs",
-        nargs="+",
-        metavar="RUN",
-        help="RUN, RUN:best, RUN:UPDATE, random or forager; several share one world",
+        "runs", nargs="+", metavar="RUN", help=f"{cli.RUN_FORMS}; several share one world"
     )
     parser.add_argument("--record", metavar="FILE", help="write FILE.html or FILE.gif; no server")
-    for name, field in _FLAGS.items():
-        parser.add_setting(name, field)
-    parser.add_config()
-    parser.add_fields(WORLD_FIELDS, over_run=True)
+    parser.add_settings(_FLAGS)
+    parser.add_world(over_run=True)
     arguments = parser.read(argv)
     if len(arguments.runs) > 1 and cli.given(arguments, ["populations"]):
         raise UsageError("Merged runs bring their own populations. Leave --populations out.")
-    given = cli.config_class(arguments.config)(**cli.given(arguments, WORLD_FIELDS))
-    file = None if arguments.record is None else _checked(arguments.record)
+    given = cli.world_config(arguments)
+    file = None if arguments.record is None else _checked(arguments.record, arguments.ticks)
 
+    from forge.display.live import LiveFeed
+    from forge.play.watched_match import WatchedMatch
     from forge.runs.disk import replace_file
-    from forge.show.performance import Performance
-    from forge.show.watching import broadcast, record
-    from forge.view.live import LiveFeed
+    from forge.view.watching import broadcast, record
 
-    with Performance(arguments.runs, given, arguments.seed) as performance:
+    with WatchedMatch(arguments.runs, given, arguments.seed) as watched:
         if file is None:
-            feed = LiveFeed(performance.names, performance.title, arguments.port, needs_page=True)
+            feed = LiveFeed(
+                watched.names,
+                watched.title,
+                arguments.port,
+                needs_page=True,
+                note=lambda: watched.note,
+            )
             with contextlib.closing(feed):
                 print(f"Open {feed.url} to watch. Ctrl-C stops.", flush=True)
-                broadcast(performance, feed, arguments.ticks, arguments.deterministic)
+                broadcast(watched, feed, arguments.ticks, arguments.deterministic)
             return 0
         ticks = arguments.ticks or _TICKS[file.suffix.lower()]
-        contents = record(performance, file, ticks, arguments.deterministic)
+        contents = record(watched, file, ticks, arguments.deterministic)
     try:
         replace_file(file, contents)
     except OSError as error:
@@ -60,12 +68,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _checked(name: str) -> Path:
+def _checked(name: str, ticks: int | None) -> Path:
     """The file to record in. Whatever is wrong with it is said before any play."""
     file = Path(os.path.expanduser(name))
-    if file.suffix.lower() not in _TICKS:
+    suffix = file.suffix.lower()
+    if suffix not in _TICKS:
         raise UsageError(f"--record takes a file that ends in .html or .gif, not '{name}'.")
-    if file.suffix.lower() == ".gif":
+    if ticks is not None and ticks > _MOST_TICKS[suffix]:
+        raise UsageError(
+            f"ticks must be at most {_MOST_TICKS[suffix]:,} in a {suffix} recording, not "
+            f"{ticks:,}. Lower --ticks, or watch live without --record."
+        )
+    if suffix == ".gif":
         require("PIL.Image", "view")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -1,12 +1,18 @@
 import itertools
 
 import pytest
+import torch
 
 from forge import Config, Native
 from forge.cluster import Cluster, cluster
-from forge.trinity.booting import booting
+from forge.training.booting import booting
 
 TINY_WORLD = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture

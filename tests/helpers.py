@@ -19,15 +19,15 @@ def run(smith, updates):
 
 def swords(smith):
     """A local runner's acting Swords."""
-    return [sword for realm in smith._fleet.local for sword in realm.god._swords.local]
+    return [sword for realm in smith._realms.local for sword in realm.god._swords.local]
 
 
 def transitions(smith, *columns):
     """The rows that a local runner last learned from: the observation, then the columns."""
     rows = []
-    for lesson in swords(smith)[0]._lessons:
-        rollout = lesson.rollout
-        for row in lesson.rows:
+    for minibatches in swords(smith)[0]._minibatches:
+        rollout = minibatches.rollout
+        for row in minibatches.rows:
             rows.append(
                 (rollout.obs["obs"][row].item(), *(rollout[c][row].item() for c in columns))
             )

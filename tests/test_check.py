@@ -1,16 +1,21 @@
 """The check command."""
 
+import contextlib
 import json
+import re
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
-from forge import Config
+from forge import Config, Env, EnvError, Team
 from forge.check import main
-from forge.envs.conformance import examine
+from forge.envs.conformance import GRACE, examine
+from forge.envs.inspection import TICKS
+from tests.envs.digits import Parallel, Single
 from tests.envs.toys import LINE, Counter, Fixed, Play, Tally, Walk
 
 
@@ -40,15 +45,14 @@ def test_each_violation_is_reported_once_with_its_agent_and_key():
     ]
 
 
-def test_bounds_and_lossy_casts_are_problems_and_a_harmless_cast_is_a_warning():
+def test_loose_bounds_are_a_problem_and_other_dtypes_are_warnings():
     space = Dict(far=Box(0, 1, (1,)), whole=Box(0, 9, (1,), np.uint8), wide=LINE)
     shown = {"far": np.float32([2]), "whole": np.float32([0.5]), "wide": np.zeros(1)}
     result = check(lambda: Fixed(space, shown))
-    far, whole = result["problems"]
-    assert "'far' holds 2, outside its bounds 0 to 1" in far and "loses its fractions" in whole
-    assert result["warnings"] == [
-        "Agent 'agent' at tick 0: observation key 'wide' has dtype float64, not float32."
-    ]
+    (far,), (whole, wide) = result["problems"], result["warnings"]
+    assert "'far' holds 2, outside its bounds 0 to 1" in far
+    assert "'whole' does not fit its Box's dtype, and is read as floats" in whole
+    assert wide == "Agent 'agent' at tick 0: observation key 'wide' has dtype float64, not float32."
 
 
 def test_an_ignored_seed_is_a_warning_and_a_partial_state_is_a_problem():
@@ -102,3 +106,98 @@ def test_seconds_take_units_of_time(monkeypatch):
     monkeypatch.setattr("forge.envs.conformance.examine", watched)
     assert main(["--env", "gym:CartPole-v1", "--ticks", "2", "--seconds", "5m"]) == 0
     assert asked == [300]
+
+
+class Careless(Tally):
+    def step(self, actions):
+        self.terminated[0] = True
+
+
+class Stale(Tally):
+    def step(self, actions):
+        self.life += ~self.terminated
+        self.terminated[:] = True
+
+
+class Drifting(Single):
+    observation_space = Box(0, 9, (1,), np.uint8)
+
+    def deal(self):
+        self.digit = 0
+        return np.array([self.steps / 2])
+
+
+class Wandering(Tally):
+    def __init__(self, worlds=1):
+        Env.__init__(self, [Team("all", Discrete(3), Discrete(3), ["a", "b"])], worlds)
+
+    def reset(self, seed):
+        self.obs[0]["obs"][:] = 0
+
+
+class Overshooting(Counter):
+    observation_space = Box(0, 2, (1,))
+
+
+@pytest.mark.parametrize(
+    "make", [Stale, Wandering, Drifting, Careless, Overshooting, lambda: Walk(forgetful=True)]
+)
+def test_what_the_check_calls_a_problem_stops_training_with_the_same_words(native, make):
+    def without_values(text):
+        return re.sub(r"tick \d+|'\w+'", "", text)
+
+    first = check(make)["problems"][0]
+    with pytest.raises(EnvError) as stop:
+        native(env=make, horizon=20).run()
+    assert without_values(str(stop.value)) == without_values(first)
+
+
+def test_no_strict_makes_one_warning_of_what_training_can_live_with(native, caplog):
+    assert native(env=Overshooting, horizon=20, strict=False).run()["return"] == 3
+    assert caplog.text.count("holds 3, outside its bounds 0 to 2") == 1
+    flags = ["--env", f"{__file__}:Overshooting", "--ticks", "5"]
+    assert (main(flags), main([*flags, "--no-strict"])) == (2, 0)
+    assert native(env=Careless, horizon=20, strict=False).run()["deaths"]
+    assert native(env=lambda: Walk(forgetful=True), horizon=20, strict=False).run()["update"] == 1
+
+
+def test_the_inspection_ends_and_leaves_no_world_open(native):
+    smith = native(env=Walk, horizon=TICKS - 1, epochs=1)
+    smith.run()
+    source = smith._resources.source
+    assert len(source._sharing.in_use()) == 3
+    smith.run()
+    assert len(source._sharing.in_use()) == 1
+
+
+def test_one_world_is_checked_alone(capsys):
+    flags = ["--env", "tests.envs.digits:OneAtATime", "--ticks", "5"]
+    assert (main(flags), main([*flags, "--envs", "1"])) == (2, 0)
+    assert "5 ticks in 1 world;" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("make", "warning"),
+    [
+        (lambda: Parallel(lambda *_: ({},) * 5), "five empty dicts"),
+        (lambda: Play(lambda _: "a b?", ["a", "b"]), "'b' at .*has not had a move"),
+        (lambda: Fixed(LINE, [0.0], info={"action_mask": [0, 1, 0]}), "has left no choice"),
+        (lambda: Fixed(LINE, [0.0], MultiBinary(2), {"action_mask": [0, 1]}), "has left no choice"),
+    ],
+)
+def test_an_environment_with_nothing_to_learn_gets_a_warning_in_both(native, caplog, make, warning):
+    result = check(make)
+    assert result["ok"] and re.search(warning, " ".join(result["warnings"]))
+    native(env=make, horizon=64, epochs=1).run()
+    assert len(re.findall(warning, caplog.text)) == 1
+
+
+def test_a_step_that_hangs_is_a_problem(monkeypatch):
+    class Stuck(Counter):
+        def step(self, action):
+            with contextlib.suppress(Exception):
+                threading.Event().wait()
+
+    monkeypatch.setitem(GRACE, "step", 0)
+    (problem,) = examine(Config(env=Stuck), seconds=0.2)["problems"]
+    assert "the environment hangs" in problem and "--seconds" in problem

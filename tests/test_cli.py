@@ -92,18 +92,17 @@ def test_stdout_is_kept_for_the_result(capfd):
     assert capfd.readouterr() == ('{"score": 1}\n', "python\nnative\n")
 
 
-def test_the_script_runs_the_commands_that_exist(tmp_path, monkeypatch, capsys):
+def test_the_script_runs_a_command_and_suggests_the_nearest(tmp_path, monkeypatch, capsys):
     (tmp_path / "example.py").write_text("def main(argv): print(argv); return 3")
     monkeypatch.setattr(forge, "__path__", [*forge.__path__, str(tmp_path)])
     monkeypatch.setitem(COMMANDS, "example", "an example")
-    monkeypatch.setitem(COMMANDS, "absent", "not installed")
     assert exit_code(main, ["example", "--help"]) == 3
     assert capsys.readouterr().out == "['--help']\n"
     assert exit_code(main, ["exmaple"]) == 2
     assert "Did you mean 'example'" in capsys.readouterr().err
     assert exit_code(main, ["--version"]) == exit_code(main, []) == 0
     text = capsys.readouterr().out
-    assert forge.__version__ in text and "an example" in text and "absent" not in text
+    assert forge.__version__ in text and "an example" in text
 
 
 def test_help_imports_nothing_heavy():

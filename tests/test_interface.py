@@ -6,6 +6,7 @@ A line that disappears from it, or changes, breaks somebody's program. A new one
 import ast
 import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 import io
@@ -13,13 +14,24 @@ import pkgutil
 import re
 from pathlib import Path
 
+import pytest
 from torch import nn
 
 import forge
 import forge.search
 
 PINNED = Path(__file__).with_name("interface.txt")
-COMMANDS = ("train", "evaluate", "check", "tournament", "watch", "report", "plan")
+COMMANDS = (
+    "train",
+    "evaluate",
+    "check",
+    "tournament",
+    "watch",
+    "report",
+    "plan",
+    "sweep",
+    "export",
+)
 BUILT_BY_FORGE = (
     forge.Pantheon,
     forge.God,
@@ -63,6 +75,7 @@ def members(name, cls):
     # What it inherits from a public class is pinned there.
     hidden = [base for base in cls.__mro__[1:] if base.__module__.startswith("forge.")]
     hidden = [base for base in hidden if base.__name__ not in forge.__all__]
+    hidden += [forge.World] if forge.World in cls.__mro__ else []  # it came after `Survival`
     named = (name for one in (cls, *hidden) for name in (*vars(one), *attributes(one)))
     for member in {*fields, *named}:
         if not member.startswith("_"):
@@ -74,8 +87,8 @@ def members(name, cls):
 
 def interface():
     walked = pkgutil.walk_packages(forge.__path__, "forge.")
-    packages = ["forge", "forge.survival_layout", *(found.name for found in walked if found.ispkg)]
-    for package in map(importlib.import_module, packages):
+    modules = ["forge", *(found.name for found in walked)]
+    for package in map(importlib.import_module, modules):
         for short in getattr(package, "__all__", ()):
             name, value = f"{package.__name__}.{short}", getattr(package, short)
             yield name
@@ -94,6 +107,59 @@ def test_the_public_interface_is_the_pinned_one():
     pinned, found = set(PINNED.read_text().splitlines()), set(interface())
     assert not pinned - found, "these were promised"
     assert not found - pinned, "pin these if they are meant to be public"
+
+
+def test_an_underscore_name_stays_in_its_file_unless_the_roles_declare_it():
+    source = Path(forge.__file__).parent
+    declared = set(re.findall(r"\b_[a-z_]+", (source / "trinity/calls.py").read_text()))
+    declared.add("_fields")  # a named tuple's
+    strays = []
+    for path in source.rglob("*.py"):
+        if "ray_internals" not in path.parts:
+            strays += [f"{path.name}: {name}" for name in borrowed_names(path) - declared]
+    assert not strays
+
+
+def borrowed_names(path):
+    """The private names that a file reads or imports, and that other files of Forge define."""
+    used = set()
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            used.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute):
+            used.add(node.attr)
+    private = {name for name in used if name.startswith("_") and not name.endswith("__")}
+    return (private - defined_in(path)) & defined_in(*Path(forge.__file__).parent.rglob("*.py"))
+
+
+@functools.cache
+def defined_in(*paths):
+    names = set()
+    for node in (node for path in paths for node in ast.walk(ast.parse(path.read_text()))):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            names.add(getattr(node, "attr", None) or getattr(node, "id", None))
+    return names
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "learn.lesson:Batch",
+        "trinity.agent:Agent",
+        "trinity.agent:load",
+        "trinity.native:Native",
+        "trinity.smith:Blacksmith",
+        "trinity.vector:VecEnv",
+        "trinity.trinity:Trinity",
+        "trinity.sword:Sword",
+        "config:Config",
+    ],
+)
+def test_a_public_name_is_still_found_where_the_first_release_defined_it(path):
+    module, name = path.split(":")
+    assert getattr(importlib.import_module(f"forge.{module}"), name) is getattr(forge, name)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from forge import EnvError, UsageError
-from forge.spaces import ActionLayout, Layout, describe, rebuild
+from forge.spaces import ActionLayout, Layout, Padded, describe, rebuild
 
 MIXED = Box(np.float32([-2, 5, -np.inf, -np.inf]), np.float32([4, np.inf, -3, np.inf]))
 SPACES = [
@@ -70,3 +70,10 @@ def test_choices_count_from_the_start_of_their_space():
 def test_other_spaces_are_refused_by_name():
     with pytest.raises(UsageError, match=r"Sequence at key 'a\.0'"):
         Layout(Dict(a=Tuple([Sequence(Discrete(2))])))
+
+
+def test_a_discrete_spaces_dtype_and_a_padded_sequence_are_saved():
+    narrow = Discrete(3)
+    narrow.dtype = np.dtype(np.int32)
+    for space in narrow, Padded(Dict(b=Discrete(2), a=MIXED), True, 5):
+        assert Layout(rebuild(json.loads(json.dumps(describe(space))))) == Layout(space)

@@ -174,11 +174,12 @@ def test_a_second_ctrl_c_exits_at_once(tmp_path):
         "--algorithm",
         "lives",
         "--batch-lives",
-        "1e9",
+        "1e6",
         "--run-dir",
         tmp_path,
     )
     while not checkpoints.listed(tmp_path):
+        assert driver.poll() is None, driver.stdout.read()
         time.sleep(0.1)
     time.sleep(1)
     driver.send_signal(signal.SIGINT)
@@ -212,3 +213,31 @@ def test_training_on_two_nodes_survives_the_loss_of_one(tmp_path):
         assert driver.wait(60) == 143
     steps = [line["agent_steps"] for line in read_metrics(run)]
     assert steps[1] - steps[0] == steps[-1] - steps[-2] == 16
+
+
+def test_compiling_is_announced_and_is_no_part_of_the_runs_seconds(tmp_path):
+    (tmp_path / "slow.py").write_text("""
+import time, numba.extending
+from forge import Sword, Trinity
+
+def idle(): ...
+
+@numba.extending.overload(idle)
+def compile_slowly():
+    clock, time.perf_counter = time.perf_counter, lambda: clock() + 1000
+    return lambda: None
+
+class Slow(Sword):
+    work = staticmethod(numba.njit(lambda: idle()))
+
+    def act(self, turn):
+        self.work()
+        return super().act(turn)
+
+class SlowTrinity(Trinity):
+    sword = Slow
+""")
+    flags = "--envs 1 --agents 8 --ray local --seconds 500 --updates 2 --run-dir run".split()  # noqa: SIM905
+    done = forge("train", "--trinity", "slow.py:SlowTrinity", *flags, cwd=tmp_path)
+    assert done.stderr.count("Compiling") == 1, done.stderr
+    assert [line["update"] for line in read_metrics(tmp_path / "run")] == [1, 2]

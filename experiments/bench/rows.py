@@ -1,4 +1,4 @@
-"""The table's rows: the work, who does it, and the targets."""
+"""The table's rows: the work, and who does it."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,10 +9,11 @@ from configs import Battle, Spread
 from experiments.bench.games import make_world, world_policy
 from experiments.bench.job import GOAL_RETURN, Layout, Mode
 from forge import Config
-from forge.cluster.machine import usable_cores
+from forge.machine import usable_cores
+from forge.training.placement import choose_precision
 
 RECURRENT_PARAMETERS = 140_000
-_SIZES = ("agents", "envs", "horizon", "epochs", "minibatches", "hidden", "bptt")
+_SIZES = ("agents", "envs", "horizon", "epochs", "minibatches", "hidden", "bptt", "lr")
 NAMES = {"forge": "Forge", "rllib": "RLlib", "sb3": "Stable-Baselines3", "puffer": "PufferLib"}
 
 
@@ -22,9 +23,8 @@ class Contender:
     """A trainer, then optionally a dash and a variant."""
     settings: dict[str, Any]
     layouts: Sequence[Layout] = ({},)
-    target: float | None = None
-    """How many times better than this peer Forge should be."""
     against: str = "forge"
+    """The contender whose lead over this peer is shown."""
 
     @property
     def trainer(self) -> str:
@@ -53,6 +53,8 @@ def rows() -> list[Row]:
     recipes = [small_net[0], small_net[0] | {"minibatch_size": 256, "lr": 1e-3}]
 
     world = _settings(Config())
+    float32 = Contender("forge-float32", world | {"precision": "float32"})
+    in_float32 = [] if choose_precision(Config()) == "float32" else [float32]
     few_worlds = world | {"envs": cores}
     recurrent = _settings(Config(recurrent=True, epochs=1, hidden=_recurrent_hidden()))
     spread, tuned_spread = _settings(Spread(epochs=4, hidden=64)), _settings(Spread())
@@ -66,9 +68,9 @@ def rows() -> list[Row]:
             "speed",
             [
                 Contender("forge", world),
-                Contender("forge-float32", world | {"precision": "float32"}),
-                Contender("rllib", world, runners, 100),
-                Contender("sb3", world, sb3_world, 3),
+                *in_float32,
+                Contender("rllib", world, runners),
+                Contender("sb3", world, sb3_world),
             ],
         ),
         Row(
@@ -77,27 +79,27 @@ def rows() -> list[Row]:
             "speed",
             [
                 Contender("forge", spread),
-                Contender("rllib", spread, small_net, 2.5),
-                Contender("sb3", spread, sb3_games, 2.5),
+                Contender("rllib", spread, small_net),
+                Contender("sb3", spread, sb3_games),
             ],
         ),
         Row(
             "goal",
             f"simple_spread_v4 to a return of {GOAL_RETURN}",
             "goal",
-            [Contender("forge", tuned_spread), Contender("rllib", tuned_spread, recipes, 3)],
+            [Contender("forge", tuned_spread), Contender("rllib", tuned_spread, recipes)],
         ),
         Row(
             "battle",
             "battle_v4",
             "speed",
-            [Contender("forge", battle), Contender("rllib", battle, runners, 15)],
+            [Contender("forge", battle), Contender("rllib", battle, runners)],
         ),
         Row(
             "recurrent",
             "Recurrent policy",
             "speed",
-            [Contender("forge", recurrent), Contender("puffer", recurrent, puffer, 1)],
+            [Contender("forge", recurrent), Contender("puffer", recurrent, puffer)],
         ),
         Row(
             "launch",
@@ -107,10 +109,8 @@ def rows() -> list[Row]:
                 Contender("forge", few_worlds),
                 Contender("forge-local", few_worlds | {"ray": "local"}),
                 Contender("forge-full", world),
-                Contender("rllib", few_worlds, runners, 2),
-                Contender(
-                    "sb3", few_worlds, [{"stores": "floats", "threads": 1}], 1, "forge-local"
-                ),
+                Contender("rllib", few_worlds, runners),
+                Contender("sb3", few_worlds, [{"stores": "floats", "threads": 1}], "forge-local"),
             ],
         ),
     ]

@@ -35,8 +35,8 @@ first update covers one world per core, except where the table says otherwise.""
 def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
     """`results` is keyed by "row/contender"; what it lacks is left out."""
     lines = [
-        "| Work | Trainer | Median | Range | Forge's lead | Target | Parameters | Layout |",
-        "|---|---|--:|--:|--:|--:|--:|---|",
+        "| Work | Trainer | Median | Range | Forge's lead | Parameters | Layout |",
+        "|---|---|--:|--:|--:|--:|---|",
     ]
     for row in rows:
         title = _title(row)
@@ -71,22 +71,20 @@ def _cells(row: Row, contender: Contender, result: Result, ours: Result | None) 
             return f"over {GOAL_CAP_SECONDS:.0f}"
         return f"{value:,.0f}" if row.mode == "speed" else f"{value:.1f}"
 
-    samples, lead, target = result["samples"], "", ""
+    samples, lead = result["samples"], ""
     median = statistics.median(samples)
-    if contender.target and ours:
+    if contender.trainer != "forge" and ours:
         own = statistics.median(ours["samples"])
         theirs = min(median, GOAL_CAP_SECONDS) if row.mode == "goal" else median
         ratio = own / theirs if row.mode == "speed" else theirs / own
         lead = f"{'over ' if math.isinf(median) else ''}{ratio:.2f}x" if ratio else "none"
         lead += "" if contender.against == "forge" else " (local)"
-        target = f"{contender.target:g}x, {'met' if ratio >= contender.target else 'missed'}"
     layout = result["layout"] | result.get("resolved", {})
     return [
         _VARIANTS.get(contender.name, NAMES[contender.trainer]),
         figure(median),
         f"{figure(min(samples))} to {figure(max(samples))}" if len(set(samples)) > 1 else "",
         lead,
-        target,
         f"{result['parameters']:,}",
         ", ".join(f"{name} {value}" for name, value in layout.items()),
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 PUFFERLIB = "pufferlib==3.0.0"
-_VENV_OF = {"rllib": "peers", "sb3": "peers", "puffer": "puffer"}
+_VENV_OF = {"rllib": "peers", "sb3": "peers", "puffer": "puffer", "benchmarl": "benchmarl"}
 
 
 def python_for(trainer: str) -> Path:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from experiments.reproduce.plan import MERGE_SIZES, Stage, Study, stages_of
 from forge import cli
+from forge.config.settings import Setting
 from forge.errors import UsageError
-from forge.settings import Setting
 
 _FLAGS = {
     "steps": Setting(int, 20_000_000, "agent-steps that each arm trains for", low=1),
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _claim_folder(study)
 
     from experiments.reproduce import figures, report
-    from forge.cluster.machine import usable_cores
+    from forge.machine import usable_cores
 
     for seeds in _work(study, arguments.seeds, arguments.cores or usable_cores()):
         results = report.gather(study, seeds)

@@ -12,11 +12,11 @@ from experiments.reproduce.plan import Arm, Stage, Study
 from forge import Config, Native
 from forge.arena import tournament
 from forge.cluster import Cluster
+from forge.play.evaluation import WARM_UP
+from forge.play.match import Match
+from forge.play.merge import merge
 from forge.runs.disk import replace_file
 from forge.survival_layout import COLUMN, FOREST, GRASS, ROW, SCRUB
-from forge.trinity.evaluation import WARM_UP
-from forge.trinity.match import Match
-from forge.trinity.merge import merge
 
 PATCH = 5
 """Niches are compared on squares of this many tiles a side, as single tiles are mostly noise."""
@@ -36,6 +36,8 @@ def train(study: Study, seed: int, arm: Arm) -> dict[str, Any]:
         envs=study.slots // arm.agents,
         steps=study.steps,
         anneal_steps=study.steps,
+        gamma=0.97,
+        entropy=0.03,
         seed=seed,
         ray="local",
         realms=1,

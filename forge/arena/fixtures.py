@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from forge.cluster import Ascend, Cluster, generators
-from forge.cluster.machine import usable_cores
-from forge.learn.tally import Tally, add_up
-from forge.trinity.evaluation import play
-from forge.trinity.match import Match
-from forge.trinity.merge import Merge
-from forge.trinity.seeds import mix
+from forge.cluster.cluster import require_cores
+from forge.cluster.seeds import mix
+from forge.config.fields import code_of
+from forge.experience.life_stats import LifeStats, add_up
+from forge.machine import usable_cores
+from forge.play.evaluation import play
+from forge.play.match import Match
+from forge.play.merge import Merge
 
 BATCH_ROUNDS = 8
 """Rounds that are stepped together. It is fixed so that the workers cannot change a result."""
@@ -32,26 +34,26 @@ class Referee:
     def __init__(self, merges: Sequence[Merge], ticks: int, seed: int) -> None:
         self._merges, self._ticks, self._seed = merges, ticks, seed
 
-    def play(self, fixtures: Sequence[Fixture]) -> dict[Fixture, Tally]:
+    def play(self, fixtures: Sequence[Fixture]) -> dict[Fixture, LifeStats]:
         return {fixture: self._play(fixture) for fixture in fixtures}
 
-    def _play(self, fixture: Fixture) -> Tally:
-        """The tally [rounds, entrants]. Every merge meets the same maps."""
+    def _play(self, fixture: Fixture) -> LifeStats:
+        """The life statistics [rounds, entrants]. Every merge meets the same maps."""
         merge, seed = self._merges[fixture.merge], mix(self._seed, fixture.first_round)
         with generators.seeded(seed):
             env = merge.make_env(fixture.rounds * merge.round_worlds)
             seating = merge.seating(env, fixture.first_round * merge.round_worlds)
             with Match(merge.config, env, merge.players, seating, seed) as match:
-                tally = play(match, self._ticks)
+                stats = play(match, self._ticks)
         owner = np.eye(len(merge.names))[merge.entrant_of_player]
         shape = fixture.rounds, merge.round_worlds, len(merge.players)
-        return {name: sums.reshape(shape).sum(1) @ owner for name, sums in tally.items()}
+        return {name: sums.reshape(shape).sum(1) @ owner for name, sums in stats.items()}
 
 
 def play_merges(
     merges: Sequence[Merge], rounds: int, ticks: int, seed: int, ray: str, workers: int | None
-) -> list[Tally]:
-    """Each merge's tally [rounds, its entrants]."""
+) -> list[LifeStats]:
+    """Each merge's life statistics [rounds, its entrants]."""
     fixtures = [
         Fixture(index, first, min(BATCH_ROUNDS, rounds - first))
         for index in range(len(merges))
@@ -59,14 +61,12 @@ def play_merges(
     ]
     if ray == "default" and min(len(fixtures), workers or usable_cores()) == 1:
         ray = "local"  # Ray takes seconds to start, and one worker gains nothing from it
-    configs = merges[0].configs
-    ship = [value for config in configs for value in (type(config), *vars(config).values())]
-    with Cluster(ray, ship=ship) as cluster:
+    with Cluster(ray, ship=code_of(*merges[0].configs)) as cluster:
         count = 1 if ray == "local" else min(len(fixtures), workers or max(1, cluster.cores))
-        cluster._require(count)
+        require_cores(cluster, count)
         referees = Ascend(cluster, Referee, [(merges, ticks, seed)] * count)
         answers = referees.step("play", each=[(fixtures[i::count],) for i in range(count)])
-    played = {fixture: tally for answer in answers.values() for fixture, tally in answer.items()}
+    played = {fixture: stats for answer in answers.values() for fixture, stats in answer.items()}
     return [
         add_up(_padded(played[one], one, rounds) for one in fixtures if one.merge == index)
         for index in range(len(merges))
@@ -78,6 +78,6 @@ def count_rounds(merge: Merge, worlds: int | None) -> int:
     return BATCH_ROUNDS if worlds is None else max(2, math.ceil(worlds / merge.round_worlds))
 
 
-def _padded(tally: Tally, fixture: Fixture, rounds: int) -> Tally:
+def _padded(stats: LifeStats, fixture: Fixture, rounds: int) -> LifeStats:
     rows = fixture.first_round, rounds - fixture.first_round - fixture.rounds
-    return {name: np.pad(sums, (rows, (0, 0))) for name, sums in tally.items()}
+    return {name: np.pad(sums, (rows, (0, 0))) for name, sums in stats.items()}

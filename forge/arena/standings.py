@@ -1,4 +1,4 @@
-"""Runs a tournament, and turns its tallies into scores, a cross-play matrix and ratings."""
+"""Runs a tournament, and turns its life statistics into scores, a cross-play matrix and ratings."""
 
 import itertools
 import os
@@ -11,17 +11,17 @@ from openskill.models import PlackettLuce
 from forge.arena.fixtures import count_rounds, play_merges
 from forge.arena.intervals import jackknife
 from forge.config import Config
+from forge.config.settings import Setting
 from forge.errors import UsageError
-from forge.learn.tally import Tally, add_up
-from forge.settings import Setting
-from forge.trinity.evaluation import summarise
-from forge.trinity.merge import merge
+from forge.experience.life_stats import LifeStats, add_up
+from forge.play.evaluation import summarise
+from forge.play.merge import merge
 
 MEASURES = ("score", "lifetime", "return")
 _COUNT = Setting(int, None, "", low=1)
 
-Duels = dict[tuple[int, int], Tally]
-"""For each pair of entrants, the tally [rounds, 2] of the worlds that they had to themselves."""
+Duels = dict[tuple[int, int], LifeStats]
+"""For each pair of entrants, the sums [rounds, 2] of the worlds that they had to themselves."""
 
 
 def tournament(
@@ -49,9 +49,9 @@ def tournament(
     merges = [everyone.among(pair) for pair in pairs]
     all_at_once = count > 2 and not everyone.two_sided
     rounds = count_rounds(merges[0], worlds)
-    tallies = play_merges(merges + [everyone] * all_at_once, rounds, ticks, seed, ray, workers)
-    duels = dict(zip(pairs, tallies, strict=False))
-    overall = tallies[-1] if all_at_once else _round_robin(duels, count)
+    sums = play_merges(merges + [everyone] * all_at_once, rounds, ticks, seed, ray, workers)
+    duels = dict(zip(pairs, sums, strict=False))
+    overall = sums[-1] if all_at_once else _round_robin(duels, count)
 
     entrants = [
         {"name": name, **_measure(overall, index, config), "rating": mu, "rating_sigma": sigma}
@@ -60,8 +60,8 @@ def tournament(
         )
     ]
     cells = {
-        (pair[side], pair[1 - side]): _measure(tally, side, config)
-        for pair, tally in duels.items()
+        (pair[side], pair[1 - side]): _measure(stats, side, config)
+        for pair, stats in duels.items()
         for side in (0, 1)
     }
     matrices = {
@@ -72,11 +72,11 @@ def tournament(
     return {"entrants": entrants, **matrices, **played}
 
 
-def _measure(tally: Tally, entrant: int, config: Config) -> dict[str, Any]:
-    """One entrant's life statistics with intervals, from a tally [rounds, entrants]."""
-    rounds = np.arange(len(tally["steps"]))
-    result = summarise(tally, config, np.s_[:, entrant])
-    without_each = [summarise(tally, config, np.s_[rounds != left, entrant]) for left in rounds]
+def _measure(stats: LifeStats, entrant: int, config: Config) -> dict[str, Any]:
+    """One entrant's life statistics with intervals, from sums [rounds, entrants]."""
+    rounds = np.arange(len(stats["steps"]))
+    result = summarise(stats, config, np.s_[:, entrant])
+    without_each = [summarise(stats, config, np.s_[rounds != left, entrant]) for left in rounds]
     # With no death, lifetime only counts the steps played, and would seem to be known exactly.
     all_saw_deaths = all(rest["deaths"] for rest in without_each)
     for key in MEASURES:
@@ -87,11 +87,11 @@ def _measure(tally: Tally, entrant: int, config: Config) -> dict[str, Any]:
     return result
 
 
-def _round_robin(duels: Duels, count: int) -> Tally:
+def _round_robin(duels: Duels, count: int) -> LifeStats:
     """Every entrant's duels added up, [rounds, entrants]."""
     return add_up(
-        {name: sums @ np.eye(count)[list(pair)] for name, sums in tally.items()}
-        for pair, tally in duels.items()
+        {name: sums @ np.eye(count)[list(pair)] for name, sums in stats.items()}
+        for pair, stats in duels.items()
     )
 
 
@@ -100,8 +100,8 @@ def _rate(duels: Duels, count: int, config: Config) -> list[tuple[float, float]]
     model = PlackettLuce(tau=0.0)  # frozen policies do not drift
     ratings = [model.rating() for _ in range(count)]
     for round in range(len(duels[0, 1]["steps"])):
-        for (first, second), tally in duels.items():
-            scores = [summarise(tally, config, np.s_[round, side])["score"] for side in (0, 1)]
+        for (first, second), stats in duels.items():
+            scores = [summarise(stats, config, np.s_[round, side])["score"] for side in (0, 1)]
             if None not in scores:
                 ranks: list[float] = [int(score < max(scores)) for score in scores]
                 teams = [[ratings[first]], [ratings[second]]]

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import queue
+import socket
 import time
 import weakref
 from collections import Counter, deque
@@ -16,10 +17,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from forge.cluster import connection
 from forge.cluster.calls import Add, Call, Lost
-from forge.cluster.cluster import Cluster
+from forge.cluster.cluster import Cluster, modules_to_ship
 from forge.cluster.host import Host, unpack
-from forge.cluster.parcels import Slot, pack
-from forge.cluster.shipping import Setup, user_files
+from forge.cluster.ray_internals import client
+from forge.cluster.transport import shared_files
+from forge.cluster.transport.pipes import Pipes
+from forge.cluster.transport.shared_files import Slot, pack
+from forge.cluster.transport.shipping import Setup, user_files
 from forge.errors import UsageError
 
 # On top of the timeout the first time, for imports and compilation.
@@ -53,6 +57,14 @@ class ActorDisciple:
         self._started_at = 0.0  # when it could start on the first of them
         self._methods_called: set[str] = set()
         self._lost: Lost | None = None
+        self._pipes: Pipes | None = None
+        if shared_files.folder and actor is not None:
+            self._pipes = Pipes(
+                shared_files.folder,
+                lambda path: actor.serve.remote(path).future(),
+                lambda: wake(index),
+            )
+            self._close_pipes = weakref.finalize(self, self._pipes.close)
 
     def build(self, setup: Any, recipe: Slot, seed: int | None) -> None:
         self._send("__init__", "build", [setup, recipe, seed])
@@ -75,6 +87,8 @@ class ActorDisciple:
             pending = self._pending.popleft()
             pending.call.finish(error=self._lost)
             pending.reply.abandon()
+        if self._pipes is not None:
+            self._close_pipes()
         if connection.is_alive():
             ray.kill(self._actor)
 
@@ -83,22 +97,35 @@ class ActorDisciple:
         while self._pending and self._pending[0].future.done():
             call, future = self._pending[0].call, self._pending[0].future
             if (death := future.exception()) is not None:
-                return self.kill(f"died during {call.method}() ({type(death).__name__})")
+                return self._died(death)
             try:
                 call.finish(*unpack(future.result()))
             except Exception as error:
-                if not connection.is_alive():  # its parcel went with the rest
+                if not connection.is_alive():  # its file went with the rest
                     return self.kill(RAY_STOPPED)
                 call.finish(error=error)
             self._pending.popleft()
             self._started_at = time.monotonic()
+        if self._pending and self._pipes and (death := self._pipes.death):
+            self._died(death)
 
     def enforce(self, timeout: float) -> None:
         self.collect()
         if self._pending:
             first = self._pending[0]
-            if time.monotonic() - self._started_at > timeout + first.allowance:
-                self.kill(f"hung: {first.call.method}() gave no answer within {timeout:g} s")
+            limit = timeout + first.allowance
+            if time.monotonic() - self._started_at > limit:
+                self.kill(f"hung: {first.call.method}() gave no answer within {limit:g} s")
+
+    def _died(self, death: BaseException) -> None:
+        self.kill(f"died during {self._pending[0].call.method}() ({type(death).__name__})")
+
+    def _deliver(self, message: bytes, stored: list[Any], needs_ray: bool) -> Future:
+        if self._pipes is not None:
+            if not needs_ray and (future := self._pipes.send(message)):
+                return future
+            self._pipes.make_way()
+        return self._actor.run.remote(message, *stored).future()
 
     def _send(self, method: str, entry: str, args: list[Any], hold: bool = False) -> Call:
         call = Call(self.index, method, self)
@@ -111,11 +138,11 @@ class ActorDisciple:
         self._methods_called.add(method)
         if not self._pending:
             self._started_at = time.monotonic()
-        sent = [arg.parcel if isinstance(arg, Slot) else arg for arg in args]
+        sent = [arg.packed if isinstance(arg, Slot) else arg for arg in args]
         stored = [sent.pop(0)] if sent and isinstance(sent[0], ray.ObjectRef | list) else []
         reply = Slot()
         message = pickle.dumps((entry, sent, hold, reply.path))
-        future = self._actor.run.remote(message, *stored).future()
+        future = self._deliver(message, stored, needs_ray=hold or bool(stored))
         self._pending.append(_Pending(call, future, allowance, reply))
         # The callback also keeps the slots from other use while the worker may touch them.
         wake, index = self._wake, self.index
@@ -123,7 +150,7 @@ class ActorDisciple:
         return call
 
 
-class ActorCrew:
+class ActorGroup:
     """Ascend's disciples on Ray.
 
     It waits on a queue that replies ring, never inside Ray: so signal handlers run at once, and
@@ -134,15 +161,15 @@ class ActorCrew:
         self, cluster: Cluster, factory: Callable[..., Any], timeout: float | None, gpus: float
     ) -> None:
         self._factory, self._timeout, self._gpus = factory, timeout, gpus
-        self._private = cluster._private
+        self._private = shared_files.folder is not None
         self._disciples: dict[int, ActorDisciple] = {}
         self._answered: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._checked_at = time.monotonic()
-        files = {} if cluster._private else user_files(cluster._ship)
+        files = {} if self._private else user_files(modules_to_ship(cluster))
         setup = Setup.here(cluster.threads, files)
         self._setup = ray.put(setup) if files else setup
 
-    def hire(self, index: int, arguments: tuple, seed: int | None) -> ActorDisciple:
+    def start(self, index: int, arguments: tuple, seed: int | None) -> ActorDisciple:
         try:
             recipe = Slot().fill((self._factory, arguments))
         except (TypeError, pickle.PicklingError) as error:
@@ -173,10 +200,10 @@ class ActorCrew:
         slot = Slot().fill(args)
         if (
             not self._private
-            and len(slot.parcel) > RAY_INLINE_BYTES
+            and len(slot.packed) > RAY_INLINE_BYTES
             and connection.is_alive(fresh=True)
         ):
-            slot.parcel = ray.put(slot.parcel)
+            slot.packed = ray.put(slot.packed)
         return slot
 
     def collect(self) -> None:
@@ -200,9 +227,12 @@ class ActorCrew:
 
 def _place() -> str | None:
     """The node with the fewest of this process's actors per core; its own among equals."""
-    nodes = connection.nodes()
-    cores = {name: node.resources_total.get("CPU", 0) for name, node in nodes.items()}
+    nodes = client.nodes() if connection.is_alive() else {}
+    cores = {name: node.cores for name, node in nodes.items() if node.cores}
     load = Counter(disciple.node for disciple in _everyone)
     here = ray.get_runtime_context().get_node_id() if nodes else None
-    ranked = sorted(filter(cores.get, cores), key=lambda n: (load[n] / cores[n], n != here, n))
-    return next((name for name in ranked if connection.answers(nodes[name])), None)
+    for name in sorted(cores, key=lambda n: (load[n] / cores[n], n != here, n)):
+        with contextlib.suppress(OSError):  # Ray takes many seconds to notice a lost node
+            socket.create_connection(nodes[name].raylet, client.QUERY_SECONDS).close()
+            return name
+    return None

@@ -1,11 +1,12 @@
 """The one layer by which a role calls its disciples, in this process or as Ray actors."""
 
+from bdb import BdbQuit
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from forge.closing import Closing
-from forge.cluster.calls import Add, Call, LocalCrew, LocalDisciple, Lost
-from forge.cluster.cluster import Cluster
+from forge.cluster.calls import Add, Call, LocalDisciple, LocalGroup, Lost
+from forge.cluster.closing import Closing
+from forge.cluster.cluster import Cluster, adopt, require_gpus
 from forge.cluster.timing import waits
 from forge.errors import ForgeError, UsageError
 
@@ -21,7 +22,7 @@ class Ascend(Closing):
     local mode. `gpus` is each actor's share of a GPU.
 
     With `tolerate=True` a disciple that died, hung or raised is killed, recorded in `failures` and
-    left out of later calls. A ForgeError other than `Lost` is never tolerated.
+    left out of later calls. A ForgeError other than `Lost` is never tolerated, nor is quitting pdb.
     """
 
     def __init__(
@@ -39,22 +40,18 @@ class Ascend(Closing):
         self.failures: dict[int, BaseException] = {}
         self._disciples: list[Any] = []
         self._closed = False
-        self._crew: Any = LocalCrew(factory)
+        self._group: Any = LocalGroup(factory)
         if cluster is not None:
-            cluster._adopt(self)
+            adopt(cluster, self)
         if cluster is not None and cluster.mode != "local":
-            from forge.cluster.actors import ActorCrew
+            from forge.cluster.actors import ActorGroup
 
-            # An actor that asks for a GPU that is not there would wait forever.
-            if gpus and gpus * len(arguments) > cluster.gpus + 1e-9:
-                raise UsageError(
-                    f"{len(arguments)} workers need {gpus * len(arguments):g} GPUs, "
-                    f"and Ray has {cluster.gpus}. Use fewer of them, or --device cpu."
-                )
-            self._crew = ActorCrew(cluster, factory, timeout, gpus)
+            if gpus:
+                require_gpus(cluster, len(arguments), gpus)
+            self._group = ActorGroup(cluster, factory, timeout, gpus)
         for index, own in enumerate(arguments):
             seed = None if seeds is None else int(seeds[index])
-            self._disciples.append(self._crew.hire(index, own, seed))
+            self._disciples.append(self._group.start(index, own, seed))
 
     def __len__(self) -> int:
         return len(self._disciples)
@@ -92,7 +89,7 @@ class Ascend(Closing):
                 failed = {call.disciple for call in calls if call.error is not None}
                 return {call.index: call.value for call in calls if call.disciple not in failed}
             if not any(call.done for call in pending):
-                self._crew.wait()
+                self._group.wait()
 
     def step(
         self,
@@ -109,9 +106,9 @@ class Ascend(Closing):
     def ready(self, calls: Iterable[Call], count: int = 1) -> list[Call]:
         """Wait until `count` calls have ended, well or not. Gives all that have, oldest first."""
         calls = sorted(calls, key=lambda call: call.order)
-        self._crew.collect()
+        self._group.collect()
         while sum(call.done for call in calls) < min(count, len(calls)):
-            self._crew.wait()
+            self._group.wait()
         return [call for call in calls if call.done]
 
     def total(self, method: str, *args: Any, add: Add, fan_in: int, tolerate: bool = False) -> Any:
@@ -131,7 +128,8 @@ class Ascend(Closing):
                 break
             except Lost:
                 # The lost one took its result along. Find it, and add up the others again.
-                answered = self._roll_call(results, tolerate)
+                probes = [self._disciples[index].pid() for index in results]
+                answered = self.synchronize(probes, tolerate=tolerate)
                 if len(answered) == len(results):
                     raise
                 results = {index: results[index] for index in answered}
@@ -141,7 +139,7 @@ class Ascend(Closing):
         """Put a fresh disciple in the place of a failed or living one."""
         self._check_open()
         self._disciples[index].kill("was replaced")
-        self._disciples[index] = self._crew.hire(index, arguments, seed)
+        self._disciples[index] = self._group.start(index, arguments, seed)
         self.failures.pop(index, None)
 
     def pids(self) -> dict[int, int]:
@@ -161,7 +159,7 @@ class Ascend(Closing):
     ) -> list[Call]:
         self._check_open()
         indices = self.living if to is None else sorted(set(to) - self.failures.keys())
-        shared = self._crew.share(args)
+        shared = self._group.share(args)
         return [
             self._disciples[index].call(method, shared, () if each is None else each[index], hold)
             for index in indices
@@ -170,9 +168,8 @@ class Ascend(Closing):
     def _judge(self, call: Call, tolerate: bool) -> None:
         if call.error is None:
             return
-        if not tolerate or (
-            isinstance(call.error, ForgeError) and not isinstance(call.error, Lost)
-        ):
+        is_final = isinstance(call.error, ForgeError | BdbQuit) and not isinstance(call.error, Lost)
+        if not tolerate or is_final:
             raise call.error
         # A call on a disciple that has been replaced says nothing of its successor.
         if call.disciple is self._disciples[call.index]:
@@ -191,11 +188,6 @@ class Ascend(Closing):
             )
             if not hold:
                 return held
-
-    def _roll_call(self, indices: Iterable[int], tolerate: bool) -> list[int]:
-        return list(
-            self.synchronize((self._disciples[i].pid() for i in indices), tolerate=tolerate)
-        )
 
     def _check_open(self) -> None:
         if self._closed:

@@ -78,13 +78,13 @@ class LocalDisciple:
         return call
 
 
-class LocalCrew:
-    """Ascend's disciples in local mode. `actors.ActorCrew` is its twin on Ray."""
+class LocalGroup:
+    """Ascend's disciples in local mode. `actors.ActorGroup` is its twin on Ray."""
 
     def __init__(self, factory: Callable[..., Any]) -> None:
         self._factory = factory
 
-    def hire(self, index: int, arguments: tuple, seed: int | None) -> LocalDisciple:
+    def start(self, index: int, arguments: tuple, seed: int | None) -> LocalDisciple:
         return LocalDisciple(index, self._factory, arguments, seed)
 
     def share(self, args: tuple) -> tuple:

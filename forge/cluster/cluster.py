@@ -7,16 +7,13 @@ import sys
 import time
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from forge.closing import Closing
 from forge.cluster import connection
-from forge.cluster.machine import available_memory, cap_threads, reuse_large_blocks, usable_cores
+from forge.cluster.closing import Closing
 from forge.config import Config
 from forge.errors import UsageError
-
-if TYPE_CHECKING:
-    from forge.cluster.ascend import Ascend
+from forge.machine import available_memory, cap_threads, reuse_large_blocks, usable_cores
 
 MODES = Config.fields["ray"].choices
 NODES_JOIN_SECONDS = 10.0
@@ -42,16 +39,15 @@ class Cluster(Closing):
         self._ship = [
             getattr(value, "__module__", getattr(value, "__name__", "")) for value in ship
         ]
-        self._private = False
         self._closed = False
-        self._ascends: weakref.WeakSet[Ascend] = weakref.WeakSet()
+        self._ascends: weakref.WeakSet[Closing] = weakref.WeakSet()
         _open.append(self)
         try:
             cap_threads(threads, _shared)
             reuse_large_blocks()
+            self.cores, self.memory = usable_cores(), available_memory()
             if mode != "local":
-                self._private = connection.connect(mode, _shared)
-            self._measure()
+                self._measure(private=connection.connect(mode, _shared))
         except BaseException:
             self.close()
             raise
@@ -72,29 +68,6 @@ class Cluster(Closing):
         torch = sys.modules.get("torch")
         return torch.cuda.device_count() if torch else 0
 
-    def _require(self, actors: int) -> None:
-        """Refuse a remote cluster with fewer cores than `actors`; on this machine, only warn."""
-        deadline = time.monotonic() + NODES_JOIN_SECONDS
-        while self.mode == "remote" and actors > self._measure():
-            if time.monotonic() > deadline:
-                raise UsageError(
-                    f"The run needs {actors} cores, and the Ray cluster has {self.cores}. "
-                    "Add nodes, or lower --realms."
-                )
-            time.sleep(0.5)
-        if actors > self.cores:
-            logger.warning("%d workers share %d cores, so each runs slower.", actors, self.cores)
-
-    def _object_store_bytes(self) -> int:
-        """Bytes in Ray's object stores over all nodes, and in a private Ray's parcel files."""
-        return 0 if self.mode == "local" or self._closed else connection.object_store_bytes()
-
-    def _adopt(self, ascend: "Ascend") -> None:
-        """Close `ascend` along with this Cluster."""
-        if self._closed:
-            raise UsageError("This Cluster has been closed.")
-        self._ascends.add(ascend)
-
     def close(self) -> None:
         """Kill its disciples. The last one to close stops a private Ray, or leaves a cluster."""
         self._closed = True
@@ -108,11 +81,72 @@ class Cluster(Closing):
                 if not _open:
                     _shared.close()
 
-    def _measure(self) -> int:
-        resources = {} if self.mode == "local" else connection.resources()
+    def _measure(self, private: bool = False) -> int:
+        """Ask Ray what its living nodes have. A private Ray has this machine's cores and memory."""
+        import ray
+
+        resources = ray.cluster_resources()
         self._gpus = int(resources.get("GPU", 0))
-        if self.mode == "local" or self._private:
-            self.cores, self.memory = usable_cores(), available_memory()
-        else:
+        if not private:
             self.cores, self.memory = int(resources.get("CPU", 0)), int(resources.get("memory", 0))
         return self.cores
+
+
+def adopt(cluster: Cluster, ascend: Closing) -> None:
+    """Close `ascend` along with `cluster`."""
+    if cluster._closed:
+        raise UsageError("This Cluster has been closed.")
+    cluster._ascends.add(ascend)
+
+
+def modules_to_ship(cluster: Cluster) -> list[str]:
+    return cluster._ship
+
+
+def require_cores(cluster: Cluster, actors: int) -> None:
+    """Refuse a remote cluster with fewer cores than `actors`; on this machine, only warn."""
+    deadline = time.monotonic() + NODES_JOIN_SECONDS
+    while cluster.mode == "remote" and actors > cluster._measure():
+        if time.monotonic() > deadline:
+            raise UsageError(
+                f"The run needs {actors} cores, and the Ray cluster has {cluster.cores}. "
+                "Add nodes, or lower --realms."
+            )
+        time.sleep(0.5)
+    if actors > cluster.cores:
+        logger.warning("%d workers share %d cores, so each runs slower.", actors, cluster.cores)
+
+
+def require_gpus(cluster: Cluster, actors: int, share: float) -> None:
+    """An actor that asks for a GPU that is absent or taken would wait forever."""
+    needed, deadline = actors * share - 1e-3, time.monotonic() + NODES_JOIN_SECONDS
+    problem = f"{actors} workers need {actors * share:g} GPUs, and Ray has {cluster.gpus}"
+    if needed > cluster.gpus:
+        raise UsageError(f"{problem}. Use fewer of them, or --device cpu.")
+    # Actors that have just been closed take a moment to let go.
+    while needed > (free := _free_gpus()):
+        if time.monotonic() > deadline:
+            raise UsageError(
+                f"{problem}, with {free:g} free. Inside a task that holds a GPU, as a Tune trial "
+                "does, use --ray local. Otherwise free some, or use --device cpu."
+            )
+        time.sleep(0.2)
+
+
+def _free_gpus() -> float:
+    import ray
+
+    name, context = "GPU", ray.get_runtime_context()
+    if context.get_placement_group_id() and context.should_capture_child_tasks_in_placement_group:
+        name = f"GPU_group_{context.get_placement_group_id()}"
+    return ray.available_resources().get(name, 0)
+
+
+def object_store_bytes(cluster: Cluster) -> int:
+    """Bytes in Ray's object stores over all nodes, and in a private Ray's shared files."""
+    if cluster.mode == "local" or cluster._closed:
+        return 0
+    from forge.cluster.ray_internals import client
+    from forge.cluster.transport import shared_files
+
+    return (client.stored_bytes() if connection.is_alive() else 0) + shared_files.bytes_in_files()

@@ -1,0 +1,1 @@
+"""Environments: the array contract, its checks, the adapters and the compiled worlds."""

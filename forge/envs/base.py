@@ -3,12 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from gymnasium import spaces
 
+from forge.config.preset import Preset
 from forge.errors import EnvError
 from forge.spaces import ActionLayout, Layout, Table
+
+if TYPE_CHECKING:
+    from forge.envs.on_device import OnDevice
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Env(ABC):
 
     persistent = False
     """Whether the worlds go on for ever, so that a second reset makes no sense."""
+    preset = Preset()
+    """The policy, tuned settings and pictures that the world brings."""
 
     def __init__(self, teams: Sequence[Team], worlds: int = 1) -> None:
         self.teams = tuple(teams)
@@ -110,6 +117,10 @@ class Env(ABC):
         """A picture of one world, uint8 [height, width, 3]."""
         return None
 
+    def on_device(self, device: str) -> "OnDevice | None":
+        """The worlds as tensors on "cpu" or a CUDA device, if they can be stepped there."""
+        return None
+
     @property
     def can_save(self) -> bool:
         """Whether `get_state` and `set_state` work."""
@@ -137,11 +148,12 @@ class Env(ABC):
         """Tables to fill and pass to `step`."""
         return self._allocate(self.action_layouts)
 
-    def _endings(self, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From `alive` and `life` before a step: the lives it ended, and those it truncated."""
-        ended = lived & (self.terminated | self.truncated | ~self.alive | (self.life != life))
-        return ended, ended & self.truncated & ~self.terminated
-
     def _allocate(self, layouts: Sequence[Layout]) -> list[Table]:
         tables = {group: layouts[group].allocate(self.slots) for group in self.groups}
         return [tables[group] for group in self.group_of_team]
+
+
+def endings(env: Env, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From `alive` and `life` before a step: the lives it ended, and those it truncated."""
+    ended = lived & (env.terminated | env.truncated | ~env.alive | (env.life != life))
+    return ended, ended & env.truncated & ~env.terminated

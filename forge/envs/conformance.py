@@ -1,6 +1,7 @@
 """Play an environment at random for a moment, and list all that is wrong with it."""
 
 import contextlib
+import logging
 import re
 import time
 import traceback
@@ -10,48 +11,40 @@ from typing import Any
 import numpy as np
 
 from forge.config import Config
-from forge.envs.adapter import Adapter
+from forge.envs.adapters.adapter import Adapter
+from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Env
-from forge.envs.packing import pack
-from forge.envs.sampling import random_actions
+from forge.envs.inspection import TICKS, Inspection
+from forge.envs.processes.watchdog import Hung, patience
+from forge.envs.sampling import random_tables
 from forge.envs.source import EnvSource
 from forge.envs.validate import message, problems, shape_problems
 from forge.errors import EnvError, UsageError
-from forge.spaces import Leaf, Table
 
 AGENTS_PER_FAULT = 3
 """How many agents are named for one and the same fault."""
-SAVE_TICK = 7
-UNSEEDED = (
-    "differs between two copies with the same seed, so runs will not repeat. "
-    "Draw only from a generator of the world's own, seeded in reset"
-)
-UNRESTORED = (
-    "differs after set_state, so a resumed run would too. "
-    "Have get_state copy all that decides the future, the generator included"
-)
+GRACE = {"step": 5.0, "close": 5.0, "reset": 20.0, "__init__": 60.0}
+"""By how many seconds one call of the environment may outlast the whole check."""
 
 
-def examine(config: Config, ticks: int = 300, seconds: float = 10.0) -> dict[str, Any]:
-    """The findings as JSON values. Problems spoil training or resuming; warnings do not."""
-    trial = _Trial()
-    try:
-        with contextlib.ExitStack() as opened:
-            source = EnvSource(config)
-            made = [opened.enter_context(contextlib.closing(source.make(n))) for n in (2, 1, 1)]
-            trial.play(made, ticks, seconds)
-    except UsageError as error:
-        trial.add("problems", str(error))
-    except Exception as error:
-        traceback.print_exc()
-        trial.add("problems", f"At tick {trial.tick} the environment raised {error!r}.")
+def examine(config: Config, ticks: int = TICKS, seconds: float = 10.0) -> dict[str, Any]:
+    """The findings as JSON values. Problems stop training too; warnings do not."""
+    trial, opened = _Trial(), contextlib.ExitStack()
+    limits = {name: seconds + grace for name, grace in GRACE.items()}
+    with trial.listening():
+        with trial.catching():
+            with patience(limits):
+                trial.open(EnvSource(config), min(2, config.envs), ticks, opened)
+            trial.play(ticks, seconds, limits)
+        with trial.catching(), patience(limits):
+            opened.close()
     return {
         "ok": not trial.found["problems"],
         **trial.found,
         **trial.facts,
         "ticks": trial.tick,
-        "lives_ended": trial.lives_ended,
-        "agent_steps_per_s": trial.agent_steps / trial.seconds if trial.seconds > 0 else None,
+        "lives_ended": trial.inspection.lives_ended if trial.inspection else 0,
+        "agent_steps_per_s": trial.speed(),
     }
 
 
@@ -59,93 +52,84 @@ class _Trial:
     def __init__(self) -> None:
         self.found: dict[str, list[str]] = {"problems": [], "warnings": []}
         self.facts: dict[str, Any] = {"groups": []}
-        self.tick = self.agent_steps = self.lives_ended = 0
-        self.seconds = 0.0
+        self.inspection: Any = None
+        self.tick = self._agent_steps = 0
+        self._screen_seconds = 0.0
         self._agents_by_fault: dict[str, set[str]] = {}
 
     def add(self, kind: str, text: str) -> None:
         """Keep a finding, unless it repeats one but for its tick and its values."""
         agent, _, fault = text.partition(" at tick ")
         fault = re.sub(r"('.*?')|\[[^]]*\]|[-+\d.e]*\d", lambda match: match[1] or "", fault)
-        agents = self._agents_by_fault.setdefault(fault, set())
+        agents = self._agents_by_fault.setdefault(fault or text, set())
         if agent not in agents and len(agents) < AGENTS_PER_FAULT:
             agents.add(agent)
             self.found[kind].append(text)
 
-    def play(self, made: list[Env], ticks: int, seconds: float) -> None:
-        """Play two worlds. The second is shadowed by a same-seed twin and by a restored copy."""
-        env, twin, restored = made
-        self.env, self.facts = env, _facts(env)
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """What training would log as a warning becomes a finding."""
+        handler, logger = logging.Handler(), logging.getLogger("forge.envs")
+        handler.emit = lambda record: self.add("warnings", record.getMessage())  # type: ignore[method-assign]
+        logger.addHandler(handler)
+        logger.propagate = False
+        try:
+            yield
+        finally:
+            logger.removeHandler(handler)
+            logger.propagate = True
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            self.add("problems", str(error))
+        except Hung as where:
+            what = f"At tick {self.tick} the environment hangs: {where}."
+            self.add("problems", f"{what} If it is only slow, raise --seconds.")
+        except Exception as error:
+            traceback.print_exc()
+            self.add("problems", f"At tick {self.tick} the environment raised {error!r}.")
+
+    def open(
+        self, source: EnvSource, worlds: int, ticks: int, opened: contextlib.ExitStack
+    ) -> None:
+        if worlds > 1:
+            source.refuse_sharing()
+        self.env = env = opened.enter_context(contextlib.closing(source.make(worlds)))
+        self.facts, self._source = _facts(env, source.kind), source
+        self.inspection = Inspection(env, source, ticks, self.add)
+        opened.callback(self.inspection.close)
+
+    def play(self, ticks: int, seconds: float, limits: dict[str, float]) -> None:
+        env, rng = self.env, np.random.default_rng(0)
         if isinstance(env, Adapter):
             env.screen = self._screen
-        rng, deadline = np.random.default_rng(0), time.monotonic() + seconds
-        env.reset(0)
-        shadows: dict[Env, tuple[str, str]] = {}
-        self._inspect(np.zeros(env.slots, bool), env.life)
-        if not self.found["problems"]:
-            twin.reset(1)
-            shadows[twin] = "warnings", UNSEEDED
-        while True:
-            if self.tick == SAVE_TICK and env.can_save and not self.found["problems"]:
-                restored.reset(2)
-                restored.set_state(0, _plain(env.get_state(1)))
-                # No get_state can make up for a reset that ignores its seed.
-                shadows[restored] = "problems" if twin in shadows else "warnings", UNRESTORED
-            for shadow, (kind, fix) in list(shadows.items()):
-                just_restored = shadow is restored and self.tick == SAVE_TICK
-                if difference := next(_differences(env, shadow, just_restored), None):
-                    self.add(kind, message(difference[0], self.tick, f"{difference[1]} {fix}"))
-                    del shadows[shadow]
-            if self.tick >= ticks or time.monotonic() > deadline or _is_stuck(env):
-                break
-            actions = self._step(rng)
-            if self.found["problems"]:
-                shadows.clear()
-            for shadow in shadows:
-                shadow.step([{k: v[shadow.slots :] for k, v in t.items()} for t in actions])
+        with patience(limits):
+            self.inspection.reset(0)
+        deadline = time.monotonic() + seconds
+        while self._is_playable() and self.tick < ticks and time.monotonic() < deadline:
+            self.tick += 1
+            self._agent_steps += int(env.acts.sum())
+            with patience(limits):
+                self.inspection.step(random_tables(env, rng))
         self.facts["infos"] = sorted(env.infos)
         self._inspect_state()
 
-    def _step(self, rng: np.random.Generator) -> list[Table]:
-        env = self.env
-        drawn = {g: random_actions(env.action_layouts[g], env.masks[g], rng) for g in env.groups}
-        actions = [drawn[group] for group in env.group_of_team]
-        was_alive, old_life = env.alive.copy(), env.life.copy()
-        self.tick += 1
-        self.agent_steps += int(env.acts.sum())
-        started = time.perf_counter()
-        try:
-            env.step(actions)
-        finally:
-            self.seconds += time.perf_counter() - started
-        self._inspect(was_alive, old_life)
-        return actions
+    def speed(self) -> float | None:
+        seconds = self.inspection.seconds - self._screen_seconds if self.inspection else 0
+        return self._agent_steps / seconds if seconds > 0 else None
 
-    def _inspect(self, was_alive: np.ndarray, old_life: np.ndarray) -> None:
-        env = self.env
-        for problem in problems(env, self.tick):
+    def _is_playable(self) -> bool:
+        """Note what training checks on every tick. With no legal move, a step breaks the rules."""
+        found = list(problems(self.env, self.tick))
+        for problem in found:
             self.add("problems", problem)
-        for problem in shape_problems(env, self.tick):
-            raise EnvError(problem)
-        if isinstance(env, Adapter):
-            self.lives_ended += int((env.terminated | env.truncated).sum())
-            return
-        ended = was_alive & (env.terminated | env.truncated)
-        self.lives_ended += int(ended.sum())
-        same_life = env.alive & (env.life == old_life)
-        self._blame(ended & same_life, "its life ended, but key 'life' did not change")
-        vanished = was_alive & ~ended & ~same_life
-        self._blame(vanished, "its life is gone without key 'terminated' or 'truncated'")
-        for team, group in enumerate(env.group_of_team):
-            rows = env.team == team
-            for leaf in env.obs_layouts[team].leaves:
-                array = env.obs[group][leaf.key]
-                if env.obs[team][leaf.key] is not array:
-                    self._blame(rows, f"observation key '{leaf.key}' is not its group's array")
-                if team == group:
-                    outside = _outside(leaf, array).reshape(env.slots, -1).any(1)
-                    for slot in np.flatnonzero(outside & env.alive & (env.group == group))[:1]:
-                        self._bounds(env.agent_name(slot), leaf, array[slot])
+        if self.found["problems"]:
+            self.inspection.shadows.close()
+        is_stuck = any("allows no choice" in problem for problem in found)
+        return not (is_stuck or any(shape_problems(self.env, self.tick)))
 
     def _inspect_state(self) -> None:
         try:
@@ -168,29 +152,19 @@ class _Trial:
                 self.add("problems", message(agent, self.tick, f"observation {error}"))
                 stored = layout.read(layout.allocate(1), 0)
                 continue
-            self._bounds(agent, leaf, array)
-            fractional = leaf.dtype.kind != "f" and array.dtype.kind == "f" and (array % 1).any()
-            if fractional or (array.dtype != leaf.dtype and array.ndim and not leaf.categorical):
+            self.inspection.check_bounds(agent, leaf, array)
+            if not self._source.reading.as_released and (loss := loss_in_cast(leaf, array)):
+                self.add("problems", message(agent, self.tick, f"observation {loss}"))
+                stored = layout.read(layout.allocate(1), 0)
+            elif array.dtype != leaf.dtype and array.ndim and not leaf.categorical:
                 what = f"observation key '{leaf.key}' has dtype {array.dtype}, not {leaf.dtype}"
-                what += ", and loses its fractions" if fractional else ""
-                self.add("problems" if fractional else "warnings", message(agent, self.tick, what))
+                self.add("warnings", message(agent, self.tick, what))
         if self.tick:
-            self.seconds -= time.perf_counter() - started
+            self._screen_seconds += time.perf_counter() - started
         return stored
 
-    def _bounds(self, agent: Any, leaf: Leaf, array: np.ndarray) -> None:
-        if (outside := _outside(leaf, array)).any():
-            at = int(outside.argmax())
-            value, low, high = (float(part.flat[at]) for part in (array, leaf.low, leaf.high))
-            what = f"observation key '{leaf.key}' holds {value:g}, outside its bounds"
-            self.add("problems", message(agent, self.tick, f"{what} {low:g} to {high:g}"))
 
-    def _blame(self, slots: np.ndarray, what: str) -> None:
-        for slot in np.flatnonzero(slots)[:1]:
-            self.add("problems", message(self.env.agent_name(slot), self.tick, what))
-
-
-def _facts(env: Env) -> dict[str, Any]:
+def _facts(env: Env, kind: str) -> dict[str, Any]:
     groups = [
         {
             "teams": {
@@ -203,46 +177,10 @@ def _facts(env: Env) -> dict[str, Any]:
         }
         for group in env.groups
     ]
-    kind = env.games[0].kind if isinstance(env, Adapter) else "array-native"
     return {
         "kind": kind,
+        "worlds": env.worlds,
         "groups": groups,
         "can_save": env.can_save,
         "why_not_saved": env.why_not_saved,
     }
-
-
-def _outside(leaf: Leaf, array: np.ndarray) -> np.ndarray:
-    """Finite values past a bound, by more than the bound's own rounding."""
-    if array.dtype.kind != "f":
-        return (array < leaf.low) | (array > leaf.high)
-    slack = 1e-6 * np.abs(np.where(np.isfinite(array), array, np.nan))
-    return (array + slack < leaf.low) | (array - slack > leaf.high)
-
-
-def _is_stuck(env: Env) -> bool:
-    """Whether someone has no legal move, so that any step would break the environment's rules."""
-    return any("allows no choice" in problem for problem in problems(env, 0))
-
-
-def _plain(state: Any) -> Table:
-    if not isinstance(state, dict) or not all(type(v) is np.ndarray for v in state.values()):
-        raise EnvError("A forge.Env's get_state must return a dict of numpy arrays.")
-    pack(state)  # Refuses arrays that are not numeric.
-    return state
-
-
-def _differences(env: Env, shadow: Env, just_restored: bool) -> Iterator[tuple[str, str]]:
-    """(agent, key) wherever the second world of `env` differs from the only one of `shadow`."""
-    names = ["alive", "acts", *([] if just_restored else ["reward", "terminated", "truncated"])]
-    everyone = np.ones(shadow.slots, bool)
-    pairs = [(f"key '{n}'", getattr(env, n), getattr(shadow, n), everyone) for n in names]
-    for group in env.groups:
-        read = shadow.acts & (shadow.group == group)
-        for key, array in env.obs[group].items():
-            pairs.append((f"observation key '{key}'", array, shadow.obs[group][key], read))
-        pairs.append(("key 'action_mask'", env.masks[group], shadow.masks[group], read))
-    for key, ours, theirs, read in pairs:
-        differs = (ours[shadow.slots :] != theirs).any(tuple(range(1, theirs.ndim))) & read
-        if differs.any():
-            yield env.agent_name(shadow.slots + int(differs.argmax())), key

@@ -7,9 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from forge.errors import EnvError
-from forge.spaces import ActionLayout
+from forge.spaces import ActionLayout, Layout, as_array
 
 MASK, OBSERVATION = "action_mask", "observation"
+SHORT_MASK = "mask"
+"""Tianshou's name for it, which may as well mean something else."""
 
 
 def without_mask(space: spaces.Space) -> spaces.Space:
@@ -34,14 +36,21 @@ def split_observation(observation: Any, info: Any = None) -> tuple[Any, Any]:
     return observation, mask
 
 
-def join_observation(space: spaces.Space, seen: Any, mask: np.ndarray) -> Any:
-    """The inverse of `split_observation`, for the environment's own `space` and a flat mask."""
-    if not isinstance(space, spaces.Dict):
-        return seen
-    whole = {OBSERVATION: seen} if set(space.spaces) - {MASK} == {OBSERVATION} else seen
-    if MASK in space.spaces:
-        whole[MASK] = _shaped_like(space[MASK], iter(mask))
-    return whole
+def short_mask(layout: Layout, seen: Any) -> Any:
+    """The "mask" of what `split_observation` left, if the policy's space has it as no input."""
+    if not (isinstance(seen, dict) and isinstance(layout.space, spaces.Dict)):
+        return None
+    is_input = SHORT_MASK in layout.space.spaces and len(layout.space) > 1
+    return None if is_input else seen.get(SHORT_MASK)
+
+
+def fits(layout: ActionLayout, mask: Any) -> bool:
+    """Whether a value has a 0 or a 1 for every choice."""
+    try:
+        flat = np.concatenate([np.zeros(0), *_pieces(None, mask)])
+    except (TypeError, ValueError):
+        return False
+    return mask is not None and flat.size == layout.logits and bool(np.isin(flat, (0, 1)).all())
 
 
 def flat_mask(layout: ActionLayout, mask: Any) -> np.ndarray:
@@ -50,6 +59,8 @@ def flat_mask(layout: ActionLayout, mask: Any) -> np.ndarray:
         return mask
     try:
         flat = np.concatenate([np.zeros(0), *_pieces(layout.space, mask)]) != 0
+    except EnvError:
+        raise
     except (TypeError, ValueError):
         raise EnvError(f"key '{MASK}' is not numeric") from None
     if flat.size != layout.logits:
@@ -71,18 +82,15 @@ def _pieces(space: spaces.Space | None, mask: Any) -> Iterator[np.ndarray]:
             yield from _pieces(part, piece)
     elif isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
         # Gymnasium's convention: 0 and 1 force that value, and 2 leaves it free.
-        yield np.stack([np.ravel(mask) != 1, np.ravel(mask) != 0], 1).ravel()
+        if (forced := as_array(mask).ravel()).dtype == bool:
+            raise EnvError(
+                f"key '{MASK}' is boolean, and for MultiBinary actions that forces every switch "
+                "(0 off, 1 on) and leaves no choice. Give 2 for a switch that is free: "
+                "np.where(usable, 2, 0)"
+            )
+        yield np.stack([forced != 1, forced != 0], 1).ravel()
     elif nested:
         for piece in mask:
             yield from _pieces(None, piece)
     else:
-        yield np.asarray(mask, float).ravel()
-
-
-def _shaped_like(space: spaces.Space, flat: Iterator[Any]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _shaped_like(space[key], flat) for key in sorted(space.spaces, key=str)}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_shaped_like(part, flat) for part in space.spaces)
-    shape = space.shape or ()
-    return np.fromiter(flat, space.dtype, int(np.prod(shape))).reshape(shape)
+        yield as_array(mask).astype(float).ravel()

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import pkgutil
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -14,17 +15,21 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
-from forge.envs.base import Env
-from forge.envs.games import game_for
+from forge.config.fields import ENV_FORMS
+from forge.config.importing import import_object, scheme_of
+from forge.config.preset import WORLDS, named_world
+from forge.envs.adapters.games.recognition import is_playable
 from forge.errors import UsageError, require, suggest
-from forge.importing import import_object
 
-FORMS = "survival, gym:ID, pettingzoo:family/name, module:callable or path/file.py:callable"
 LIBRARIES = ("gymnasium", "pettingzoo", "mpe2", "magent2")
 _FAMILIES = {
     **{name: f"pettingzoo.{name}" for name in ("atari", "butterfly", "classic", "sisl")},
     **dict.fromkeys(("mpe", "mpe2"), "mpe2"),
     **dict.fromkeys(("magent", "magent2"), "magent2.environments"),
+}
+_SUITES = {
+    "vmas": "forge.envs.suites.vmas:VMAS",
+    "openspiel": "forge.envs.suites.openspiel:OpenSpiel",
 }
 _PACKAGES = {"pygame": "pygame-ce", "Box2D": "'gymnasium[box2d]'", "ale_py": "ale-py"}
 
@@ -43,25 +48,33 @@ class Maker:
 
 
 def resolve(env: Any) -> Maker:
-    """Look up any form of `env` but the built-in world."""
+    """Look up any form of `env`."""
+    if named := named_world(env):
+        world = import_object(named.world)
+        return Maker(env, functools.partial(world, **named.keywords), world)
     if not isinstance(env, str):
         inner = env.func if isinstance(env, functools.partial) else env
         name = getattr(inner, "__name__", type(inner).__name__)
         return _from_object("env" if name == "<lambda>" else name.split(".")[-1], env)
     scheme, _, rest = env.partition(":")
+    library = scheme_of(env)
     with naming_missing_packages(env):
-        if scheme in ("gym", "gymnasium") and rest not in ("", "make"):
-            return _from_gymnasium(rest)
-        if scheme == "pettingzoo":
-            return _from_pettingzoo(rest)
+        if library in ("gym", "gymnasium") and rest not in ("", "make"):
+            return _from_gymnasium(rest.strip())
+        if library == "pettingzoo":
+            return _from_pettingzoo(rest.strip())
+        if library in _SUITES:
+            suite = import_object(_SUITES[library])
+            name = re.split(r"[:(]", rest.strip())[-1 if library == "vmas" else 0]
+            return Maker(name, functools.partial(suite, rest.strip()), suite)
         if env.split(".")[0] in LIBRARIES[1:]:
             module = _import_game(*scheme.rpartition(".")[::2]) if "." in scheme else None
             return _from_object(scheme.split(".")[-1], import_object(env) if rest else module)
     if ":" in env or ("." in env and "/" not in env) or env.endswith(".py"):
         return _from_object(re.split(r"[:.]", env)[-1], import_object(env))
-    known = ["survival", *(f"gym:{name}" for name in gymnasium.registry)]
+    known = [*WORLDS, *(f"gym:{name}" for name in gymnasium.registry)]
     hint = f" Did you mean 'pettingzoo:{env}'?" if "/" in env else suggest(env, known)
-    raise UsageError(f"Unknown environment '{env}'.{hint} Write {FORMS}.")
+    raise UsageError(f"Unknown environment '{env}'.{hint} Write {ENV_FORMS}.")
 
 
 @contextmanager
@@ -82,22 +95,29 @@ def naming_missing_packages(name: str) -> Iterator[None]:
 def _from_object(name: str, found: Any) -> Maker:
     if isinstance(found, ModuleType):
         found = getattr(found, "parallel_env", None) or getattr(found, "env", found)
-    if isinstance(found, Env) or game_for(found):
+    if is_playable(found):
         raise UsageError(
             f"env is an instance of {type(found).__name__}, but every world needs its own. "
             "Pass the class, or a function that makes one."
         )
     if not callable(found):
-        raise UsageError(f"env must be {FORMS}, or a callable; {found!r} is none of these.")
+        raise UsageError(f"env must be {ENV_FORMS}, or a callable; {found!r} is none of these.")
     return Maker(name, found, found)
 
 
 def _from_gymnasium(text: str) -> Maker:
     module, _, name = text.rpartition(":")
     if module or name.startswith("ALE/"):
+        if module and not all(part.isidentifier() for part in module.split(".")):
+            raise UsageError(f"'{module}' is no package's name. Write gym:ID or gym:package:ID.")
         importlib.import_module(module or "ale_py")
     versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
     spec = gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
+    if spec is None and module and name in _old_gym_ids():
+        raise UsageError(
+            f"'{name}' is registered with the old gym package. Name a function that returns "
+            f"gym.make('{text}'), as in path/file.py:make."
+        )
     if spec is None:
         raise UsageError(
             f"Gymnasium has no environment '{name}'.{suggest(name, gymnasium.registry)} "
@@ -109,6 +129,11 @@ def _from_gymnasium(text: str) -> Maker:
         target = registration.load_env_creator(target)
     spec = dataclasses.replace(spec, entry_point=target, disable_env_checker=True)
     return Maker(spec.id.split("/")[-1], functools.partial(gymnasium.make, spec), target)
+
+
+def _old_gym_ids() -> Any:
+    registry = getattr(sys.modules.get("gym.envs"), "registry", ())
+    return getattr(registry, "env_specs", registry)  # a dict only from gym 0.24 on
 
 
 def _from_pettingzoo(text: str) -> Maker:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from forge.envs.base import Env
 from forge.spaces import ActionLayout, Table
 
 
@@ -18,3 +19,9 @@ def random_actions(layout: ActionLayout, mask: np.ndarray, rng: np.random.Genera
         discrete[:, branch] = scores[:, start : start + choices].argmax(1)
         start += choices
     return layout.decode(discrete, rng.uniform(-1, 1, (rows, layout.dimensions)))
+
+
+def random_tables(env: Env, rng: np.random.Generator) -> list[Table]:
+    """Random legal actions for `env.step`."""
+    drawn = {g: random_actions(env.action_layouts[g], env.masks[g], rng) for g in env.groups}
+    return [drawn[group] for group in env.group_of_team]

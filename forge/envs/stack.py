@@ -29,9 +29,15 @@ class Stack(Env):
 
     def step(self, actions: Sequence[Table]) -> None:
         self._tick += 1
-        for world, (part, rows) in enumerate(zip(self.envs, self._rows, strict=True)):
-            part.step([{key: array[rows] for key, array in table.items()} for table in actions])
+        for world, (part, own) in enumerate(zip(self.envs, self.shares(actions), strict=True)):
+            part.step(own)
             self._gather(world)
+
+    def shares(self, actions: Sequence[Table]) -> list[list[Table]]:
+        """Each part's rows of the actions."""
+        return [
+            [{k: v[rows] for k, v in table.items()} for table in actions] for rows in self._rows
+        ]
 
     def close(self) -> None:
         for part in self.envs:
@@ -89,3 +95,8 @@ class Stack(Env):
 
 def _joined(states: list) -> np.ndarray | None:
     return None if states[0] is None else np.concatenate(states)
+
+
+def unstacked(env: Env) -> Env:
+    """The user's own object: the first, if several stand side by side."""
+    return env.envs[0] if isinstance(env, Stack) else env

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forge.jit import jit
+from forge.kernels.jit import jit
 from forge.spaces import ActionLayout
 
 LOG_STD_RANGE = (-10.0, 3.0)

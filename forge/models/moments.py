@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from forge.jit import jit
+from forge.kernels.guard import can_compile
+from forge.kernels.jit import jit
+from forge.kernels.standardise import compiled_standardise
 
 FILTER_LIMIT = 10.0
 
@@ -52,23 +53,9 @@ class Moments:
 
 def standardise(samples: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
     """(samples [N, ...] - mean) * gain as float32, clipped. `mean` and `gain` are one row's."""
-    if not samples.is_cpu or samples.requires_grad:
-        return (samples.float() - mean).mul_(gain).clamp_(-FILTER_LIMIT, FILTER_LIMIT)
-    result = torch.empty(samples.shape, dtype=torch.float32)
-    given, out = (t.numpy().reshape(-1, mean.numel()) for t in (samples.float(), result))
-    _standardise(given, out, mean.numpy().ravel(), gain.numpy().ravel())
-    return result
-
-
-@jit
-def _standardise(
-    samples: np.ndarray, result: np.ndarray, mean: np.ndarray, gain: np.ndarray
-) -> None:
-    limit = np.float32(FILTER_LIMIT)
-    for row in range(len(samples)):
-        for at in range(len(mean)):
-            value = (samples[row, at] - mean[at]) * gain[at]
-            result[row, at] = -limit if value < -limit else limit if value > limit else value
+    if can_compile(samples) and not samples.requires_grad:
+        return compiled_standardise(samples, mean, gain, FILTER_LIMIT)
+    return (samples.float() - mean).mul_(gain).clamp(-FILTER_LIMIT, FILTER_LIMIT)
 
 
 @jit

@@ -1,7 +1,7 @@
 """The policy contract."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from forge.spaces import ActionLayout, Layout, Leaf, describe, rebuild
 
 INDEX_KEY = "agent_index"
 CRITIC_KEY = "@critic"
+TEAM_KEY = "@team"
+_SPACES = ("observation_space", "action_space")
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,15 @@ class Spec:
         """All of an observation as floats [N, input_size]: categories one-hot, pixels in 0..1."""
         return flatten(self.leaves, obs)
 
-    def _to_json(self) -> dict[str, Any]:
-        return {
-            "observation_space": describe(self.observation_space),
-            "action_space": describe(self.action_space),
-            "population": self.population,
-            "critic_size": self.critic_size,
-            "indices": self.indices,
-        }
 
-    @classmethod
-    def _from_json(cls, saved: dict[str, Any]) -> "Spec":
-        rebuilt = {key: rebuild(saved[key]) for key in ("observation_space", "action_space")}
-        return cls(**{**saved, **rebuilt})
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    values = {one.name: getattr(spec, one.name) for one in fields(spec)}
+    return values | {key: describe(values[key]) for key in _SPACES}
+
+
+def spec_from_json(saved: dict[str, Any]) -> Spec:
+    rebuilt = {key: rebuild(saved[key]) for key in _SPACES}
+    return Spec(**{**saved, **rebuilt})
 
 
 @dataclass
@@ -81,9 +79,28 @@ class Inputs:
     state: Tensor
     """[N, state_size], zeros at birth."""
     critic: Tensor
-    """[N, critic_size]. For the value only: it is zeros where the policy is deployed."""
-    _steps: tuple[int, ...] = ()
-    """For a policy that `_unrolls`: the rows are several steps, as `Memory.unroll` takes them."""
+    """[N, critic_size]. For the value only: it is a constant where the policy is deployed."""
+
+
+@dataclass
+class TeamInputs(Inputs):
+    """What a policy with `by_team` gets: all of its agents of each team that act at a tick."""
+
+    team: Tensor
+    """[N], counted from 0, and equal for the agents of one team in one world at one tick."""
+
+    def mates(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """`values` [N, ...] of each row's teammates: [N, K, ...], and which are present [N, K].
+
+        K is the size of the largest team here. The absent, and the agent itself, are zeros.
+        """
+        team, sizes = self.team, self.team.bincount()
+        place = team.argsort(stable=True).argsort() - (sizes.cumsum(0) - sizes)[team]
+        places = torch.arange(int(sizes.max()), device=team.device)
+        present = (places < sizes[team, None]) & (places != place[:, None])
+        by_team = values.new_zeros(len(sizes), len(places), *values.shape[1:])
+        theirs = by_team.index_put((team, place), values).index_select(0, team)
+        return theirs * present.view(*present.shape, *[1] * (values.dim() - 1)), present
 
 
 @dataclass
@@ -108,9 +125,16 @@ class Policy(nn.Module):
     """
 
     state_size: int = 0
+    by_team: bool = False
+    """Set it to get `TeamInputs`, and to let an agent's outputs depend on its team's inputs."""
 
     def forward(self, inputs: Inputs) -> Outputs:
         raise NotImplementedError
+
+
+def seats(obs: dict[str, Tensor], like: Tensor) -> Tensor:
+    """The agents' indices [N]. Without `agent_index` they all share the seat 0."""
+    return obs[INDEX_KEY] if INDEX_KEY in obs else torch.zeros_like(like)
 
 
 def is_image(leaf: Leaf) -> bool:
@@ -131,15 +155,27 @@ def flatten(leaves: tuple[Leaf, ...], obs: dict[str, Tensor]) -> Tensor:
     for leaf in leaves:
         values = obs[leaf.key].reshape(-1, leaf.size)
         if _is_one_hot(leaf):
-            first_column = np.cumsum(leaf.choices) - leaf.choices - leaf.low.ravel()
-            columns = values.long() + torch.as_tensor(first_column, device=values.device)
-            zeros = torch.zeros(len(values), flat_size(leaf), device=values.device)
-            parts.append(zeros.scatter_(1, columns, 1.0))
+            columns = values.long() + _first_columns(leaf, values.device)
+            zeros = torch.zeros(values.shape[0], flat_size(leaf), device=values.device)
+            parts.append(zeros.scatter(1, columns, 1.0))
         elif values.dtype == torch.uint8 and _is_pixels(leaf):
             parts.append(values / 255)
         else:
             parts.append(values.float())
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def _first_columns(leaf: Leaf, device: torch.device) -> Tensor:
+    """Kept on a GPU, since a CUDA graph cannot fetch them from the host."""
+    columns = np.cumsum(leaf.choices) - leaf.choices - leaf.low.ravel()
+    if device.type == "cpu":
+        return torch.as_tensor(columns)
+    return _on_device(tuple(columns.tolist()), device)
+
+
+@cache
+def _on_device(numbers: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.tensor(numbers, device=device)
 
 
 def _is_pixels(leaf: Leaf) -> bool:

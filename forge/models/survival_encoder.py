@@ -6,139 +6,101 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from forge import survival_layout as world
-from forge.jit import jit
+from forge.kernels.guard import can_compile, can_launch
+from forge.kernels.mlp import Compact
+from forge.kernels.survival_encoder import (
+    BLOCK,
+    CHANNELS,
+    FAR_GAIN,
+    KEYS,
+    NEAR,
+    Encoding,
+    compiled_encode,
+    tile_places,
+)
 from forge.models.policy import Spec
+from forge.spaces import Leaf
 
-NEAR, BLOCK = 7, 3
-CHANNELS = 4
-"""Per tile: forest, water, stone or lava, agents. Moves into stone are masked, so one will do."""
-
-_FAR_GAIN = np.float32(0.25)
 _AGE_LIMIT = 32
-_KEYS = ("tiles", "crowd", "own", "others")
 
 
 class SurvivalEncoder(nn.Module):
     """Turns the world's bytes into floats [N, size]. It has no parameters.
 
     The 7 x 7 tiles around the agent are given one by one, and the whole view in blocks of 3 x 3.
-    The agent's own values follow, then `columns` of each visible agent.
+    The agent's own values follow, then `columns` of each visible agent. Last come a variant's
+    `extra_tiles`, plane by plane, and its `extra_own`, each divided by its upper bound.
     """
 
     def __init__(self, spec: Spec, columns: tuple[int, ...] = ()) -> None:
         super().__init__()
         leaves = {leaf.key: leaf for leaf in spec.leaves}
         view = leaves["tiles"].shape[0]
-        self.near, self.columns = min(NEAR, view), np.array(columns, np.uint64)
+        self.near, self.columns = min(NEAR, view), list(columns)
         limits = np.maximum(leaves["others"].high[0], 1).astype(np.float32)
         limits[world.AGE] = _AGE_LIMIT
         self.gains = 1 / limits
-        self.blocks, self.visible = _blocks(view), leaves["others"].shape[0]
-        self._places = _places(view, self.near, self.blocks)
-        tiles = self.near**2 + self.blocks**2
-        self.size = CHANNELS * tiles + world.OWN_COLUMNS + self.visible * len(columns)
+        # Whole numbers, since a buffer of floats would join the model's flat vector.
+        self._limits = nn.Buffer(torch.tensor(limits).long(), persistent=False)
+        self.blocks = -(-view // BLOCK) | 1  # enough to cover the view, with one in the centre
+        self.visible = leaves["others"].shape[0]
+        extras = [_bounds(leaves.get(key)) for key in (world.EXTRA_TILES, world.EXTRA_OWN)]
+        self.extra_planes, self.extra_own = map(len, extras)
+        self._plane_limits = nn.Buffer(torch.tensor(extras[0]).long(), persistent=False)
+        self._own_limits = nn.Buffer(torch.tensor(extras[1]).long(), persistent=False)
+        tiles = (CHANNELS + self.extra_planes) * (self.near**2 + self.blocks**2)
+        self.size = tiles + world.OWN_COLUMNS + self.visible * len(columns) + self.extra_own
+        places = tile_places(view, self.near, self.blocks)
+        by_cell = np.repeat(
+            np.array([1, FAR_GAIN], np.float32), [CHANNELS * len(one) for one in places]
+        )
+        gains = self.gains, 1 / extras[0], 1 / extras[1]
+        self._encoding = Encoding(self.size, *places, by_cell, np.array(columns, np.uint64), *gains)
+        self._keys = [*KEYS, *leaves.keys() & {world.EXTRA_TILES, world.EXTRA_OWN}]
+
+    def in_numpy(self, obs: dict[str, np.ndarray]) -> Compact:
+        return compiled_encode(obs, self._encoding)
+
+    def compact(self, obs: dict[str, Tensor]) -> Compact:
+        return self.in_numpy({key: obs[key].numpy() for key in self._keys})
 
     def forward(self, obs: dict[str, Tensor]) -> Tensor:
-        if not obs["tiles"].is_cpu:
-            return self._with_torch(obs)
-        result = torch.empty(len(obs["tiles"]), self.size)
-        features = result.numpy()
-        tiles, crowd, own, others = (obs[key].numpy() for key in _KEYS)
-        flat = len(tiles), tiles.shape[1] ** 2
-        _encode_tiles(tiles.reshape(flat), crowd.reshape(flat), *self._places, features)
-        _encode_agents(own, others, self.columns, self.gains, features)
-        return result
+        if can_compile(obs["tiles"]):
+            return self.compact(obs).tensor()
+        if can_launch(obs["tiles"]):
+            from forge.kernels.survival_encoder_cuda import cuda_encode
 
-    def _with_torch(self, obs: dict[str, Tensor]) -> Tensor:
+            cast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
+            dtype = torch.bfloat16 if cast == torch.bfloat16 else torch.float32
+            return cuda_encode(obs, self._encoding, dtype)
         tiles, own = obs["tiles"], obs["own"]
-        wall = (tiles == world.STONE) | (tiles == world.LAVA)
+        wall = tiles >= world.STONE  # or lava
         crowd = obs["crowd"].clamp(max=3)
-        planes = torch.stack([tiles == world.FOREST, tiles == world.WATER, wall, crowd], 1).float()
-        edge = (tiles.shape[1] - self.near) // 2
-        near = planes[:, :, edge : edge + self.near, edge : edge + self.near]
-        padded = functional.pad(planes, [(self.blocks * BLOCK - tiles.shape[1]) // 2] * 4)
-        far = functional.avg_pool2d(padded, BLOCK, divisor_override=1)
-        gains = torch.as_tensor(self.gains, device=own.device)
-        parts = (
-            near.permute(0, 2, 3, 1),
-            far.permute(0, 2, 3, 1) * float(_FAR_GAIN),
-            (own * gains[: world.OWN_COLUMNS]).clamp(max=1) * 4 - 2,
-            (obs["others"] * gains).clamp(max=1)[:, :, self.columns.tolist()],
-        )
+        kinds = tiles == world.FOREST, tiles == world.WATER, wall, crowd
+        planes = torch.stack([kind.to(crowd.dtype) for kind in kinds], 1).float()
+        parts = [part.permute(0, 2, 3, 1) for part in self._near_and_far(planes)]
+        parts.append((own / self._limits[: world.OWN_COLUMNS]).clamp(max=1) * 4 - 2)
+        parts.append((obs["others"] / self._limits).clamp(max=1)[:, :, self.columns])
+        if self.extra_planes:
+            planes = obs[world.EXTRA_TILES] / self._plane_limits[:, None, None]
+            parts.append(torch.cat([part.flatten(2) for part in self._near_and_far(planes)], 2))
+        if self.extra_own:
+            parts.append((obs[world.EXTRA_OWN] / self._own_limits).clamp(max=1) * 4 - 2)
         return torch.cat([part.flatten(1) for part in parts], 1)
 
-
-def _blocks(view: int) -> int:
-    """How many blocks across cover the view, with one in the centre."""
-    return -(-view // BLOCK) | 1
-
-
-def _places(view: int, near: int, blocks: int) -> tuple[np.ndarray, np.ndarray]:
-    """Flat indices of the near tiles [near^2], and of each block's tiles [blocks^2, 9].
-
-    What lies outside the view gets the index after its last tile.
-    """
-    side = blocks * BLOCK
-    tiles = np.arange(view**2, dtype=np.uint32).reshape(view, view)
-    padded = np.pad(tiles, (side - view) // 2, constant_values=view**2)
-    middle = slice((side - near) // 2, (side + near) // 2)
-    by_block = padded.reshape(blocks, BLOCK, blocks, BLOCK).swapaxes(1, 2)
-    return padded[middle, middle].flatten(), by_block.reshape(blocks**2, -1).copy()
+    def _near_and_far(self, planes: Tensor) -> tuple[Tensor, Tensor]:
+        """From [N, planes, view, view]: the middle, and the sums of the blocks."""
+        view = planes.shape[2]
+        edge = (view - self.near) // 2
+        near = planes[:, :, edge : edge + self.near, edge : edge + self.near]
+        padded = functional.pad(planes, [(self.blocks * BLOCK - view) // 2] * 4)
+        # Not avg_pool2d, whose divisor_override is lost on the way to ONNX.
+        blocks = padded.unflatten(3, (-1, BLOCK)).unflatten(2, (-1, BLOCK))
+        return near, blocks.sum((3, 5)) * FAR_GAIN
 
 
-@jit
-def _encode_tiles(
-    tiles: np.ndarray, crowd: np.ndarray, near: np.ndarray, far: np.ndarray, features: np.ndarray
-) -> None:
-    """Fill the first columns from flat views [N, view^2].
-
-    A tile is packed as one byte per channel, so that one addition sums all of its channels.
-    """
-    view, packed = (
-        np.zeros(tiles.shape[1] + 1, np.uint32),
-        np.empty(len(near) + len(far), np.uint32),
-    )
-    channels, coarse = packed.view(np.uint8), packed[len(near) :]
-    gains = np.full(len(channels), _FAR_GAIN)
-    gains[: CHANNELS * len(near)] = 1
-    for agent in range(len(tiles)):
-        # Comparisons, not a table, so that the compiler does many tiles at once.
-        for at in range(tiles.shape[1]):
-            tile, agents = tiles[agent, at], crowd[agent, at]
-            view[at] = (
-                (tile == np.uint8(world.FOREST))
-                | (tile == np.uint8(world.WATER)) << 8
-                | (tile >= np.uint8(world.STONE)) << 16
-                | np.int64(min(agents, np.uint8(3))) << 24
-            )
-        for at in range(len(near)):
-            packed[at] = view[near[at]]
-        for block in range(len(far)):
-            total = np.uint32(0)
-            for at in range(BLOCK * BLOCK):
-                total += view[far[block, at]]
-            coarse[block] = total
-        for at in range(len(channels)):
-            features[agent, at] = channels[at] * gains[at]
-
-
-@jit
-def _encode_agents(
-    own: np.ndarray,
-    others: np.ndarray,
-    columns: np.ndarray,
-    gains: np.ndarray,
-    features: np.ndarray,
-) -> None:
-    """Fill the last columns."""
-    one, visible = np.float32(1), others.shape[1]
-    start = np.uint64(features.shape[1] - visible * len(columns) - own.shape[1])
-    for agent in range(len(own)):
-        at = start
-        for column in range(own.shape[1]):
-            features[agent, at] = min(own[agent, column] * gains[column], one) * 4 - 2
-            at += np.uint64(1)
-        for other in range(visible):
-            for column in columns:
-                features[agent, at] = min(others[agent, other, column] * gains[column], one)
-                at += np.uint64(1)
+def _bounds(leaf: Leaf | None) -> np.ndarray:
+    """The upper bound of each plane or column, as float32."""
+    if leaf is None:
+        return np.zeros(0, np.float32)
+    return np.maximum(leaf.high.reshape(leaf.shape[0], -1).max(1), 1).astype(np.float32)

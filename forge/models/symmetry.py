@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from forge.kernels.guard import can_compile
+from forge.kernels.mlp import Layout
+
 _QUARTER_TURN = np.array([[0, -1], [1, 0]])
 SYMMETRIES = np.array(
     [np.linalg.matrix_power(_QUARTER_TURN, n) * [1, flip] for flip in (1, -1) for n in range(4)]
@@ -99,13 +102,20 @@ class SymmetricLinear(nn.Module):
         self._spread_from: tuple[Tensor, ...] = ()
 
     def forward(self, features: Tensor) -> Tensor:
-        if torch.is_grad_enabled() or not self.weight.is_cpu:
+        if torch.is_grad_enabled() or not can_compile(features):
             return functional.linear(features, *self._spread())
         # Acting calls this many times between two changes of the parameters.
         now = self.weight, self.bias
         if not (self._spread_from and all(map(torch.equal, now, self._spread_from))):
             self._spread_from, self._kept = tuple(part.clone() for part in now), self._spread()
         return functional.linear(features, *self._kept)
+
+    def layout(self) -> Layout:
+        factor = self._factor.cpu().numpy()
+        weights = self.weight_of.cpu().numpy().reshape(factor.shape)
+        biases = self.bias_of.cpu().numpy() + len(self.weight)
+        paces = np.full(len(biases), self.pace)
+        return Layout(np.vstack([weights.T, biases]), np.vstack([factor.T, paces]))
 
     def _spread(self) -> tuple[Tensor, Tensor]:
         if self._factor.device != self.weight.device:

@@ -1,3 +1,1 @@
-"""What a run leaves behind and shows: its folder, checkpoints, metrics and dashboard."""
-
-__all__: list[str] = []
+"""What a run leaves behind and shows: its folder, checkpoints, metrics, loggers and dashboard."""

@@ -10,15 +10,15 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from forge.errors import UsageError, suggest
-from forge.runs import disk, trees
+from forge.runs import disk, own_files, trees
 
 FORMAT = 1
 FOLDER = "checkpoints"
 MANIFEST = "checkpoint.json"
 BEST = "best"
+_PART = ".safetensors"
 _REPLACED = ".old"  # a checkpoint's suffix while another of the same name takes its place
 _NAME = re.compile(r"([0-9]+|best)(\.old)?")
 _ATTEMPTS = 100
@@ -43,6 +43,7 @@ class Checkpoint:
         self.run = path.parent.parent if path.parent.name == FOLDER else path
         self.update: int = manifest["update"]
         self.meta: dict[str, Any] = trees.from_json(manifest["meta"], {})
+        own_files.follow_move(self.meta, self.run)
         self._checksums: dict[str, str] = manifest["parts"]
         wanted = [part for part in self._checksums if parts is None or part in parts]
         self._held = {part: self._verified(part) for part in wanted}
@@ -64,9 +65,9 @@ class Checkpoint:
         return trees.from_bytes(self._held.get(part) or self._verified(part))
 
     def _verified(self, part: str) -> bytes:
-        data = _read_file(self.path, _file_name(part))
+        data = _read_file(self.path, part + _PART)
         if _checksum(data) != self._checksums[part]:
-            raise Damaged(self.path, f"{_file_name(part)} does not match its checksum")
+            raise Damaged(self.path, f"{part}{_PART} does not match its checksum")
         return data
 
 
@@ -89,7 +90,7 @@ def save(
             draft.mkdir(parents=True)
             for part, tree in parts.items():
                 data = trees.to_bytes(tree)
-                disk.write_synced(draft / _file_name(part), data)
+                disk.write_synced(draft / (part + _PART), data)
                 manifest["parts"][part] = _checksum(data)
             manifest["checksum"] = _manifest_checksum(manifest)
             disk.write_synced(draft / MANIFEST, json.dumps(manifest, indent=1).encode())
@@ -131,7 +132,9 @@ def find(name: str | os.PathLike[str], parts: Collection[str] | None = None) -> 
                 raise
             if not warnings or _fingerprint(run) == before:
                 break
-    except OSError as error:
+    except UsageError:
+        raise
+    except (OSError, ValueError) as error:  # a name that no file can have
         raise UsageError(f"Cannot read the run '{name}': {error}.") from None
     for warning in warnings:
         log.warning(warning)
@@ -250,10 +253,6 @@ def _read_file(path: Path, name: str) -> bytes:
 
 def _label(name: str) -> str:
     return str(int(name)) if name.isdecimal() else name
-
-
-def _file_name(part: str) -> str:
-    return quote(part, safe="") + ".safetensors"
 
 
 def _checksum(data: bytes) -> str:

@@ -33,6 +33,31 @@ def say(text: str) -> None:
                 os.dup2(nowhere.fileno(), descriptor)
 
 
+def live_display(
+    first: RenderableType, exits: contextlib.ExitStack, transient: bool = False
+) -> Live | None:
+    """A display that lasts until `exits` is closed, or None where stdout is no terminal."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not sys.stdout.isatty() or not console.is_interactive:
+        return None
+    terminal = sys.stderr
+    live = Live(
+        first,
+        console=console,
+        auto_refresh=False,
+        transient=transient,
+        redirect_stderr=terminal.isatty(),
+    )
+    exits.enter_context(live)
+    console.show_cursor(True)  # a killed trainer could not bring it back
+    # Handlers hold the stream they were made with, and would write across the display.
+    for handler in logging.getLogger("forge").handlers + logging.getLogger().handlers:
+        if isinstance(handler, logging.StreamHandler) and handler.stream is terminal:
+            handler.setStream(sys.stderr)
+            exits.callback(handler.setStream, terminal)
+    return live
+
+
 class Dashboard:
     """A context manager. Call `show` after every update; it decides when to draw."""
 
@@ -46,20 +71,9 @@ class Dashboard:
         self._memory_mb: float | None = None
 
     def __enter__(self) -> Self:
-        console = Console(markup=False, emoji=False, highlight=False)
-        if not sys.stdout.isatty() or not console.is_interactive:
+        self._live = live_display(self._panel(Text("Playing the first update...")), self._exits)
+        if self._live is None:
             say(self._title)
-            return self
-        terminal = sys.stderr
-        waiting = self._panel(Text("Playing the first update..."))
-        live = Live(waiting, console=console, auto_refresh=False, redirect_stderr=terminal.isatty())
-        self._live = self._exits.enter_context(live)
-        console.show_cursor(True)  # a killed trainer could not bring it back
-        # Handlers hold the stream they were made with, and would write across the display.
-        for handler in logging.getLogger("forge").handlers + logging.getLogger().handlers:
-            if isinstance(handler, logging.StreamHandler) and handler.stream is terminal:
-                handler.setStream(sys.stderr)
-                self._exits.callback(handler.setStream, terminal)
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -8,12 +8,13 @@ import functools
 import re
 import struct
 import time
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+
+from forge.envs.pictures import png
 
 _BLOCK = 128
 _CASTAGNOLI = 0x82F63B78
@@ -48,7 +49,7 @@ def image(tag: str, pixels: np.ndarray, step: int) -> bytes:
     event = Event(step=step)
     picture = event.summary.value.add(tag=tag).image
     picture.height, picture.width, picture.colorspace = pixels.shape
-    picture.encoded_image_string = _png(pixels)
+    picture.encoded_image_string = png(pixels)
     return _record(event)
 
 
@@ -93,17 +94,3 @@ def _record(event: Any) -> bytes:
 def _masked_crc(data: bytes) -> bytes:
     crc = crc32c(data)
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
-
-
-def _png(pixels: np.ndarray) -> bytes:
-    height, width, _ = pixels.shape
-    rows = np.pad(pixels.reshape(height, -1), ((0, 0), (1, 0)))  # a row starts with its filter, 0
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0),  # 8-bit RGB
-        b"IDAT" + zlib.compress(rows.tobytes()),
-        b"IEND",
-    )
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )

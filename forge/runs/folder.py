@@ -15,9 +15,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import psutil
+
 import forge
-from forge.errors import UsageError
-from forge.runs import checkpoints, disk
+from forge.errors import ForgeError, UsageError
+from forge.runs import checkpoints, disk, metrics
 
 _PACKAGES = ("torch", "numpy", "numba", "ray", "gymnasium", "pettingzoo", "safetensors")
 
@@ -85,6 +87,26 @@ class RunFolder:
         with disk.writing(self.path / "config.json"):
             disk.replace_file(self.path / "config.json", text.encode())
 
+    def follow_move(self) -> None:
+        """Have `path` name the folder again, if somebody has renamed it. The lock went along."""
+        if self._is_at(self.path):
+            return
+        opened = psutil.Process().open_files()
+        places = [Path(one.path).parent for one in opened if one.fd == self._lock.fileno()]
+        if places and self._is_at(places[0]):
+            log.warning(f"The run folder has moved to {places[0]}, and the run goes on there.")
+            self.path = places[0]
+        elif not (self.path / "config.json").exists():
+            raise ForgeError(
+                f"The run folder {self.path} was deleted, or moved to another disk, during "
+                "training. Resume it from where it is now."
+            )
+
+    def _is_at(self, path: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return os.path.samestat(os.fstat(self._lock.fileno()), (path / ".lock").stat())
+        return False
+
     def close(self) -> None:
         """Release the lock."""
         if not self._lock.closed:
@@ -134,10 +156,12 @@ def _refuse_run(path: Path) -> None:
             f"{path} already holds a run. Continue it with --resume {path}, "
             "or choose another --run-dir."
         )
-    # A launch that died before its first checkpoint leaves these too, but then they are Forge's.
-    taken = [name for name in ("config.json", "metrics.jsonl") if (path / name).exists()]
-    if taken and not _is_forges(path / "config.json"):
-        raise UsageError(f"{path / taken[0]} would be overwritten. Choose another --run-dir.")
+    # A launch that died before its first checkpoint leaves Forge's config, and no metrics yet.
+    config, lines = path / "config.json", path / metrics.FILE
+    if config.exists() and not _is_forges(config):
+        raise UsageError(f"{config} would be overwritten. Choose another --run-dir.")
+    if lines.exists() and lines.stat().st_size:
+        raise UsageError(f"{lines} would be overwritten. Choose another --run-dir.")
 
 
 def _is_forges(config_file: Path) -> bool:

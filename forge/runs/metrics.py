@@ -15,6 +15,8 @@ from forge.errors import UsageError
 from forge.runs import disk, events
 
 FILE = "metrics.jsonl"
+WARMING_UP = "warming_up"
+"""The key of an update whose lifetime rests on too few deaths."""
 
 
 class MetricsLog:
@@ -24,11 +26,10 @@ class MetricsLog:
     """
 
     def __init__(self, run: Path, update: int, agent_steps: int) -> None:
-        run = Path(run)
         self._what = f"the metrics in {run}"
         with disk.writing(self._what), contextlib.ExitStack() as files:
             self._lines = files.enter_context(io.FileIO(run / FILE, "a"))
-            kept = (end for end, metrics in _whole_lines(run) if metrics["update"] <= update)
+            kept = (end for end, metrics in whole_lines(run) if metrics["update"] <= update)
             self._lines.truncate(max(kept, default=0))  # atomic, and needs no free space
             self._events = files.enter_context(io.FileIO(events.next_file(run), "a"))
             self._append(self._events, events.opening(agent_steps + 1 if update else 0))
@@ -38,6 +39,7 @@ class MetricsLog:
         """Log one update. Nested names are joined by slashes in TensorBoard."""
         scalars: dict[str, float] = {}
         line = json.dumps(_strict(metrics, "", scalars), allow_nan=False) + "\n"
+        scalars = numbers(shown(metrics)) if WARMING_UP in metrics else scalars
         self._append(self._lines, line.encode())
         self._append(self._events, events.scalars(scalars, int(metrics["agent_steps"])))
 
@@ -69,15 +71,35 @@ class MetricsLog:
 def read_metrics(run: str | os.PathLike[str]) -> list[dict[str, Any]]:
     """Every whole line of the run's metrics.jsonl. The run may still be training."""
     try:
-        return [metrics for _, metrics in _whole_lines(Path(run))]
+        return [metrics for _, metrics in whole_lines(Path(run))]
     except OSError as error:
         raise UsageError(f"Cannot read {Path(run) / FILE}: {error.strerror}.") from None
 
 
-def _whole_lines(run: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def shown(metrics: dict[str, Any]) -> dict[str, Any]:
+    """An update as curves and displays give it: with no lifetime yet while it is warming up."""
+    if WARMING_UP not in metrics:
+        return metrics
+
+    def without(figures: dict[str, Any]) -> dict[str, Any]:
+        names = ["lifetime", "score"] if figures["score"] == figures["lifetime"] else ["lifetime"]
+        return figures | dict.fromkeys(names)
+
+    populations = {name: without(one) for name, one in metrics["populations"].items()}
+    return without(metrics) | {"populations": populations, WARMING_UP: None}
+
+
+def numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    """An update's finite numbers. Nested names are joined by slashes."""
+    scalars: dict[str, float] = {}
+    _strict(metrics, "", scalars)
+    return scalars
+
+
+def whole_lines(run: Path, start: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each line that was written in full, after the offset at which it ends."""
     with (run / FILE).open("rb") as file:
-        end = 0
+        end = file.seek(start)
         for line in file:
             end += len(line)
             try:

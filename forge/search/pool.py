@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forge.closing import Closing
 from forge.cluster import Ascend, Cluster
+from forge.cluster.closing import Closing
 from forge.config import Config
 from forge.errors import UsageError
+from forge.search.problems import Stepper
 from forge.search.recipe import Recipe
 from forge.search.settings import WORKERS, open_cluster
-from forge.search.simulator import State, Step
+from forge.search.simulator import State, Step, checked
 
 
 class Batch(NamedTuple):
@@ -79,19 +80,19 @@ class Pool(Closing):
 
     def set_state(self, state: State) -> None:
         """Make `state` the current state."""
-        self._copies.step("restore", self._checked(state), to=[0])
+        self._copies.step("restore", checked(state, self._recipe.identity), to=[0])
         self._state = state
 
     def sync_states(self, state: State | None = None) -> None:
         """Put every copy in one state, by default the current one, for `call` to look at."""
-        state = self._state if state is None else self._checked(state)
+        state = self._state if state is None else checked(state, self._recipe.identity)
         self._copies.step("restore", state)
         self._state = state
 
     def step(self, action: Any, dt: int = 1) -> Step:
         """Play one action from the current state, and move the current state on."""
         (step,) = self._steps([action], None, dt, True)
-        self._state = self._checked(step.state)
+        self._state = checked(step.state, self._recipe.identity)
         return step
 
     def step_batch(
@@ -148,7 +149,8 @@ class Pool(Closing):
                 f"not {len(states)} and {repeats.size}."
             )
         times = np.broadcast_to(repeats, count).tolist()
-        items = list(zip(actions, map(self._checked, states), times, strict=True))
+        states = [checked(state, self._recipe.identity) for state in states]
+        items = list(zip(actions, states, times, strict=True))
         chunks = [(items[part],) for part in self._split(count)]
         return _merge(self._over(chunks, "step_chunk", return_state))
 
@@ -161,15 +163,14 @@ class Pool(Closing):
     def _over(self, chunks: Sequence[tuple], method: str, *args: Any) -> list[Any]:
         return list(self._copies.step(method, *args, each=chunks, to=range(len(chunks))).values())
 
-    def _checked(self, state: Any) -> State:
-        if not isinstance(state, State):
-            raise UsageError(f"A state must come from a Pool. This is a {type(state).__name__}.")
-        if state._identity != self._recipe.identity:
-            raise UsageError(
-                f"The state comes from another environment: {state._identity}, "
-                f"not {self._recipe.identity}."
-            )
-        return state
+
+def recipe_of(pool: Pool) -> Recipe:
+    return pool._recipe
+
+
+def stepper_of(pool: Pool) -> Stepper:
+    """`step_batch`, giving a Step for each item."""
+    return pool._steps
 
 
 def _length(name: str, batch: Any) -> int:

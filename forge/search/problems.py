@@ -10,7 +10,10 @@ from forge.envs.sampling import random_actions
 from forge.errors import EnvError, UsageError
 from forge.search.recipe import Recipe
 from forge.search.simulator import State, Step
-from forge.search.swarm import Walker
+from forge.search.swarm import Walker, pay_for_time
+from forge.spaces import Table
+
+HOLD_CHANCE = 0.93
 
 Stepper = Callable[[list[Any], list[State], int, bool], list[Step]]
 """Actions, states, dt and return_state -> steps."""
@@ -32,6 +35,8 @@ class EnvProblem:
     def move(self, walkers: list[Walker], rng: np.random.Generator) -> list[Walker]:
         layout, states = self._recipe.actions, [walker.state for walker in walkers]
         table = random_actions(layout, np.array([state.mask for state in states]), rng)
+        if pay_for_time(walkers):
+            self._hold_actions(walkers, table, rng)
         imitates = (
             rng.random(len(walkers)) < self._imitate if self._imitate else [False] * len(states)
         )
@@ -48,6 +53,12 @@ class EnvProblem:
             for (key, row), action, step in zip(rows.items(), actions, steps, strict=True)
         }
         return [moved[key] for key in keys]
+
+    def _hold_actions(self, walkers: list[Walker], table: Table, rng: np.random.Generator) -> None:
+        """Most repeat their last action, since fresh draws cancel out and get nowhere."""
+        for row in np.flatnonzero(rng.random(len(walkers)) < HOLD_CHANCE):
+            if walkers[row].actions and walkers[row].state.mask.all():
+                self._recipe.actions.write(table, row, walkers[row].actions[-1])
 
     def _after(self, walker: Walker, action: Any, step: Step) -> Walker:
         played = step.info["actions"] if action is None else [action] * step.ticks

@@ -4,9 +4,9 @@ import contextlib
 import os
 
 from forge.config import Config
-from forge.envs.adapter import Adapter
+from forge.envs.adapters.adapter import Adapter
+from forge.envs.adapters.games import GymGame
 from forge.envs.base import Env
-from forge.envs.games import GymGame
 from forge.envs.source import EnvSource
 from forge.errors import EnvError, UsageError, suggest
 from forge.search.simulator import GymSimulator, Simulator
@@ -19,17 +19,17 @@ class Recipe:
     def __init__(
         self, config: Config, others: str | os.PathLike[str] | None, agent: int | str | None
     ) -> None:
-        self._cast, self.has_others = None, others is not None
+        self._lineup, self.has_others = None, others is not None
         if others is not None:
-            from forge.trinity.evaluation import open_cast
+            from forge.play.evaluation import open_lineup
 
-            self._cast = open_cast(others, config)
-            config = self._cast.config
+            self._lineup = open_lineup(others, config)
+            config = self._lineup.config
         self.config, self._source = config, EnvSource(config)
         self._name = f"'{self._source.name}'"
         if config.env_kwargs:
             self._name += f" with {dict(sorted(config.env_kwargs.items()))}"
-        if config.built_in and config.combat:
+        if config.combat:
             self._name += " with combat"
 
         with contextlib.closing(self._source.make(1)) as env:
@@ -56,8 +56,8 @@ class Recipe:
         return simulator
 
     def _around(self, env: Env) -> Simulator:
-        if self._cast is not None:
-            return SteeredSimulator(env, self._name, self.slot or 0, self._cast)
+        if self._lineup is not None:
+            return SteeredSimulator(env, self._name, self.slot or 0, self._lineup)
         if isinstance(env, Adapter) and _is_gym(env):
             return GymSimulator(env, self._name)
         return WorldSimulator(env, self._name, self.slot)

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from forge.closing import Closing
 from forge.cluster import Ascend, Cluster
+from forge.cluster.closing import Closing
 from forge.config import Config
 from forge.errors import UsageError
-from forge.search.pool import Pool
+from forge.search.pool import Pool, recipe_of, stepper_of
 from forge.search.problems import EnvProblem
 from forge.search.settings import CONTINUOUS_EPOCHS, open_cluster, read_settings
-from forge.search.simulator import State
-from forge.search.swarm import Problem, Swarm, Walker, best_of
+from forge.search.simulator import State, checked
+from forge.search.swarm import Problem, Swarm, Walker, best_of, pay_for_time
 
 _OUTCOMES = ("reward", "epochs", "truncated", "dead")
 """A search's outcome is the first of these that any swarm had."""
@@ -44,7 +44,7 @@ class ParameterServer:
 
 
 class Swarms(Closing):
-    """Searches any problem. After `_search`, `survivors` and `outcome` say how it went."""
+    """Searches any problem. After `search_from`, `survivors` and `outcome` say how it went."""
 
     def __init__(
         self,
@@ -75,26 +75,28 @@ class Swarms(Closing):
             raise UsageError("There is no best walker yet. Call run() first.")
         return self._best
 
-    def _search(self, root: Any, played: tuple[Any, float] | None = None) -> Walker:
-        settings, swarms = self._settings, self._swarms
-        server = ParameterServer(settings.max_len, settings.share_best, self._rng)
-        seeds = self._rng.integers(2**63, size=len(swarms)).tolist()
-        swarms.step("start", root, each=[(seed, played) for seed in seeds])
-        calls, outcomes = swarms.distribute("iterate"), set()
-        while calls:
-            # Whichever swarm is ready gets its answer and goes on; none waits for another.
-            for call in swarms.ready(calls):
-                calls.remove(call)
-                exports, outcome = swarms.synchronize([call])[call.index]
-                imports = server.exchange(exports) if len(swarms) > 1 else []
-                outcomes.add(outcome)
-                if outcome is None and "reward" not in outcomes:
-                    calls += swarms.distribute("iterate", imports, to=[call.index])
-        living, bests, dead = zip(*swarms.step("report").values(), strict=True)
-        self.survivors = [walker for walkers in living for walker in walkers]
-        self._best, self._best_dead = best_of(bests), best_of(dead)
-        self.outcome = next(outcome for outcome in _OUTCOMES if outcome in outcomes)
-        return self.get_best()
+
+def search_from(search: Swarms, root: Any, played: tuple[Any, float] | None = None) -> Walker:
+    """Run the swarms from `root`, and give the best walker. `played` is as in `Swarm.start`."""
+    settings, swarms = search._settings, search._swarms
+    server = ParameterServer(settings.max_len, settings.share_best, search._rng)
+    seeds = search._rng.integers(2**63, size=len(swarms)).tolist()
+    swarms.step("start", root, each=[(seed, played) for seed in seeds])
+    calls, outcomes = swarms.distribute("iterate"), set()
+    while calls:
+        # Whichever swarm is ready gets its answer and goes on; none waits for another.
+        for call in swarms.ready(calls):
+            calls.remove(call)
+            exports, outcome = swarms.synchronize([call])[call.index]
+            imports = server.exchange(exports) if len(swarms) > 1 else []
+            outcomes.add(outcome)
+            if outcome is None and "reward" not in outcomes:
+                calls += swarms.distribute("iterate", imports, to=[call.index])
+    living, bests, dead = zip(*swarms.step("report").values(), strict=True)
+    search.survivors = [walker for walkers in living for walker in walkers]
+    search._best, search._best_dead = best_of(bests), best_of(dead)
+    search.outcome = next(outcome for outcome in _OUTCOMES if outcome in outcomes)
+    return search.get_best()
 
 
 class Search(Swarms):
@@ -104,7 +106,7 @@ class Search(Swarms):
     """
 
     def __init__(self, pool: Pool, seed: int = 0, **settings: Any) -> None:
-        self._pool, recipe = pool, pool._recipe
+        self._pool, recipe = pool, recipe_of(pool)
         if recipe.slot is None:
             raise UsageError(
                 f"A search steers one agent, and this environment has {len(pool.agents)}. "
@@ -114,14 +116,15 @@ class Search(Swarms):
             settings.setdefault("epochs", CONTINUOUS_EPOCHS)
         read = read_settings(settings, recipe.config)
         alone = read.swarms == 1
-        stepper = pool._steps if alone else None
+        stepper = stepper_of(pool) if alone else None
         problem = functools.partial(EnvProblem, recipe, read.dt, read.imitate, stepper)
         cluster = open_cluster("local" if alone else pool.ray, read.swarms, recipe.config)
         super().__init__(problem, read, cluster, seed)
 
     def run(self, state: State | None = None) -> Walker:
         """Search from `state`, by default the pool's current one, and give the best walker."""
-        return self._search(self._pool._checked(self._pool.get_state() if state is None else state))
+        root = self._pool.get_state() if state is None else state
+        return search_from(self, checked(root, recipe_of(self._pool).identity))
 
     def decide(self) -> Any:
         """The survivors' most common first action, with continuous parts averaged."""
@@ -129,9 +132,9 @@ class Search(Swarms):
             raise UsageError("The search began in an ended state, so there is no action to play.")
         # An end can be the goal. Follow it if it paid more than surviving, or if all paths end.
         ending = self._best_dead
-        if ending and all(ending.reward > walker.reward for walker in self.survivors):
+        if ending and self._outdoes_survivors(ending):
             return ending.actions[0]
-        layout = self._pool._recipe.actions
+        layout = recipe_of(self._pool).actions
         table = layout.allocate(len(self.survivors))
         for row, walker in enumerate(self.survivors):
             layout.write(table, row, walker.actions[0])
@@ -147,3 +150,9 @@ class Search(Swarms):
                 mean = table[leaf.key].mean(axis=0, dtype=float)
                 table[leaf.key][winner] = mean if leaf.dtype.kind == "f" else np.rint(mean)
         return layout.read(table, winner)
+
+    def _outdoes_survivors(self, ending: Walker) -> bool:
+        if pay_for_time(self.survivors):  # they will go on paying, however far they have come
+            deepest = min(self.survivors, key=lambda walker: walker.reward)
+            return ending.reward >= deepest.reward
+        return all(ending.reward > walker.reward for walker in self.survivors)

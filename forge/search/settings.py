@@ -4,36 +4,36 @@ from types import SimpleNamespace
 from typing import Any
 
 from forge.cluster import Cluster
-from forge.config import Config
+from forge.config.fields import Config, Field, code_of
+from forge.config.settings import Setting
 from forge.errors import UsageError, suggest
-from forge.settings import Setting
 
-WORKERS = Setting(int, 1, "copies of the environment that step a lone swarm", low=1)
-TICKS = Setting(int, 200, "most actions to play", elsewhere=1000, low=1)
+WORKERS = Setting(int, 1, "copies of the environment that step a lone swarm", low=1, high=1000)
+TICKS = Field(int, 1000, "most actions to play", low=1, name="plan.ticks")
 CONTINUOUS_EPOCHS = 15
 """No walker began with a mean action, so none is reused, and every move pays a whole search."""
 SEARCH = {
-    "walkers": Setting(int, 16, "walkers in each swarm", elsewhere=32, low=2),
-    "epochs": Setting(
+    "walkers": Field(int, 32, "walkers in each swarm", low=2, high=100_000, name="plan.walkers"),
+    "epochs": Field(
         int,
-        10,
+        100,
         f"iterations of a search; {CONTINUOUS_EPOCHS} with continuous actions",
-        elsewhere=100,
         low=1,
+        name="plan.epochs",
     ),
-    "dt": Setting(int, 3, "ticks that a walker holds each action for", elsewhere=1, low=1),
-    "imitate": Setting(
+    "dt": Field(int, 1, "ticks that a walker holds each action for", low=1, name="plan.dt"),
+    "imitate": Field(
         float,
-        0.6,
+        0.0,
         "chance that a walker acts as the other agents' player would",
-        elsewhere=0.0,
         low=0,
         high=1,
+        name="plan.imitate",
     ),
     "reward_limit": Setting(float, None, "end a search once a walker has this much reward"),
     "reuse": Setting(bool, True, "after a move, search on from the walkers that began with it"),
     "keep_best": Setting(bool, False, "put a swarm's best walker so far back in every iteration"),
-    "swarms": Setting(int, 1, "swarms, each an actor with its own environment", low=1),
+    "swarms": Setting(int, 1, "swarms, each an actor with its own environment", low=1, high=1000),
     "n_export": Setting(int, 2, "walkers that a swarm sends after each iteration", low=0),
     "n_import": Setting(int, 2, "walkers that it takes from the server's answer", low=0),
     "max_len": Setting(int, 20, "packets that the server keeps", low=1),
@@ -58,4 +58,4 @@ def read_settings(given: dict[str, Any], config: Config | None) -> SimpleNamespa
 def open_cluster(ray: str | None, actors: int, config: Config, *ship: object) -> Cluster:
     """With no mode given, a lone actor stays in this process, which spares the round trips."""
     mode = ray if ray is not None else "local" if actors == 1 else "default"
-    return Cluster(mode, config.threads, [config, config.env, config.trinity, *ship])
+    return Cluster(mode, config.threads, [*code_of(config), *ship])

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forge.envs import reach, snapshots
-from forge.envs.adapter import Adapter
+from forge.envs.adapters import reach, snapshots
+from forge.envs.adapters.adapter import Adapter
 from forge.envs.base import Env
 from forge.envs.masks import flat_mask, split_observation
 from forge.envs.sampling import random_actions
@@ -37,6 +37,17 @@ class State:
         return self.terminated or self.truncated
 
 
+def checked(state: Any, identity: str) -> State:
+    """`state`, if it is one of the environment with this identity."""
+    if not isinstance(state, State):
+        raise UsageError(f"A state must come from a Pool. This is a {type(state).__name__}.")
+    if state._identity != identity:
+        raise UsageError(
+            f"The state comes from another environment: {state._identity}, not {identity}."
+        )
+    return state
+
+
 class Step(NamedTuple):
     """One item of a `Batch`."""
 
@@ -59,38 +70,39 @@ class Simulator(ABC):
         self.identity = f"{name} #{zlib.crc32(repr((env.agents, layouts)).encode()):08x}"
 
     @abstractmethod
-    def _start(self, seed: int) -> None:
+    def start(self, seed: int) -> None:
         """Begin an episode."""
 
     @abstractmethod
-    def _advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
+    def advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
         """Play one action. Gives the reward, terminated, truncated and the info."""
 
     @abstractmethod
-    def _look(self) -> tuple[Any, Any]:
+    def look(self) -> tuple[Any, Any]:
         """Copies of the observation and the mask."""
 
     @abstractmethod
-    def _save(self) -> Any:
+    def save(self) -> Any:
         """All that decides the future. It may share the environment's arrays."""
 
     @abstractmethod
-    def _load(self, saved: Any) -> None:
-        """Put back what `_save` gave."""
+    def load(self, saved: Any) -> None:
+        """Put back what `save` gave."""
 
     def reset(self, seed: int) -> State:
-        self._start(seed)
-        return State(self.identity, self._data(), *self._look())
+        self.start(seed)
+        return self._state()
 
-    def _data(self) -> bytes:
-        saved = self._save()
+    def _state(self, terminated: bool = False, truncated: bool = False) -> State:
+        saved = self.save()
         try:
-            return pickle.dumps(saved)
+            data = pickle.dumps(saved)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise EnvError(f"get_state() gave something that cannot be copied: {error}") from None
+        return State(self.identity, data, *self.look(), terminated, truncated)
 
     def restore(self, state: State) -> None:
-        self._load(pickle.loads(state._data))
+        self.load(pickle.loads(state._data))
 
     def step(self, action: Any, state: State, dt: int = 1, return_state: bool = True) -> Step:
         total: Any = 0.0 if self.slot is not None else np.zeros(self.env.slots)
@@ -100,13 +112,10 @@ class Simulator(ABC):
         self.restore(state)
         ticks, terminated, truncated = 0, False, False
         while ticks < dt and not (terminated or truncated):
-            reward, terminated, truncated, info = self._advance(action)
+            reward, terminated, truncated, info = self.advance(action)
             total, ticks = total + reward, ticks + 1
-        observation, mask = self._look()
-        after = None
-        if return_state:
-            data = self._data()
-            after = State(self.identity, data, observation, mask, terminated, truncated)
+        after = self._state(terminated, truncated) if return_state else None
+        observation = after.observation if after else self.look()[0]
         return Step(after, observation, total, terminated, truncated, info, ticks)
 
     def step_chunk(self, return_state: bool, items: Sequence[tuple[Any, State, int]]) -> list[Step]:
@@ -129,11 +138,10 @@ class Simulator(ABC):
         while len(played) < steps and not states[-1].ended:
             action = self._random_action(states[-1].mask, rng)
             # No restoring here, so that this is how the original plays.
-            reward, terminated, truncated, _ = self._advance(action)
-            data = self._data()
-            states.append(State(self.identity, data, *self._look(), terminated, truncated))
+            reward, terminated, truncated, _ = self.advance(action)
+            states.append(self._state(terminated, truncated))
             played.append((action, reward))
-        self._start(1)
+        self.start(1)
         for index in reversed(range(len(played))):
             (action, reward), after = played[index], states[index + 1]
             again = self.step(action, states[index])
@@ -163,24 +171,24 @@ class GymSimulator(Simulator):
             name += f" ({spec.id}, limit {spec.max_episode_steps})"
         super().__init__(env, name, 0)
 
-    def _start(self, seed: int) -> None:
+    def start(self, seed: int) -> None:
         self._observation, self._info = self._gym.reset(seed=seed)
 
-    def _advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
+    def advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
         result = self._gym.step(fitted(self._layout, action))
         self._observation, reward, terminated, truncated, info = result
         self._info = copy.deepcopy(info) if info else {}
         return float(np.asarray(reward).item()), bool(terminated), bool(truncated), self._info
 
-    def _look(self) -> tuple[Any, Any]:
+    def look(self) -> tuple[Any, Any]:
         _, mask = split_observation(self._observation, self._info)
         legal = np.ones(self._layout.logits) if mask is None else flat_mask(self._layout, mask)
         return copy.deepcopy(self._observation), legal != 0
 
-    def _save(self) -> Any:
+    def save(self) -> Any:
         return snapshots.capture(self._gym)
 
-    def _load(self, saved: Any) -> None:
+    def load(self, saved: Any) -> None:
         snapshots.restore(self._gym, saved)
 
 

@@ -1,5 +1,6 @@
 """Fractal Monte Carlo (Hernandez Cerezo and Duran Ballester, 2018): one swarm of walkers."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
@@ -42,10 +43,20 @@ def rescale(values: np.ndarray) -> np.ndarray:
     return np.where(z <= 0, np.exp(np.minimum(z, 0)), 1 + np.log1p(np.maximum(z, 0)))
 
 
+def pay_for_time(walkers: Sequence[Walker]) -> bool:
+    """Whether every tick has cost the living the same, so that rewards tell nothing apart."""
+    rates = [one.reward / len(one.actions) for one in walkers if one.actions and not one.dead]
+    return bool(rates) and max(rates) < 0 and math.isclose(min(rates), max(rates))
+
+
 def fitness(walkers: Sequence[Walker], rng: np.random.Generator) -> np.ndarray:
     """Rescaled reward times rescaled distance to a random other walker, [walkers]."""
     count, positions = len(walkers), np.array([walker.position for walker in walkers])
     others = (np.arange(count) + rng.integers(1, count, count)) % count
+    if pay_for_time(walkers):
+        # Only spreading out can find the goal, and in every feature, whatever its units.
+        gaps = (positions - positions[others]) / np.maximum(np.ptp(positions, axis=0), 1e-12)
+        return rescale(np.linalg.norm(gaps, axis=1))
     distances = np.linalg.norm(positions - positions[others], axis=1)
     return rescale(np.array([walker.reward for walker in walkers])) * rescale(distances)
 
@@ -85,7 +96,8 @@ class Swarm:
         The walkers that began with it are still true futures, so the search goes on from them.
         """
         count, self._rng = self._settings.walkers, np.random.default_rng(seed)
-        kept = _after(played, [*self.walkers, self.best_dead]) if played else []
+        earlier = [*self.walkers, self.best_dead] if self._settings.reuse else []
+        kept = _after(played, earlier) if played else []
         living = [walker for walker in kept if not walker.dead]
         self.best_living, self.best_dead = best_of(living), best_of(w for w in kept if w.dead)
         self._epoch = max((len(w.actions) for w in living), default=0) // self._settings.dt

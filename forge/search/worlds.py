@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from forge.envs.adapter import Adapter
-from forge.envs.base import Env
-from forge.envs.games import Report
+from forge.envs.adapters.adapter import Adapter
+from forge.envs.adapters.games import Report
+from forge.envs.base import Env, endings
 from forge.envs.masks import split_observation
 from forge.errors import UsageError, suggest
 from forge.search.simulator import Simulator, State, Step, fitted
 from forge.spaces import Table
 
 if TYPE_CHECKING:
-    from forge.trinity.cast import Cast
+    from forge.play.lineup import Lineup
 
 MOST_TICKS_WAITED = 10_000
 
@@ -33,21 +33,20 @@ class WorldSimulator(Simulator):
         if isinstance(env, Adapter):
             self._listen_for_finals(env.games[0])
 
-    def _start(self, seed: int) -> None:
+    def start(self, seed: int) -> None:
         self.env.reset(seed)
         self._last_seen = {}
 
-    def _advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
+    def advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
         env, mine = self.env, self._slots
-        lived, life = env.alive[mine], env.life[mine]
+        lived, life = env.alive.copy(), env.life.copy()
         # Only an episodic world, or one agent's life, can end.
         can_end = self.slot is not None or not env.persistent
         before = [(env.agent_name(slot), self._seen(slot)) for slot in mine] if can_end else []
         self._tick(action)
-        flagged = env.terminated[mine] | env.truncated[mine]
-        gone = flagged | ~env.alive[mine] | (env.life[mine] != life)
-        ended = bool(can_end and lived.any() and gone[lived].all())
-        truncated = ended and bool(env.truncated[mine].any())
+        gone, cut_short = endings(env, lived, life)
+        ended = bool(can_end and gone[mine].any() and (gone == lived)[mine].all())
+        truncated = ended and bool(cut_short[mine].any())
         if ended:
             self._last_seen = {s: self._final(s, *was) for s, was in zip(mine, before, strict=True)}
         if self.slot is None:
@@ -107,7 +106,7 @@ class WorldSimulator(Simulator):
 
         game.advance = listening
 
-    def _look(self) -> tuple[Any, Any]:
+    def look(self) -> tuple[Any, Any]:
         env, last = self.env, self._last_seen
         seen = [last[slot] if last else self._seen(slot) for slot in self._slots]
         masks = [env.masks[env.team[slot]][slot].copy() for slot in self._slots]
@@ -115,22 +114,22 @@ class WorldSimulator(Simulator):
             return seen[0], masks[0]
         return dict(zip(env.agents, seen, strict=True)), dict(zip(env.agents, masks, strict=True))
 
-    def _save(self) -> Any:
+    def save(self) -> Any:
         return self.env.get_state(0)
 
-    def _load(self, saved: Any) -> None:
+    def load(self, saved: Any) -> None:
         self.env.set_state(0, saved)
         self._last_seen = {}
 
 
 class SteeredSimulator(WorldSimulator):
-    """A cast plays every agent, and the action, unless it is None, overrides one agent's."""
+    """A lineup plays every agent, and the action, unless it is None, overrides one agent's."""
 
     slot: int
 
-    def __init__(self, env: Env, name: str, slot: int, cast: "Cast") -> None:
+    def __init__(self, env: Env, name: str, slot: int, lineup: "Lineup") -> None:
         super().__init__(env, name, slot)
-        self._cast = cast
+        self._lineup = lineup
         self._chosen: list[Any] = []
 
     def step(self, action: Any, state: State, dt: int = 1, return_state: bool = True) -> Step:
@@ -141,13 +140,15 @@ class SteeredSimulator(WorldSimulator):
             step.info["actions"] = self._chosen
         return step
 
-    def _start(self, seed: int) -> None:
+    def start(self, seed: int) -> None:
         # Imported here, so that pools without players do without torch.
-        from forge.trinity.match import Match
-        from forge.trinity.populations import seating
+        from forge.play.match import Match
+        from forge.populations.mapping import seating
 
-        cast, env = self._cast, self.env
-        self._match = Match(cast.config, env, cast.players, seating(cast.seats, env), seed, True)
+        lineup, env = self._lineup, self.env
+        self._match = Match(
+            lineup.config, env, lineup.players, seating(lineup.seats, env), seed, True
+        )
         self._last_seen = {}
         for _ in range(MOST_TICKS_WAITED):
             if env.acts[self.slot]:
@@ -155,11 +156,11 @@ class SteeredSimulator(WorldSimulator):
             self._match.tick()
         raise self._never_moves()
 
-    def _advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
+    def advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
         """Play the action, and then on until the agent is to move again."""
         total = 0.0
         for waited in range(MOST_TICKS_WAITED):
-            reward, terminated, truncated, info = super()._advance(None if waited else action)
+            reward, terminated, truncated, info = super().advance(None if waited else action)
             total += reward
             if terminated or truncated or self.env.acts[self.slot]:
                 return total, terminated, truncated, info
@@ -175,10 +176,10 @@ class SteeredSimulator(WorldSimulator):
 
         self._match.tick(steer=steer)
 
-    def _save(self) -> Any:
+    def save(self) -> Any:
         return self._match.get_state()
 
-    def _load(self, saved: Any) -> None:
+    def load(self, saved: Any) -> None:
         self._match.set_state(saved)
         self._last_seen = {}
 

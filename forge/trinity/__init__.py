@@ -1,1 +1,1 @@
-"""The roles (Pantheon, God, Sword), the realms that host them, and the runners that drive them."""
+"""The roles (Pantheon, God, Sword, NativeRealm) and their messages."""

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from forge.algorithms.base import Algorithm
 from forge.cluster import Ascend, Cluster, runtime
 from forge.config import Config
-from forge.envs.base import Env
+from forge.config.topology import gpu_share
+from forge.envs.base import Env, endings
 from forge.envs.validate import validate
 from forge.errors import UsageError
-from forge.learn.tally import Ledger, Tally
-from forge.trinity.messages import Outcome, View
-from forge.trinity.placement import gpu_share
-from forge.trinity.players import Player, groups_of, sources_of
-from forge.trinity.role import Role
-from forge.trinity.senses import Senses
+from forge.experience.extra_inputs import ExtraInputs
+from forge.experience.life_stats import LifeCounter, LifeStats
+from forge.populations.players import Player, groups_of, sources_of
+from forge.trinity.messages import Outcome, Share, View
+from forge.trinity.role import Role, own_state, set_own_state
 from forge.trinity.sword import Sword
 
 
@@ -34,18 +35,25 @@ class God(Role):
         players: Sequence[Player],
         seating: np.ndarray,
         sword: type[Sword],
-        cluster: Cluster | None,
         seed: int,
+        algorithm: type[Algorithm] | None = None,
+        first_world: int = 0,
+        cluster: Cluster | None = None,
     ) -> None:
-        """With a cluster, the slots are split among `config.swords` Swords that run on it."""
+        """Without an algorithm it only plays. With a cluster, the slots are split among
+        `config.swords` Swords that run on it."""
         super().__init__()
-        self.config, self.env = config, env
-        self.populations = [player.name for player in players if not player.guest]
+        self.config, self.env, self._step_env = config, env, env.step
+        self.populations = [player.name for player in players if not player.extra]
         self._source_of = sources_of(players)
+        self._algorithm = None if algorithm is None else algorithm(config)
+        self._seats_copies = any(one.algorithm and one.algorithm.pairs for one in players)
         self.generator = np.random.default_rng(seed)
         self._seating, self._group_of_player = seating, groups_of(players, env)
-        self._senses = Senses(env, config.critic, any(player.spec.indices for player in players))
-        self._ledger = Ledger(env.world, len(players))
+        self._inputs = ExtraInputs(
+            env, config.critic, any(player.spec.indices for player in players)
+        )
+        self._lives = LifeCounter(env.world, len(players), not env.persistent)
         self._actions = env.new_actions()
         self._noise_width = max(len(lay.branches) + lay.dimensions for lay in env.action_layouts)
         self._player = seating.astype(np.int16)
@@ -61,9 +69,11 @@ class God(Role):
         by_seat = np.array_split(seating.argsort(kind="stable"), config.swords if cluster else 1)
         self._shares = [np.sort(share) for share in by_seat]
         seeds = np.random.SeedSequence(seed).generate_state(len(by_seat)).tolist()
+        first_slot, teams = first_world * len(env.agents), env.team[: len(env.agents)]
+        shares = (Share(env.group[share], first_slot + share, teams) for share in self._shares)
         arguments = [
-            (config, players, self._group_of_player, env.group[share], sword_seed)
-            for share, sword_seed in zip(self._shares, seeds, strict=True)
+            (config, players, self._group_of_player, share, sword_seed, algorithm)
+            for share, sword_seed in zip(shares, seeds, strict=True)
         ]
         self._swords = Ascend(
             cluster,
@@ -71,12 +81,22 @@ class God(Role):
             arguments,
             seeds=seeds if cluster else None,
             timeout=config.timeout,
-            gpus=gpu_share(config) if cluster else 0,
+            gpus=gpu_share(config, cluster.gpus) if cluster else 0,
         )
 
     def assign(self, slots: np.ndarray) -> np.ndarray:
         """The index of the population that plays each life just born in `slots`."""
         return self._source_of[self._seating[slots]]
+
+    @runtime
+    def _play(self) -> None:
+        """Play one rollout, for as long as the algorithm wants."""
+        assert self._algorithm is not None
+        ticks, envs = 0, self.config.envs
+        while not self._algorithm.has_played(ticks, self._lives.finished * envs / self.env.worlds):
+            self._tick(record=True)
+            ticks += 1
+        self._to_swords("_finish", self._view())
 
     @runtime
     def _tick(
@@ -95,7 +115,7 @@ class God(Role):
         if steer is not None:
             steer(self._actions)
         acted = env.acts & self._alive
-        env.step(self._actions)
+        self._step_env(self._actions)
         self._ticks += 1
         validate(env, self._ticks)
         self._outcome = self._judge(acted)
@@ -103,10 +123,8 @@ class God(Role):
             self._on_tick(env, self._view().player, self._inspect)
 
     def _inspect(self) -> tuple[np.ndarray, np.ndarray]:
-        answers, order = (
-            self._to_swords("_inspect", self._view()),
-            np.concatenate(self._shares).argsort(),
-        )
+        answers = self._to_swords("_inspect", self._view())
+        order = np.concatenate(self._shares).argsort()
         values, probabilities = (
             np.concatenate(parts)[order] for parts in zip(*answers, strict=True)
         )
@@ -115,23 +133,25 @@ class God(Role):
     def _judge(self, acted: np.ndarray) -> Outcome:
         """Count the tick, and work out which lives it ended and how."""
         env, config, lived = self.env, self.config, self._alive
-        died, truncated = env._endings(lived, self._life)
+        died, truncated = endings(env, lived, self._life)
         reward = np.where(lived, env.reward, np.float32(0))
-        self._ledger.step(self._player, acted, reward)
+        self._lives.step(self._player, acted, reward)
 
         cut = np.zeros_like(died)
         if config.max_life is not None:
-            cut = ~died & env.acts & (self._ledger.age >= config.max_life)
+            cut = ~died & env.acts & (self._lives.age >= config.max_life)
         ended, truncated = died | cut, truncated | cut
         if ended.any():
-            self._ledger.end(np.flatnonzero(ended), self._player, died, env.infos)
+            self._lives.end(np.flatnonzero(ended), self._player, died, env.infos)
+            if not env.persistent:
+                self._lives.end_episodes(lived, died)
         self._alive = lived & ~ended
 
         if config.team_reward:
             team = env.world * len(env.teams) + env.team
             mean = np.bincount(team, reward) / np.maximum(np.bincount(team, lived), 1)
             reward += np.float32(config.team_reward) * (mean[team] - reward) * lived
-        return Outcome(reward, ended, truncated, self._senses.final(cut) if truncated.any() else {})
+        return Outcome(reward, ended, truncated, self._inputs.final(cut) if truncated.any() else {})
 
     def _view(self) -> View:
         """The slots as they are now, once the newborn have their players."""
@@ -142,11 +162,11 @@ class God(Role):
             self._player[born] = self._stand_ins(born, populations)
             self._alive[born], self._life[born] = True, env.life[born]
         masks = {group: env.masks[group] for group in env.groups}
-        return View(self._senses.now(), masks, env.acts & env.alive, self._player, None)
+        return View(self._inputs.now(), masks, env.acts & env.alive, self._player, self._ticks)
 
     def _stand_ins(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
         """Pass new lives on to perturbed copies of their populations, or to the league."""
-        for population in np.unique(players) if self.config.algorithm == "es" else ():
+        for population in np.unique(players) if self._seats_copies else ():
             # The seating spreads each population's copies over its slots in all realms.
             copies = self._seating[self._source_of[self._seating] == population]
             given = np.flatnonzero(players == population)
@@ -166,8 +186,8 @@ class God(Role):
 
     def _league_has_room(self) -> bool:
         """Opponents that live long would otherwise come to hold most of the slots."""
-        guests = np.count_nonzero(self._alive & (self._player >= len(self.populations)))
-        return bool(guests <= self.config.league_share * self.env.alive.sum())
+        opponents = np.count_nonzero(self._alive & (self._player >= len(self.populations)))
+        return bool(opponents <= self.config.league_share * self.env.alive.sum())
 
     def _checked(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
         count = len(self.populations)
@@ -188,54 +208,47 @@ class God(Role):
             each = [(outcome and outcome.share(s), view.share(s), *args) for s in self._shares]
         return list(self._swords.step(method, each=each).values())
 
-    @runtime
-    def _play(self, lives: int) -> None:
-        """Play one rollout: `horizon` ticks, or until this many whole lives have finished."""
-        if self.config.algorithm == "lives":
-            while self._ledger.finished < lives:
-                self._tick(record=True)
-        else:
-            for _ in range(self.config.horizon):
-                self._tick(record=True)
-        self._to_swords("_finish", self._view())
-
-    def _take_tally(self) -> Tally:
+    def _take_stats(self) -> LifeStats:
         """What lives did since the last take, [worlds, players]."""
-        return self._ledger.take(self._player, self._alive)
+        return self._lives.take(self._player, self._alive)
 
     def _get_state(self) -> dict[str, Any]:
         """Everything but the environment's state."""
         if self._outcome is not None:
             self._to_swords("_settle", self._view())
         return {
-            **self._get_own(),
+            **own_state(self),
             "ticks": self._ticks,
             "generator": self.generator.bit_generator.state,
             "slots": [array.copy() for array in self._slot_arrays()],
+            "episodes": self._lives.episodes.copy(),
+            "before_cut": self._lives.before_cut.copy(),
             "swords": list(self._swords.step("_get_state").values()),
         }
 
     def _set_state(self, state: dict[str, Any]) -> None:
         """Restore what `_get_state` gave, after the environment."""
-        view = View(self._senses.now(), {}, self.env.acts, self._player, None)
+        view = View(self._inputs.now(), {}, self.env.acts, self._player, self._ticks)
         self._swords.step("_set_state", each=[(saved, view) for saved in state["swords"]])
-        self._set_own(state)
+        set_own_state(self, state)
         self._ticks, self._outcome = state["ticks"], None
         self.generator.bit_generator.state = state["generator"]
         for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):
             array[:] = saved
+        self._lives.episodes[:] = state.get("episodes", 0)
+        self._lives.before_cut[:] = state.get("before_cut", 0)
 
     def _get_own_states(self) -> dict[str, Any]:
         """The part of `_get_state` that outlasts the lives: its own `state` and its Swords'."""
-        return {**self._get_own(), "swords": list(self._swords.step("_get_own").values())}
+        return {**own_state(self), "swords": list(self._swords.step("_get_own").values())}
 
     def _set_own_states(self, state: dict[str, Any]) -> None:
-        self._set_own(state)
+        set_own_state(self, state)
         saved = itertools.cycle(state["swords"])
         self._swords.step("_set_own", each=[(next(saved),) for _ in self._shares])
 
     def _slot_arrays(self) -> tuple[np.ndarray, ...]:
-        return self._player, self._alive, self._life, self._ledger.age, self._ledger.earned
+        return self._player, self._alive, self._life, self._lives.age, self._lives.earned
 
     def _close(self) -> None:
         self._swords.close()

@@ -5,14 +5,25 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from forge.learn.rollout import Rollout, take
-from forge.learn.tally import Tally, add_up
+from forge.experience.life_stats import LifeStats, add_up
+from forge.experience.rollout import Rollout, take
 from forge.models.model import Weights
 from forge.models.moments import Moments
 from forge.spaces import Table
 
 Figures = dict[tuple[int | None, str], np.ndarray]
 """[sum, count] by (population or None, name). The metric is the mean."""
+
+
+@dataclass
+class Share:
+    """God to Sword, once: the slots that it acts for."""
+
+    group: np.ndarray
+    place: np.ndarray
+    """Each slot's number over all worlds of the run."""
+    teams: np.ndarray
+    """The team of each slot of one world."""
 
 
 @dataclass
@@ -23,13 +34,14 @@ class View:
     masks: dict[int, np.ndarray]
     acts: np.ndarray
     player: np.ndarray
-    noise: np.ndarray | None
+    tick: int
+    noise: np.ndarray | None = None
 
     def share(self, slots: np.ndarray) -> "View":
         obs = {group: take(table, slots) for group, table in self.obs.items()}
         noise = None if self.noise is None else self.noise[slots]
         masks = {group: mask[slots] for group, mask in self.masks.items()}
-        return View(obs, masks, self.acts[slots], self.player[slots], noise)
+        return View(obs, masks, self.acts[slots], self.player[slots], self.tick, noise)
 
 
 @dataclass
@@ -77,30 +89,34 @@ class Broadcast:
     """Pantheon to every Sword, between updates."""
 
     update: int
+    agent_steps: int
     weights: dict[int, Weights]
     entropy: dict[int, float]
     league_odds: dict[int, float]
-    perturbations: dict[int, tuple[int, float]]
-    """For evolution: a copy's seed and signed size."""
+    perturbations: dict[int, tuple[int, int]]
+    """Each perturbed copy's seed and sign."""
 
 
 @dataclass
 class Report:
     """Realm to Pantheon: all about a rollout that is not the rollout."""
 
-    tally: Tally = field(default_factory=dict)
+    stats: LifeStats = field(default_factory=dict)
     moments: dict[tuple[int, str], Moments] = field(default_factory=dict)
     figures: Figures = field(default_factory=dict)
     failures: list[BaseException] = field(default_factory=list)
     """Why disciples further down were replaced."""
+    compiling: float = 0.0
+    """The most seconds that one process spent on it."""
 
 
 def add_reports(reports: Sequence[Report]) -> Report:
     return Report(
-        add_up(report.tally for report in reports),
+        add_up(report.stats for report in reports),
         add_up(report.moments for report in reports),
         add_up(report.figures for report in reports),
         [failure for report in reports for failure in report.failures],
+        max((report.compiling for report in reports), default=0.0),
     )
 
 

@@ -1,23 +1,30 @@
 """The Pantheon owns the weights and the optimisers."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
+from forge.algorithms.base import Algorithm
 from forge.cluster import runtime
 from forge.config import Config
 from forge.errors import ForgeError
-from forge.learn.adam import Adam
-from forge.learn.learner import Learner
-from forge.learn.lesson import ADVANTAGE_KEY, TARGET_KEY
+from forge.experience.life_stats import LifeStats
+from forge.experience.minibatches import ADVANTAGE_KEY, TARGET_KEY
+from forge.models.model import Model
 from forge.models.moments import Moments
+from forge.populations.copies import Pairs
+from forge.populations.device_steps import DeviceSteps
+from forge.populations.learner import Learner
+from forge.populations.mapping import options_of
+from forge.populations.players import Player
+from forge.populations.selection import Selection
+from forge.populations.torch_optimiser import optimiser_for
 from forge.trinity.messages import Broadcast, Gradient, Report, Round
-from forge.trinity.players import Player
-from forge.trinity.populations import options_of
-from forge.trinity.role import Role
-from forge.trinity.selection import Evolution, Selection
+from forge.trinity.role import Role, new_algorithm, own_state, set_own_state
 
 FINAL_LR_SHARE = 0.1
 MOST_SKIPS_IN_A_ROW = 10
@@ -31,44 +38,49 @@ class Pantheon(Role):
     `config` is the run's config. `updates` and `agent_steps` count across resumes.
     """
 
-    def __init__(self, config: Config, players: Sequence[Player]) -> None:
+    def __init__(
+        self, config: Config, players: Sequence[Player], algorithm: type[Algorithm]
+    ) -> None:
         super().__init__()
         self.config, self._players = config, players
         self.updates, self.agent_steps = 0, 0
-        evolves = config.algorithm == "es"
-        self._models = {
-            index: player.make_model()
-            for index, player in enumerate(players)
-            if player.script is None and not (evolves and player.guest)
-        }
+        self._models: dict[int, Model] = {}
+        self._algorithm = new_algorithm(self, config, algorithm, self._models)
+        self._pairs = Pairs(players, config.seed) if self._algorithm.pairs else None
+        for index, player in enumerate(players):
+            # Perturbed copies exist in the Swords only.
+            if player.script is None and not (self._pairs and player.extra):
+                self._models[index] = player.make_model()
         self._learners: dict[int, Learner] = {}
         for index, player in enumerate(players):
             if player.learns:
                 own, model = options_of(config, player.name, index), self._models[index]
-                rates = own.get("lr", config.lr), own.get("entropy", config.entropy)
-                self._learners[index] = Learner(player.name, model, Adam(len(model.flat)), *rates)
+                lr, entropy = own.get("lr", config.lr), own.get("entropy", config.entropy)
+                optimiser = optimiser_for(config, model, lr)
+                self._learners[index] = Learner(player.name, model, optimiser, lr, entropy)
+        self._device_steps: DeviceSteps | None = None
         self._selection = Selection(config, players, self._models, self._learners)
-        self._evolution = Evolution(config, players, self._learners) if evolves else None
 
     @property
     def model(self) -> dict[int, np.ndarray]:
         """The current weights: one flat array per population. Writing to it changes them."""
         models = self._models.items()
-        return {i: model.flat.numpy() for i, model in models if not self._players[i].guest}
+        return {i: model.flat.numpy() for i, model in models if not self._players[i].extra}
 
     def step(self, gradients: dict[int, Gradient]) -> None:
         """Take one step for each population, from its finite gradient summed over all Swords."""
-        annealed = self.agent_steps / self.config.anneal_steps if self.config.anneal_steps else 0
-        share = 1 - (1 - FINAL_LR_SHARE) * min(annealed, 1)
         weights = self.model
         for population, gradient in gradients.items():
             norm = _norm(gradient.total) / gradient.count
             clipped = min(1, self.config.max_grad_norm / (norm + 1e-12)) / gradient.count
-            learner = self._learners[population]
-            lr = share * learner.lr
-            learner.optimiser.step(weights[population], gradient.total * clipped, lr)
+            optimiser, lr = self._learners[population].optimiser, self._lr(population)
+            optimiser.step(weights[population], gradient.total * clipped, lr)
             self.log("grad_norm", norm, population)
             self.log("lr", lr, population)
+
+    def _lr(self, population: int) -> float:
+        annealed = self.agent_steps / self.config.anneal_steps if self.config.anneal_steps else 0
+        return (1 - (1 - FINAL_LR_SHARE) * min(annealed, 1)) * self._learners[population].lr
 
     def _rounds(self, report: Report) -> Iterator[Round]:
         """An update's rounds. The first needs no weights: every Sword has them."""
@@ -77,33 +89,60 @@ class Pantheon(Role):
             for (population, key), moments in report.moments.items()
             if key == ADVANTAGE_KEY
         }
-        for epoch in range(0 if self._evolution else self.config.epochs):
+        self._device_steps = None
+        for epoch in range(0 if self._pairs else self.config.epochs):
             for minibatch in range(self.config.minibatches):
                 moved = self._learners if epoch or minibatch else {}
-                weights = self.model
+                weights: Any = self._device_steps.weights if self._device_steps else self.model
                 yield Round(epoch, minibatch, advantages, {i: weights[i] for i in moved})
 
     @runtime
     def _apply(self, gradients: dict[int, Gradient]) -> None:
         """Step, but never with a gradient that is not finite."""
-        finite = {}
-        for population, gradient in sorted(gradients.items()):
-            learner = self._learners[population]
-            if np.isfinite(gradient.total).all():
-                finite[population], learner.skips = gradient, 0
-                continue
-            learner.skips += 1
-            log.warning(f"Population '{learner.name}' skips a step: non-finite loss or gradient.")
-            if learner.skips >= MOST_SKIPS_IN_A_ROW:
-                raise ForgeError(
-                    f"Population '{learner.name}' had {learner.skips} non-finite losses or "
-                    "gradients in a row. Its weights are finite. Check the loss, rewards and lr."
-                )
-        for population in gradients:
-            self.log("skipped", population not in finite, population)
+        if any(isinstance(gradient.total, torch.Tensor) for gradient in gradients.values()):
+            return self._step_on_device(gradients)
+        finite = {
+            population: gradient
+            for population, gradient in sorted(gradients.items())
+            if self._admit(population, bool(np.isfinite(gradient.total).all()))
+        }
         before = {population: flat.copy() for population, flat in self.model.items()}
         self.step(finite)
+        with torch.no_grad():
+            for population in finite:
+                self._algorithm.after_step(self._models[population])
         self._refuse_spoiled_weights(before)
+
+    def _admit(self, population: int, is_finite: bool) -> bool:
+        """Count a gradient as taken or as skipped."""
+        learner = self._learners[population]
+        learner.skips = 0 if is_finite else learner.skips + 1
+        self.log("skipped", not is_finite, population)
+        if not is_finite:
+            log.warning(f"Population '{learner.name}' skips a step: non-finite loss or gradient.")
+        if learner.skips >= MOST_SKIPS_IN_A_ROW:
+            raise ForgeError(
+                f"Population '{learner.name}' had {learner.skips} non-finite losses or "
+                "gradients in a row. Its weights are finite. Check the loss, rewards and lr."
+            )
+        return is_finite
+
+    def _step_on_device(self, gradients: dict[int, Any]) -> None:
+        if self._device_steps is None:
+            rates = {population: self._lr(population) for population in self._learners}
+            device = next(iter(gradients.values())).total.device
+            self._device_steps = DeviceSteps(self._learners, rates, device)
+        self._device_steps.step(gradients, self.config.max_grad_norm)
+
+    def _fetch_from_device(self, steps: DeviceSteps) -> None:
+        """Between updates, the weights and the optimisers are the host's."""
+        before = {population: flat.copy() for population, flat in self.model.items()}
+        norms = steps.finish()
+        self._refuse_spoiled_weights(before)
+        for population, norm in norms:
+            if self._admit(population, math.isfinite(norm)):
+                self.log("grad_norm", norm, population)
+                self.log("lr", self._lr(population), population)
 
     def _refuse_spoiled_weights(self, before: dict[int, np.ndarray]) -> None:
         """Undo a step that made weights non-finite, before a checkpoint can hold them."""
@@ -120,22 +159,32 @@ class Pantheon(Role):
     @runtime
     def _conclude(self, report: Report) -> dict[str, Any]:
         """End an update, and give the metrics of the league and of PBT."""
-        if self._evolution is not None:
-            self._apply(self._evolution.gradients(self.updates, report.tally))
-            report.tally = self._evolution.credited_to_sources(report.tally)
+        if self._device_steps:
+            self._fetch_from_device(self._device_steps)
+        if self._pairs:
+            self._apply(self._estimates(self._pairs, report.stats))
+            report.stats = self._pairs.credited_to_sources(report.stats)
         self._merge_moments(report)
         self.updates += 1
-        self.agent_steps += int(report.tally["steps"].sum())
-        return self._selection.after_update(self.updates, report.tally)
+        self.agent_steps += int(report.stats["steps"].sum())
+        return self._selection.after_update(self.updates, report.stats)
+
+    def _estimates(self, pairs: Pairs, stats: LifeStats) -> dict[int, Gradient]:
+        """Each learner's gradient, from how its perturbed copies did."""
+        gradients = {}
+        for population, copies in pairs.of.items():
+            model, seeds = self._models[population], pairs.seeds(population, self.updates)
+            theirs = {name: sums[copies] for name, sums in stats.items()}
+            total = self._algorithm.estimate(theirs, seeds, len(model.flat))
+            gradients[population] = Gradient(total * model.trainable(), len(copies))
+        return gradients
 
     def _merge_moments(self, report: Report) -> None:
         """Add the Swords' deltas to the filters, which stayed frozen until now."""
         for population in self._learners:
             pooled = {key: m for (owner, key), m in report.moments.items() if owner == population}
-            advantage, target = (
-                pooled.pop(ADVANTAGE_KEY, Moments()),
-                pooled.pop(TARGET_KEY, Moments()),
-            )
+            advantage = pooled.pop(ADVANTAGE_KEY, Moments())
+            target = pooled.pop(TARGET_KEY, Moments())
             if target.variance > 0:
                 self.log("explained_variance", 1 - advantage.variance / target.variance, population)
             model = self._models[population]
@@ -148,14 +197,15 @@ class Pantheon(Role):
 
     @runtime
     def _broadcast(self) -> Broadcast:
-        league = self._selection.league
+        league, self._algorithm.agent_steps = self._selection.league, self.agent_steps
         self._sent = {index: model.weights() for index, model in self._models.items()}
         return Broadcast(
             self.updates,
+            self.agent_steps,
             self._sent,
             {index: learner.entropy for index, learner in self._learners.items()},
             league.odds() if league else {},
-            self._evolution.perturbations(self.updates) if self._evolution else {},
+            self._pairs.perturbations(self.updates) if self._pairs else {},
         )
 
     @property
@@ -165,29 +215,38 @@ class Pantheon(Role):
 
     def _export(self) -> list[dict[str, Any] | None]:
         """Each population's saved model, or None for a script."""
-        models = [self._models.get(i) for i, player in enumerate(self._players) if not player.guest]
+        models = [self._models.get(i) for i, player in enumerate(self._players) if not player.extra]
         return [None if model is None else model.export() for model in models]
 
     def _get_state(self) -> dict[str, Any]:
         """Everything but the populations' models."""
         learners = {
             one.name: {
-                "adam": one.optimiser.get_state(),
+                one.optimiser.saved_as: one.optimiser.get_state(),
                 "skips": one.skips,
                 "rates": [one.lr, one.entropy] if self.config.pbt else None,
             }
             for one in self._learners.values()
         }
-        counters = {"updates": self.updates, "agent_steps": self.agent_steps, **self._get_own()}
-        return {**counters, "learners": learners, "selection": self._selection.get_state()}
+        return {
+            **own_state(self, self._algorithm),
+            "updates": self.updates,
+            "agent_steps": self.agent_steps,
+            "learners": learners,
+            "selection": self._selection.get_state(),
+        }
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self.updates, self.agent_steps = state["updates"], state["agent_steps"]
-        self._set_own(state)
+        set_own_state(self, state, self._algorithm)
         self._selection.set_state(state["selection"])
         for learner in self._learners.values():
             if saved := state["learners"].get(learner.name):
-                learner.optimiser.set_state(saved["adam"])
+                optimiser, name = learner.optimiser, learner.name
+                if (own := saved.get(optimiser.saved_as)) and optimiser.can_take(own):
+                    optimiser.set_state(own)
+                else:
+                    log.warning(f"The optimizer of '{name}' has changed, so it starts afresh.")
                 learner.skips = saved["skips"] % MOST_SKIPS_IN_A_ROW
                 if saved["rates"] and self.config.pbt:
                     learner.lr, learner.entropy = saved["rates"]

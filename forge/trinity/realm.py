@@ -7,39 +7,49 @@ from typing import Any
 import numpy as np
 
 from forge.cluster import generators
+from forge.config.fields import preset_of
+from forge.config.topology import learns_apart
+from forge.config.values import found
+from forge.envs.stack import unstacked
 from forge.envs.validate import validate
-from forge.learn.tally import add_up
-from forge.trinity.charter import Charter, Plot
+from forge.experience.life_stats import add_up
+from forge.kernels import compiling
+from forge.populations.mapping import seating
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, Segment, add_reports
-from forge.trinity.own_state import nearest_realm
-from forge.trinity.populations import seating
-from forge.view.pictures import training_pictures
+from forge.trinity.realm_spec import RealmSpec, WorldRange
+from forge.trinity.role import take_figures
 
 
 class NativeRealm:
     """Plays whole trajectories without communication. The rollouts stay where they were made."""
 
-    def __init__(self, charter: Charter, plot: Plot) -> None:
-        self._config = config = charter.config
-        self._plot, self._env = plot, charter.source.make(plot.worlds, config.render)
-        plot.start(self._env, config)
+    def __init__(self, realm_spec: RealmSpec, world_range: WorldRange) -> None:
+        self._config = config = realm_spec.config
+        self._range = world_range
+        if world_range.first_world == 0:
+            compiling.announce()
+        self._env = realm_spec.source.make_for_training(config, world_range.worlds)
+        self._inspection = world_range.inspection(self._env, realm_spec.source)
+        world_range.start(self._inspection, config)
         validate(self._env, 0)
-        self.god = charter.god(
+        self.god = realm_spec.god(
             config,
             self._env,
-            charter.players,
-            seating(charter.seats, self._env, plot.first_world),
-            charter.sword,
-            charter.cluster if config.topology == "sharded" else None,
-            plot.seed(config),
+            realm_spec.players,
+            seating(realm_spec.seats, self._env, world_range.first_world),
+            realm_spec.sword,
+            world_range.seed(config),
+            realm_spec.algorithm,
+            world_range.first_world,
+            realm_spec.cluster if config.topology == "sharded" else None,
         )
-        self._swords = self.god._swords
+        self._swords, self.god._step_env = self.god._swords, self._inspection.step
 
     def load(self, broadcast: Broadcast) -> Report:
         """Take the Pantheon's weights, and hand in the figures logged since the last time."""
         self.god._league_odds = broadcast.league_odds
         reports = self._swords.step("_load", broadcast).values()
-        return add_reports([Report(figures=self.god._take_figures("god")), *reports])
+        return add_reports([Report(figures=take_figures(self.god, "god")), *reports])
 
     def collect(self) -> Report:
         """Play a rollout and get ready to learn from it."""
@@ -58,13 +68,13 @@ class NativeRealm:
     def tick(self) -> None:
         """Play one tick that is neither learned from nor counted."""
         self.god._tick(record=False)
-        self.god._take_tally()
+        self.god._take_stats()
 
     def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return self._env.call(method, *args, **kwargs)
 
     def pictures(self) -> dict[str, np.ndarray]:
-        return training_pictures(self._env)
+        return found(preset_of(self._config).pictures)(unstacked(self._env))
 
     def clear(self) -> None:
         self._swords.step("_clear")
@@ -75,7 +85,7 @@ class NativeRealm:
 
     def get_state(self) -> list[dict[str, Any]]:
         """One entry for this realm. Without worlds, it holds only the roles' own `state`."""
-        entry: dict[str, Any] = {"first_world": self._plot.first_world, "worlds": []}
+        entry: dict[str, Any] = {"first_world": self._range.first_world, "worlds": []}
         try:
             if self._env.can_save:
                 entry["worlds"] = [self._env.get_state(world) for world in range(self._env.worlds)]
@@ -87,7 +97,7 @@ class NativeRealm:
 
     def set_state(self, realms: list[dict[str, Any]], same_layout: bool) -> None:
         """Take its worlds from the saved realms, and their lives too if the layout is the same."""
-        first = self._plot.first_world
+        first = self._range.first_world
         for saved in realms:
             for world, state in enumerate(saved["worlds"], saved["first_world"] - first):
                 if 0 <= world < self._env.worlds:
@@ -98,11 +108,20 @@ class NativeRealm:
             generators.set_state(saved["globals"])
         else:
             self.god._set_own_states(saved["god"])
+        learners = [one for one in realms if "learner" in one]
+        if learners and not learns_apart(self._config):  # the replay was with a learning God
+            self._swords.step("_set_own", nearest_realm(learners, first)["learner"])
 
     def close(self) -> None:
+        self._inspection.close()
         self.god._close()
 
     def _play(self) -> Report:
-        config = self._config
-        self.god._play(lives=-(-config.batch_lives * self._plot.worlds // config.envs))
-        return Report({name: sums.sum(0) for name, sums in self.god._take_tally().items()})
+        self.god._play()
+        return Report({name: sums.sum(0) for name, sums in self.god._take_stats().items()})
+
+
+def nearest_realm(realms: list[dict[str, Any]], world: int) -> dict[str, Any]:
+    """The saved realm that had this world, or else the closest one."""
+    earlier = [realm for realm in realms if realm["first_world"] <= world]
+    return max(earlier, key=lambda realm: realm["first_world"]) if earlier else realms[0]

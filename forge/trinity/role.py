@@ -1,12 +1,19 @@
-"""Lets a role report numbers that become metrics."""
+"""What the roles share: a `state` that is saved, and a `log` that becomes metrics."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from forge.algorithms.base import Algorithm
 from forge.cluster.timing import take_times
+from forge.config import Config
 from forge.errors import UsageError
+from forge.kernels.guard import can_compile
+from forge.models.model import Model
 from forge.trinity.messages import Figures
 
 _RESERVED = {
@@ -29,24 +36,54 @@ class Role:
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
         """For a subclass's own arrays and JSON values. It is saved and resumed with the run."""
-        self._logged: dict[tuple[int | None, str], list[float]] = {}
+        self._logged: dict[tuple[int | None, str], list[Any]] = {}
 
     def log(self, name: str, value: object, population: int | None = None) -> None:
         """Report a number or a scalar tensor as the metric `name`."""
         if name in _RESERVED:
             raise UsageError(f"'{name}' is one of Forge's own metrics. Log it by another name.")
-        number = value.item() if hasattr(value, "item") else value
-        self._logged.setdefault((population, name), []).append(number)  # type: ignore[arg-type]
+        if isinstance(value, Tensor) and not can_compile(value):  # reading it would mean waiting
+            value = value.detach().reshape(()).clone()
+        elif hasattr(value, "item"):
+            value = value.item()
+        self._logged.setdefault((population, name), []).append(value)
 
-    def _get_own(self) -> dict[str, Any]:
-        return {"own": copy.deepcopy(self.state)}
 
-    def _set_own(self, saved: dict[str, Any]) -> None:
-        self.state = copy.deepcopy(saved["own"])
+@contextlib.contextmanager
+def logged_apart(role: Role) -> Iterator[dict[tuple[int | None, str], list[Any]]]:
+    """What the role logs in the block goes here, and into no metric."""
+    outer, role._logged = role._logged, {}
+    try:
+        yield role._logged
+    finally:
+        role._logged = outer
 
-    def _take_figures(self, role: str) -> Figures:
-        running, waiting = take_times(self)
-        self.log(f"time/{role}/running", running)
-        self.log(f"time/{role}/waiting", waiting)
-        logged, self._logged = self._logged, {}
-        return {key: np.array([sum(values), len(values)]) for key, values in logged.items()}
+
+def own_state(role: Role, algorithm: Algorithm | None = None) -> dict[str, Any]:
+    """A copy of a role's `state`, and of its algorithm's."""
+    theirs = algorithm.get_state() if algorithm else {}
+    return copy.deepcopy({"own": role.state, "algorithm": theirs})
+
+
+def set_own_state(role: Role, saved: dict[str, Any], algorithm: Algorithm | None = None) -> None:
+    role.state = copy.deepcopy(saved["own"])
+    if algorithm is not None:
+        algorithm.set_state(copy.deepcopy(saved.get("algorithm", {})))
+
+
+def new_algorithm(
+    role: Role, config: Config, cls: type[Algorithm], models: dict[int, Model]
+) -> Algorithm:
+    """A role's own instance, for training."""
+    algorithm = cls(config)
+    algorithm.models, algorithm.log, algorithm.training = models, role.log, True
+    return algorithm
+
+
+def take_figures(role: Role, name: str) -> Figures:
+    """What a role has logged since the last take, with its times."""
+    running, waiting = take_times(role)
+    role.log(f"time/{name}/running", running)
+    role.log(f"time/{name}/waiting", waiting)
+    logged, role._logged = role._logged, {}
+    return {key: np.array([float(sum(values)), len(values)]) for key, values in logged.items()}

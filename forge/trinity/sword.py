@@ -8,21 +8,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from forge.algorithms.base import Algorithm
 from forge.cluster import generators, runtime
 from forge.config import Config
-from forge.learn import losses
-from forge.learn.evolution import perturbation
-from forge.learn.lesson import Batch, Lesson, make_lessons
-from forge.learn.recorder import Recorder
-from forge.learn.returns import NOTHING
-from forge.learn.rollout import Rollout, take
-from forge.models.distribution import branch_log_probs, sample
+from forge.experience.minibatches import Batch, Minibatches, filter_moments
+from forge.experience.recorder import Recorder
+from forge.experience.returns import NOTHING
+from forge.experience.rewards import RewardWatch, cap_outliers, change_rewards, is_own
+from forge.experience.rollout import Rollout, take
+from forge.experience.teams import team_marks
+from forge.kernels import compiling
 from forge.models.model import Model
-from forge.models.policy import Outputs
+from forge.models.policy import TEAM_KEY, Outputs
+from forge.populations.players import Player, sources_of
 from forge.spaces import Table
-from forge.trinity.messages import Broadcast, Choice, Gradient, Outcome, Report, Round, Turn, View
-from forge.trinity.players import Player, sources_of
-from forge.trinity.role import Role
+from forge.trinity.messages import (
+    Broadcast,
+    Choice,
+    Gradient,
+    Outcome,
+    Report,
+    Round,
+    Share,
+    Turn,
+    View,
+)
+from forge.trinity.role import Role, new_algorithm, own_state, set_own_state, take_figures
 
 Moves = list[tuple[int, np.ndarray, Table]]
 """(group, slots, their actions)."""
@@ -39,9 +50,11 @@ class Sword(Role):
         config: Config,
         players: Sequence[Player],
         group_of_player: np.ndarray,
-        group_of_slot: np.ndarray,
+        share: Share,
         seed: int,
+        algorithm: type[Algorithm] | None,
     ) -> None:
+        """Without an algorithm it only acts, for each player as that was trained to."""
         super().__init__()
         self.config = config
         self.models: dict[int, Model] = {
@@ -50,45 +63,51 @@ class Sword(Role):
             if player.script is None
         }
         self._players, self._group_of_player = players, group_of_player
-        self._group_of_slot = group_of_slot
+        self._share = share
         self._scripted = np.array([player.script is not None for player in players])
         self._source_of = sources_of(players)
-        self._entropy: dict[int, float] = {}
         self._generator = np.random.default_rng(seed)
+        self._by_team = any(model.by_team for model in self.models.values())
+        self._reward_watch, self._has_own_loss = RewardWatch(), False
+        self._algorithm: Any = None
+        if algorithm is not None:
+            self._algorithm = new_algorithm(self, config, algorithm, self.models)
+            self._algorithm.generator = self._generator
+            self._has_own_loss = is_own(type(self).loss) or is_own(algorithm.loss)
+        # Those that do not learn act as they would in evaluation: they have no need to explore.
+        self._choosers: list[Algorithm] = [
+            (player.learns and self._algorithm) or player.algorithm for player in players
+        ]
+        self._first_alike = np.array([self._choosers.index(one) for one in self._choosers])
+        self._all_alike = len({self._first_alike[index] for index in self.models}) == 1
         self._recorders: dict[int, Recorder] = {}
-        self._lessons: list[Lesson] = []
+        self._minibatches: list[Minibatches] = []
 
     def act(self, turn: Turn) -> Choice:
         """Choose actions for one tick. Autograd is off."""
         params, value, state = self._forward(turn.obs, turn.population, turn.state)
-        layout = self._players[turn.population[0]].spec.actions
-        return Choice(*sample(layout, params, turn.mask, turn.noise), value, state)
+        return Choice(*self._choose(turn, params), value, state)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        """PPO's loss, as a mean over one population's minibatch."""
-        config, population = self.config, batch.population
-        model = self.models[population]
-        weights = config.value_weight, self._entropy[population]
-        ppo = losses.PPO(model.spec.actions, config.clip, *weights, model.value_scale)
-        loss, terms = ppo(batch, outputs.params, outputs.value)
-        for name, term in zip(losses.TERMS, terms, strict=True):
-            self.log(name, term, population)
-        return loss
+        """The algorithm's loss, as a mean over one population's minibatch."""
+        self._algorithm.config = self.config  # a subclass may have replaced it, for a schedule
+        self._reward_watch.check(batch)
+        return self._algorithm.loss(batch, outputs)
 
     def gradients(self, round: Round) -> dict[int, Gradient]:
         """The summed gradient of one minibatch, for each population that has samples in it."""
         gradients = {}
-        for lesson in self._lessons:
+        for minibatches in self._minibatches:
             if round.minibatch == 0:
-                lesson.shuffle(self._generator, self.config.minibatches)
-            scale = round.advantages.get(lesson.population, (0.0, 1.0))
-            if replayed := lesson.minibatch(round.minibatch, *scale):
-                batch, outputs = replayed
-                count, loss = len(batch.target), self.loss(batch, outputs)
-                total = lesson.model.gradient(loss * count)
+                minibatches.shuffle(self._generator, self.config.minibatches)
+            scale = round.advantages.get(minibatches.population, (0.0, 1.0))
+            if drawn := minibatches.draw(round.minibatch, *scale):
+                batch, outputs = drawn
+                count, loss = len(batch.target), self._watched_loss(batch, outputs)
+                total = minibatches.model.gradient(loss * count)
                 if not np.isfinite(loss.item()):
                     total[:] = np.nan  # so that the Pantheon skips the step
-                gradients[lesson.population] = Gradient(total, count)
+                gradients[minibatches.population] = Gradient(total, count)
         return gradients
 
     # Acting
@@ -101,7 +120,7 @@ class Sword(Role):
         for group, slots in self._acting(view):
             recorder = self._recorder(group, view)
             rollout, players = recorder.rollout, view.player[slots]
-            rows = recorder.add(view.obs[group], slots, players)
+            rows = recorder.add(self._marked(view.obs[group], view.tick), slots, players, view.tick)
             mask = view.masks[group].take(slots, 0, rollout["mask"][rows], "clip")
             noise = None if view.noise is None else view.noise.take(slots, 0)
             choice = self.act(
@@ -116,6 +135,24 @@ class Sword(Role):
             recorder.forget()
         return moves
 
+    def _marked(self, obs: Table, tick: int, is_last: bool = False) -> Table:
+        """The observations of all its slots, with their teams if a policy asks for those."""
+        if not self._by_team:
+            return obs
+        return obs | {TEAM_KEY: team_marks(self._share.place, self._share.teams, tick, is_last)}
+
+    def _choose(self, turn: Turn, params: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        first = turn.population[0]
+        spec = self._players[first].spec
+        if self._all_alike:
+            return self._choosers[first].choose(spec, params, turn.mask, turn.noise)
+        parts = []
+        for player, rows in _equal_runs(self._first_alike[turn.population]):
+            noise = None if turn.noise is None else turn.noise[rows]
+            parts.append(self._choosers[player].choose(spec, params[rows], turn.mask[rows], noise))
+        choices, draws, log_prob = map(np.concatenate, zip(*parts, strict=True))
+        return choices, draws, log_prob
+
     def _settle(self, outcome: Outcome | None, view: View) -> None:
         """Credit the last tick's rewards and end its lives."""
         for group, recorder in self._recorders.items():
@@ -123,21 +160,27 @@ class Sword(Role):
             if outcome is not None:
                 recorder.credit(outcome.reward)
                 if outcome.final_obs:
-                    self._bootstrap(recorder, outcome.final_obs[group], outcome.truncated)
+                    self._bootstrap(
+                        recorder, outcome.final_obs[group], outcome.truncated, view.tick
+                    )
                 recorder.end(np.flatnonzero(outcome.ended))
 
     @runtime
     def _finish(self, outcome: Outcome | None, view: View) -> None:
         """End a segment. Lives that are about to act are bootstrapped; the others carry over."""
         self._settle(outcome, view)
-        whole_lives = self.config.algorithm == "lives"
+        whole_lives = self._algorithm.whole_lives
         for group, recorder in self._recorders.items():
-            cut = self._bootstrap(recorder, view.obs[group], view.acts & (not whole_lives))
-            recorder.finish(self.config.gamma, whole_lives, *cut)
+            wanted = view.acts & (not whole_lives)
+            slots, rows = self._bootstrap(recorder, view.obs[group], wanted, view.tick)
+            recorder.rollout["mask"][rows] = view.masks[group][slots]
+            for index, model in self._models_of(group).items() if self.config.scale_returns else ():
+                cap_outliers(index, model, recorder.rollout)
+            recorder.finish(self.config.gamma, whole_lives, slots, rows)
 
     @torch.no_grad()
     def _bootstrap(
-        self, recorder: Recorder, obs: Table, wanted: np.ndarray
+        self, recorder: Recorder, obs: Table, wanted: np.ndarray, tick: int
     ) -> tuple[np.ndarray, slice]:
         """Close the open rows of the `wanted` slots with the value of a last observation."""
         rollout = recorder.rollout
@@ -145,7 +188,7 @@ class Sword(Role):
         players = rollout["player"][recorder.open_row[slots]]
         order = players.argsort(kind="stable")
         slots, players = slots[order], players[order]
-        rows = recorder.add(obs, slots, players)
+        rows = recorder.add(self._marked(obs, tick, is_last=True), slots, players, tick)
         recorder.open_row[slots] = NOTHING
         if len(slots):
             rollout["mask"][rows], rollout["choices"][rows] = True, 0
@@ -161,36 +204,31 @@ class Sword(Role):
         found = np.full((len(view.acts), 1 + widest), np.nan, np.float32)
         for group, slots in self._acting(view):
             players, state = view.player[slots], self._recorder(group, view).state[slots]
-            params, found[slots, 0], _ = self._forward(take(view.obs[group], slots), players, state)
-            layout, mask = self._players[players[0]].spec.actions, view.masks[group][slots]
-            if branches := branch_log_probs(
-                layout, torch.from_numpy(params), torch.from_numpy(mask)
-            ):
-                found[slots, 1 : 1 + layout.logits] = torch.cat(branches).exp().numpy().T
+            seen = take(self._marked(view.obs[group], view.tick), slots)
+            params, found[slots, 0], _ = self._forward(seen, players, state)
+            spec, mask = self._players[players[0]].spec, view.masks[group][slots]
+            for player, rows in _equal_runs(players) if spec.actions.logits else ():
+                odds = self._choosers[player].probabilities(spec, params[rows], mask[rows])
+                found[slots[rows], 1 : 1 + spec.actions.logits] = odds
         return found[:, 0], found[:, 1:]
 
     def _forward(
         self, obs: Table, players: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Params, values and next states of rows that are sorted by player."""
-        edges = [0, *(np.flatnonzero(players[1:] != players[:-1]) + 1).tolist(), len(players)]
-        params, values, next_state = [], [], np.zeros_like(state)
-        for start, stop in itertools.pairwise(edges):
-            model, rows = self.models[players[start]], slice(start, stop)
-            outputs = model(
-                model.tensors(take(obs, rows)), model.tensor(state[rows, : model.state_size])
-            )
-            params.append(outputs.params)
-            values.append(outputs.value)
-            if outputs.state is not None:
-                next_state[rows, : model.state_size] = outputs.state.float().cpu().numpy()
-        return torch.cat(params).cpu().numpy(), torch.cat(values).cpu().numpy(), next_state
+        params = np.empty((len(players), self._players[players[0]].spec.output_size), np.float32)
+        values, next_state = np.empty(len(players), np.float32), np.zeros_like(state)
+        for player, rows in _equal_runs(players):
+            model = self.models[player]
+            own = rows, slice(model.state_size)
+            params[rows], values[rows], next_state[own] = model.act(take(obs, rows), state[own])
+        return params, values, next_state
 
     def _acting(self, view: View) -> Iterator[tuple[int, np.ndarray]]:
         """For each group, the slots where a network moves now, sorted by player."""
         acts = view.acts & ~self._scripted[view.player]
         for group in view.obs:
-            slots = np.flatnonzero(acts & (self._group_of_slot == group))
+            slots = np.flatnonzero(acts & (self._share.group == group))
             if len(slots):
                 yield group, slots[view.player[slots].argsort(kind="stable")]
 
@@ -208,8 +246,10 @@ class Sword(Role):
         if group not in self._recorders:
             models = list(self._models_of(group).values())
             state_size = max(model.state_size for model in models)
-            rollout = Rollout.empty(view.obs[group], models[0].spec.actions, state_size)
-            self._recorders[group] = Recorder(rollout, len(self._group_of_slot))
+            actions, teams = models[0].spec.actions, self._share.teams
+            like = self._marked(view.obs[group], view.tick)
+            rollout = Rollout.empty(like, actions, state_size, group, teams)
+            self._recorders[group] = Recorder(rollout, self._share.place)
         return self._recorders[group]
 
     def _models_of(self, group: int) -> dict[int, Model]:
@@ -222,19 +262,30 @@ class Sword(Role):
 
     @runtime
     def _prepare(self, rollouts: dict[int, Rollout] | None = None, lagged: bool = False) -> Report:
-        """Make lessons of its own finished rollouts, or of those that it was sent."""
-        self._lessons = []
+        """Get ready to learn from its own finished rollouts, or from those that it was sent."""
+        algorithm, config = self._algorithm, self.config
+        self._minibatches, report = [], Report()
         for group, rollout in (self._rollouts() if rollouts is None else rollouts).items():
-            if self.config.algorithm == "es":  # the copies feed their population's filter
+            if algorithm.pairs:  # the copies feed their population's filter
                 rollout["player"][:] = self._source_of[rollout["player"]]
-            learning = {i: m for i, m in self._models_of(group).items() if self._players[i].learns}
-            self._lessons += make_lessons(rollout, learning, self.config, lagged)
-        moments = {
-            (lesson.population, key): moments
-            for lesson in self._lessons
-            for key, moments in lesson.moments(self.config.scale_returns).items()
-        }
-        return Report(moments=moments)
+            models = {i: m for i, m in self._models_of(group).items() if self._players[i].learns}
+            if type(algorithm).rewards is not Algorithm.rewards:
+                for index, model in models.items():
+                    change_rewards(algorithm.rewards, index, model, rollout, config.gamma)
+            kept = algorithm.keep(rollout, lagged)
+            for index, model in models.items():
+                minibatches = Minibatches(index, model, kept, config.bptt, algorithm.by_team)
+                self._minibatches.append(minibatches)
+                moments = filter_moments(index, model, rollout, config.scale_returns)
+                moments |= minibatches.moments()
+                report.moments |= {(index, key): one for key, one in moments.items()}
+        return report
+
+    def _watched_loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        self._reward_watch.start(batch)
+        loss = self.loss(batch, outputs)
+        self._reward_watch.check(batch)
+        return loss
 
     @runtime
     def _learn(self, round: Round) -> dict[int, Gradient]:
@@ -248,21 +299,29 @@ class Sword(Role):
         for population, weights in broadcast.weights.items():
             self.models[population].set_flat(weights.flat)
             self.models[population].set_moments(weights.moments)
-        for guest, (seed, size) in broadcast.perturbations.items():
-            model, source = self.models[guest], broadcast.weights[self._source_of[guest]]
-            model.set_flat(
-                source.flat + size * perturbation(seed, len(source.flat)) * model.trainable()
-            )
+        for copy, (seed, sign) in broadcast.perturbations.items():
+            model, source = self.models[copy], broadcast.weights[self._source_of[copy]]
+            change = self._algorithm.perturbation(seed, len(source.flat))
+            model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
-        self._entropy = broadcast.entropy
-        return Report(figures=self._take_figures("sword"))
+        # One warning is enough: from the Sword with the first slot, or one that only learns.
+        self._reward_watch.is_due = self._has_own_loss and not self._share.place[:1].any()
+        self._algorithm.entropy = broadcast.entropy
+        self._algorithm.agent_steps = broadcast.agent_steps
+        return Report(figures=take_figures(self, "sword"), compiling=compiling.take_seconds())
 
     # Keeping
 
     def _clear(self) -> None:
-        self._lessons = []
+        self._minibatches = []
         for recorder in self._recorders.values():
             recorder.clear()
+
+    def _get_own(self) -> dict[str, Any]:
+        return own_state(self, self._algorithm)
+
+    def _set_own(self, saved: dict[str, Any]) -> None:
+        set_own_state(self, saved, self._algorithm)
 
     def _get_state(self) -> dict[str, Any]:
         return {
@@ -280,3 +339,10 @@ class Sword(Role):
         self._recorders = {}
         for group, saved in state["recorders"]:
             self._recorder(group, view).set_state(saved)
+
+
+def _equal_runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each stretch of equal values, with its rows."""
+    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
+    for start, stop in itertools.pairwise(edges):
+        yield values[start], slice(start, stop)

@@ -7,13 +7,11 @@ from typing import Any
 
 from torch import nn
 
-from forge.config import Config
+from forge.algorithms.base import Algorithm
+from forge.config.fields import Config, preset_of
+from forge.config.values import found, need
 from forge.errors import UsageError
-from forge.importing import import_object
-from forge.models.general import GeneralPolicy
 from forge.models.policy import Spec
-from forge.models.survival import SurvivalPolicy
-from forge.saved_config import need
 from forge.trinity.god import God
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Sword
@@ -40,9 +38,11 @@ class Trinity:
         vars(self).update({role: cls for role, cls in given.items() if cls is not None})
 
     def build_policy(self, config: Config, spec: Spec) -> nn.Module:
-        """A new policy for one population."""
-        default = SurvivalPolicy if config.built_in else GeneralPolicy
-        return default(spec, config.hidden, config.recurrent)
+        """A new policy for one population: by default the one that the world brings."""
+        build = found(preset_of(config).policy)
+        takes_it = "architecture" in inspect.signature(build).parameters
+        version = {"architecture": config.architecture} if takes_it else {}
+        return build(spec, config.hidden, config.recurrent, **version)
 
     def _saved_as(self) -> tuple[type, dict[str, Any]]:
         """The class and keywords that rebuild this instance when a run is loaded.
@@ -53,32 +53,32 @@ class Trinity:
         kept = {*named, *(_BASES if takes_all else ())}
         return type(self), {name: value for name, value in vars(self).items() if name in kept}
 
-    def _role(self, role: str) -> Any:
-        cls, base = need(getattr(self, role)), _BASES[role]
-        if not (isinstance(cls, type) and issubclass(cls, base)):
-            raise UsageError(
-                f"Trinity.{role} must be a subclass of forge.{base.__name__}: {cls!r}."
-            )
-        return cls
-
-    def _warn_of_misspellings(self) -> None:
-        """An override with a slip in its name is never called, and the default runs instead."""
-        roles = [(self._role(role), base) for role, base in _BASES.items()]
-        for cls, base in (type(self), Trinity), *roles:
-            hooks = [name for name, one in vars(base).items() if callable(one) and name[0] != "_"]
-            inherited = [name for name in hooks if getattr(cls, name) is getattr(base, name)]
-            for name in sorted(set(dir(cls)) - set(dir(base))):
-                near = difflib.get_close_matches(name.lower(), inherited, n=1, cutoff=0.85)
-                if near and not name.startswith("_"):
-                    log.warning(f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'?")
-
 
 def trinity_of(config: Config) -> Trinity:
     """The instance that `config.trinity` stands for."""
-    found = need(config.trinity) or Trinity
-    found = import_object(found) if isinstance(found, str) else found
-    if isinstance(found, type) and issubclass(found, Trinity):
-        found = found()
-    if not isinstance(found, Trinity):
-        raise UsageError(f"trinity must be a subclass or instance of forge.Trinity, not {found!r}.")
-    return found
+    given = found(config.trinity or Trinity)
+    if isinstance(given, type) and issubclass(given, Trinity):
+        given = given()
+    if not isinstance(given, Trinity):
+        raise UsageError(f"trinity must be a subclass or instance of forge.Trinity, not {given!r}.")
+    return given
+
+
+def role_of(trinity: Trinity, role: str) -> Any:
+    """The class for "pantheon", "god" or "sword", checked."""
+    cls, base = need(getattr(trinity, role)), _BASES[role]
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise UsageError(f"Trinity.{role} must be a subclass of forge.{base.__name__}: {cls!r}.")
+    return cls
+
+
+def warn_of_misspellings(trinity: Trinity, algorithm: Algorithm) -> None:
+    """An override with a slip in its name is never called, and the default runs instead."""
+    roles = [(role_of(trinity, role), base) for role, base in _BASES.items()]
+    for cls, base in (type(trinity), Trinity), (type(algorithm), Algorithm), *roles:
+        hooks = [name for name, one in vars(base).items() if callable(one) and name[0] != "_"]
+        inherited = [name for name in hooks if getattr(cls, name) is getattr(base, name)]
+        for name in sorted(set(dir(cls)) - set(dir(base))):
+            near = difflib.get_close_matches(name.lower(), inherited, n=1, cutoff=0.85)
+            if near and not name.startswith("_"):
+                log.warning(f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'?")

@@ -1,1 +1,1 @@
-"""The viewer, replays and figures. They are fed with frames and play nothing themselves."""
+"""Watching a run, live or as a recording."""

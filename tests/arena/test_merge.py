@@ -3,7 +3,7 @@ import pytest
 
 from forge import Config
 from forge.errors import UsageError
-from forge.trinity.merge import merge
+from forge.play.merge import merge
 
 TICTACTOE = "pettingzoo:classic/tictactoe_v3"
 

@@ -99,11 +99,16 @@ class Namespace:
         self._holder.communicate()
 
 
+def unavailable(reason):
+    """Skip for want of a program, except in CI, which installs them all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @contextlib.contextmanager
 def namespace():
     missing = [tool for tool in ("unshare", "nsenter", "ip") if not shutil.which(tool)]
     if missing:
-        pytest.skip(f"network namespaces need util-linux and iproute2; missing: {missing}")
+        unavailable(f"network namespaces need util-linux and iproute2; missing: {missing}")
     if subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("network namespaces need root")
     # Short, because Ray puts sockets there.
@@ -122,6 +127,8 @@ def ray_namespace():
         space.variables.update(
             RAY_USAGE_STATS_ENABLED="0", RAY_TMPDIR=str(space.home), RAY_AUTH_MODE="disabled"
         )
+        # Ray's workers would otherwise yield the cores to other tests, until this one times out.
+        space.variables["RAY_worker_niceness"] = "0"
         yield space
 
 

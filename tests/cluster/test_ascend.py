@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from forge.cluster import Ascend, Cluster, Lost, generators
+from forge.cluster.cluster import object_store_bytes, require_cores
+from forge.config.importing import import_object
 from forge.errors import EnvError, UsageError
-from forge.importing import import_object
 from tests.cluster.disciples import Picky, Pupil, term
 
 
@@ -68,7 +69,7 @@ def test_large_values_in_queued_calls_do_not_mix(pupils):
 
 
 def test_memory_in_transit_stays_flat(pupils, cluster):
-    from forge.cluster.parcels import bytes_in_files
+    from forge.cluster.transport.shared_files import bytes_in_files
 
     array = term(0)
     pupils.step("echo", array)
@@ -76,7 +77,7 @@ def test_memory_in_transit_stays_flat(pupils, cluster):
     for _ in range(40):
         pupils.step("echo", array)
     assert bytes_in_files() - before <= 12 * array.nbytes
-    assert (cluster._object_store_bytes() > 0) == (cluster.mode == "default")
+    assert (object_store_bytes(cluster) > 0) == (cluster.mode == "default")
 
 
 def test_each_disciple_draws_from_its_own_generators(pupils):
@@ -169,9 +170,9 @@ def test_threads_are_capped(pupils):
 
 def test_too_many_actors_is_a_warning(cluster, caplog):
     with caplog.at_level(logging.WARNING):
-        cluster._require(cluster.cores)
+        require_cores(cluster, cluster.cores)
         assert not caplog.records
-        cluster._require(cluster.cores + 1)
+        require_cores(cluster, cluster.cores + 1)
     assert f"{cluster.cores + 1} workers share {cluster.cores} cores" in caplog.text
 
 
@@ -233,3 +234,10 @@ def test_clusters_share_the_private_ray(on_ray):
     with pytest.raises(UsageError, match="closed"):
         ascend.step("echo")
     assert sys.modules["ray"].is_initialized()
+
+
+def test_a_gpu_that_is_not_free_is_refused(on_ray, monkeypatch):
+    monkeypatch.setattr("forge.cluster.cluster.NODES_JOIN_SECONDS", 0)
+    monkeypatch.setattr(on_ray, "_gpus", on_ray.gpus + 1)
+    with pytest.raises(UsageError, match=r"free.*--ray local"):
+        Ascend(on_ray, Pupil, numbered(1), gpus=on_ray.gpus)

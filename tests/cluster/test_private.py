@@ -13,12 +13,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from forge.cluster import keeper
-from tests.cluster.nodes import namespace, ray_namespace
+from forge.cluster.ray_internals import supervisor
+from tests.cluster.nodes import namespace, ray_namespace, unavailable
 
 PRELUDE = """
 import os, signal, subprocess, sys, time
 from forge.cluster import Ascend, Cluster, Lost
+from forge.cluster.cluster import object_store_bytes
 from forge.cluster.connection import head_start
 
 class Sleeper:
@@ -76,7 +77,7 @@ def test_local_mode_imports_neither_ray_nor_torch():
 
 def test_nothing_leaves_loopback_or_is_left_behind(tmp_path):
     if not shutil.which("strace"):
-        pytest.skip("watching Ray's sockets needs strace")
+        unavailable("watching Ray's sockets needs strace")
     script = """
     for preload in [], ["numpy"]:
         with head_start(preload), Cluster() as cluster:
@@ -110,7 +111,7 @@ def test_a_ray_without_the_hook_is_refused():
             self.start_something_else()
 
     with pytest.raises(RuntimeError, match="metadata"):
-        keeper.guard(Node)
+        supervisor.guard(Node)
 
 
 def test_signals_reach_only_the_driver_and_kill_9_leaves_nothing(launch):
@@ -177,7 +178,7 @@ def test_the_driver_survives_the_death_of_ray(launch, number):
             pass
         ascend.replace(0, ())
         ascend.step("sleep", 0, tolerate=True)
-        cluster._object_store_bytes()
+        object_store_bytes(cluster)
         time.sleep(1)
         print([type(error).__name__ for error in ascend.failures.values()])
     """)
@@ -185,9 +186,60 @@ def test_the_driver_survives_the_death_of_ray(launch, number):
     for process in processes:
         if process.is_running():
             process.send_signal(number)
-    assert driver.communicate(timeout=30)[0] == "['Lost', 'Lost']\n"
+    assert driver.communicate(timeout=30)[0].splitlines()[-1] == "['Lost', 'Lost']"
     assert driver.returncode == 0 and running(processes) == []
     assert not any(folder.exists() for folder in folders)
+
+
+def test_a_silent_head_does_not_hold_up_the_driver():
+    script = """
+    import psutil
+
+    with Cluster() as cluster:
+        (head,) = (one for one in psutil.Process().children(True) if one.name() == "gcs_server")
+        head.suspend()
+        assert object_store_bytes(cluster) == 0
+        head.resume()
+    """
+    subprocess.run(python(script), check=True, timeout=40)
+
+
+def test_workers_start_under_uv_run_and_a_runtime_env_hook(tmp_path):
+    """Either would give them a runtime environment, which needs one of Ray's agents."""
+    (tmp_path / "hooks.py").write_text("def hook(_): return {'env_vars': {'A': 'b'}}")
+    (tmp_path / "main.py").write_text(
+        PRELUDE + "with Cluster() as cluster: Ascend(cluster, Sleeper, [()]).step('sleep', 0)"
+    )
+    # Ray looks for an ancestor whose command starts with `uv run`. Here that is sh, running `run`.
+    (tmp_path / "run").write_text(f'timeout 40 "{sys.executable}" "$1"; exit $?')
+    env = os.environ | {"RAY_RUNTIME_ENV_HOOK": "hooks.hook"}
+    subprocess.run(["uv", "run", "main.py"], executable="sh", check=True, cwd=tmp_path, env=env)
+
+
+def test_workers_start_inside_another_rays_job_with_a_runtime_env():
+    job = {"RAY_JOB_CONFIG_JSON_ENV_VAR": '{"runtime_env": {"env_vars": {"A": "b"}}}'}
+    script = "with Cluster() as cluster: Ascend(cluster, Sleeper, [()]).step('sleep', 0)"
+    subprocess.run(python(script), check=True, timeout=100, env=os.environ | job)
+
+
+def test_ray_starts_with_dockers_small_shared_memory():
+    script = """
+    with Cluster() as cluster:
+        print(len(Ascend(cluster, Sleeper, [()]).step("sleep", 0)[0]))
+    """
+    with namespace() as space:
+        space.run("mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", "/dev/shm")
+        assert space.run(*python(script)).strip() == "200000"
+
+
+def test_a_ray_without_a_private_name_gets_the_versions_that_work():
+    script = """
+    from ray._private import ray_constants
+    del ray_constants.ENABLE_RAY_CLUSTER
+    Cluster()
+    """
+    done = subprocess.run(python(script), capture_output=True, text=True, timeout=100)
+    assert f"ENABLE_RAY_CLUSTER'). Install {supervisor.WORKING_RAYS}" in done.stderr
 
 
 def test_forked_workers_have_the_imports_and_generators_of_their_own():
@@ -199,8 +251,8 @@ def test_forked_workers_have_the_imports_and_generators_of_their_own():
             assert len(set(ascend.step("evaluate", "sys.modules" + draw).values())) == 2
         assert ascend.step("evaluate", "os.system('exit 3') >> 8") == {0: 3, 1: 3}
 
-        (nursery,) = set(ascend.step("evaluate", "os.getppid()").values())
-        os.kill(nursery, signal.SIGKILL)
+        (fork_server,) = set(ascend.step("evaluate", "os.getppid()").values())
+        os.kill(fork_server, signal.SIGKILL)
         ascend.replace(0, ())
         assert ascend.step("evaluate", "os.getpid() == %d" % ascend.pids()[1]) == {0: 0, 1: 1}
     """
@@ -218,7 +270,7 @@ def test_workers_get_a_variable_that_was_set_during_the_boot(name, boots):
         with Cluster() as cluster:
             seen = Ascend(cluster, Sleeper, [()]).step("evaluate", "os.environ['{name}']")
     assert seen == {{0: "late"}}
-    assert sum("keeper.py" in str(command) for command in started) == {boots}
+    assert sum("supervisor.py" in str(command) for command in started) == {boots}
     """
     subprocess.run(python(script), check=True, timeout=100)
 

@@ -9,7 +9,8 @@ import psutil
 import pytest
 import torch
 
-from forge.cluster import Ascend, Cluster, generators, machine, runtime, timing
+from forge import machine
+from forge.cluster import Ascend, Cluster, generators, runtime, timing
 from forge.cluster.timing import take_times
 
 

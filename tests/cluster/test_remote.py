@@ -39,6 +39,7 @@ class Player:
 import json
 import numpy as np
 from forge.cluster import Ascend, Cluster, cluster as module
+from forge.cluster.cluster import require_cores
 from forge.errors import UsageError
 from game.player import Player
 
@@ -50,10 +51,10 @@ def total():
     return None if summed is None else summed.mean()
 
 with Cluster("remote", ship=[Player]) as cluster:
-    cluster._require(2)
+    require_cores(cluster, 2)
     module.NODES_JOIN_SECONDS = 0
     try:
-        cluster._require(3)
+        require_cores(cluster, 3)
     except UsageError as error:
         say(str(error))
     players = Ascend(cluster, Player, [(0,), (1,), (2,)], timeout=60)
@@ -103,6 +104,16 @@ def test_a_bad_address_is_the_users_mistake(address, monkeypatch):
         unanswered.bind(("127.0.0.1", 0))
         monkeypatch.setenv("RAY_ADDRESS", address.format(port=unanswered.getsockname()[1]))
         with pytest.raises(UsageError, match="Set RAY_ADDRESS"):
+            Cluster("remote")
+
+
+def test_auto_with_a_cluster_that_has_stopped_is_the_users_mistake(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "auto")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        stale = f"127.0.0.1:{unanswered.getsockname()[1]}"
+        monkeypatch.setattr("ray._private.services.canonicalize_bootstrap_address", lambda _: stale)
+        with pytest.raises(UsageError, match=f"Cannot join a Ray cluster at {stale}"):
             Cluster("remote")
 
 

@@ -5,7 +5,8 @@ import pytest
 from mpe2 import simple_adversary_v3, simple_spread_v4
 from pettingzoo.utils import BaseWrapper, aec_to_parallel
 
-from forge.envs.games import CycleGame, ParallelGame, game_for
+from forge.envs.adapters.games.parallel import CycleGame, ParallelGame
+from forge.envs.adapters.games.recognition import game_for
 
 
 @pytest.mark.parametrize("module", [simple_spread_v4, simple_adversary_v3])

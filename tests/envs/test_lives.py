@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from forge import EnvError
-from tests.envs.toys import Counter, Play, Relay, start, step, trace
+from tests.envs.toys import Counter, Play, Relay, raw_observation, start, step, trace
 
 
 def play(*script, possible=None, spoil=None, **settings):
@@ -167,7 +167,7 @@ def test_the_loser_of_tic_tac_toe_gets_minus_one_exactly_once():
         rewards.append(env.reward.tolist())
     assert rewards == [[0, 0]] * 4 + [[1, -1], [0, 0]]
     assert env.masks[0][1].tolist() == [True] * 8 + [False]
-    assert env.envs[0].observation_space("player_2").contains(env.raw_observation(1))
+    assert env.envs[0].observation_space("player_2").contains(raw_observation(env, 1))
 
 
 def test_every_episode_of_a_world_follows_its_own_seed_however_worlds_are_batched():

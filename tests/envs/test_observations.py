@@ -8,7 +8,7 @@ from forge import EnvError
 from forge.envs.sampling import random_actions
 from forge.envs.validate import problems, validate
 from forge.spaces import ActionLayout
-from tests.envs.toys import LINE, Fixed, Play, Tally, start, step
+from tests.envs.toys import LINE, Fixed, Play, Tally, raw_observation, start, step
 
 
 def test_nested_observations_are_stored_by_key():
@@ -39,7 +39,7 @@ def test_a_mask_is_taken_out_of_the_observation():
         env = start(lambda: Fixed(space, {name: [4.0], "action_mask": mask}))  # noqa: B023
         assert {k: v.tolist() for k, v in env.obs[0].items()} == {key: [[4]]}
         assert env.masks[0].tolist() == [[False, True, True]]
-        assert space.contains(env.raw_observation(0))
+        assert space.contains(raw_observation(env, 0))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,10 @@
 """Saving and restoring wrapped environments."""
 
+import collections
+import http
+import json
+import math
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,7 +12,7 @@ import safetensors.numpy
 from pettingzoo.utils import BaseParallelWrapper
 
 from forge import EnvError
-from forge.envs.packing import pack, unpack
+from forge.envs.adapters.packing import pack, unpack
 from tests.envs.toys import Counter, Play, Tally, Walk, start, step, trace
 
 TASKS = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"]
@@ -77,3 +82,39 @@ def test_packing_keeps_types_and_copies():
     array[:] = 0
     assert repr(unpack(table)) == text
     assert all(part.dtype.kind in "fiub" for part in table.values())
+
+
+def test_packing_keeps_odd_keys_and_generators():
+    value = {"$tuple": -math.inf, np.int8(1): {(1, 2): ()}, "a/b": np.ones(1), "a": {"b": b"x"}}
+    assert repr(unpack(pack(value))) == repr(value)
+    generator = np.random.Generator(np.random.MT19937(1))
+    assert unpack(pack(generator)).random() == generator.random()
+
+
+@pytest.mark.parametrize(
+    "value",
+    [collections.Counter(), [http.HTTPStatus.OK], {http.HTTPMethod.GET: 1}, np.array(["a"])],
+)
+def test_what_would_come_back_as_another_type_is_refused(value):
+    with pytest.raises(EnvError, match="cannot be saved"):
+        pack(value)
+
+
+def test_the_released_form_of_a_state_still_reads():
+    pairs = [
+        [1, ["array", ["array0", []]]],
+        ["x", ["tuple", [["scalar", ["array1", []]], math.inf]]],
+    ]
+    structure = np.frombuffer(json.dumps(["dict", pairs]).encode(), np.uint8)
+    table = {"structure": structure, "array0": np.ones(1), "array1": np.int8([3])}
+    assert repr(unpack(table)) == repr({1: np.array(1.0), "x": (np.int8(3), math.inf)})
+
+
+def test_a_state_imports_nothing():
+    def table(tree):
+        return {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)}
+
+    assert unpack(table({"$import": "math:sqrt"})) == {"$import": "math:sqrt"}
+    for damaged in {"$generator": {"bit_generator": "seed"}}, {"$array": "absent"}, {"$bytes": 1}:
+        with pytest.raises(EnvError, match="damaged"):
+            unpack(table(damaged))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from forge import Config, EnvError, UsageError
+from forge.config.saved import restore_config, save_config
 from forge.envs.source import EnvSource
 from forge.envs.validate import validate
 from tests.envs import toys
@@ -164,3 +165,17 @@ def test_any_kind_of_picture_becomes_rgb_bytes(frame, pixel):
     made.envs[0].render = lambda: frame
     assert made.render().dtype == np.uint8
     assert made.render().tolist() == [[pixel] * 5] * 2
+
+
+@pytest.mark.parametrize("env", ["GYM:CartPole-v1", "Gymnasium: CartPole-v1"])
+def test_a_schemes_letter_case_does_not_matter(env):
+    assert EnvSource(Config(env=env)).name == "CartPole-v1"
+
+
+def test_a_library_outside_site_packages_is_not_taken_for_the_users_module(monkeypatch):
+    monkeypatch.setattr("pettingzoo.__file__", toys.__file__)
+    name = "pettingzoo:classic/tictactoe_v3"
+    saved = save_config(Config(env=name))
+    assert not saved["_files"]
+    released = saved | {"_files": {"pettingzoo": toys.__file__}}
+    assert restore_config(released).env == name

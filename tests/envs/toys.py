@@ -19,6 +19,13 @@ def start(env, worlds=1, seed=0, **settings):
     return made
 
 
+def raw_observation(env, slot):
+    """A slot's observation and mask, put together again as the environment gave them."""
+    seen = env.obs_layouts[0].read(env.obs[0], slot)
+    parts = seen if isinstance(seen, dict) else {"observation": seen}
+    return parts | {"action_mask": env.masks[0][slot].astype(np.int8)}
+
+
 def step(env, rng=None):
     """One tick of default actions, or of random legal ones."""
     actions = env.new_actions()

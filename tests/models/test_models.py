@@ -8,7 +8,7 @@ from forge import Outputs, Policy, Spec, UsageError
 from forge.envs.survival import Survival
 from forge.models import GeneralPolicy, SurvivalEncoder, SurvivalPolicy
 from forge.models.distribution import log_prob_and_entropy, sample
-from forge.models.memory import Memory
+from forge.models.gru import GRU
 from forge.models.model import Model
 from forge.models.moments import Moments, standardise
 from forge.spaces import ActionLayout
@@ -66,7 +66,7 @@ def test_images_get_convolutions(shape):
 
 
 @pytest.mark.parametrize("view", [5, 11, 13, 15])
-def test_the_compiled_encoder_equals_the_one_for_gpus(view):
+def test_the_compiled_encoder_equals_the_one_in_torch(view, monkeypatch):
     world, rng = Survival(combat=True, view=view), np.random.default_rng(0)
     world.reset(0)
     for _ in range(20):
@@ -74,7 +74,9 @@ def test_the_compiled_encoder_equals_the_one_for_gpus(view):
     team = world.teams[0]
     encoder = SurvivalEncoder(Spec(team.observation_space, team.action_space), tuple(range(12)))
     obs = {key: torch.tensor(array) for key, array in world.obs[0].items()}
-    torch.testing.assert_close(encoder(obs), encoder._with_torch(obs))
+    compiled = encoder(obs)
+    monkeypatch.setattr("forge.models.survival_encoder.can_compile", lambda tensor: False)
+    torch.testing.assert_close(compiled, encoder(obs))
 
 
 @pytest.mark.parametrize("combat", [False, True])
@@ -149,7 +151,7 @@ def test_moments_take_chosen_rows_of_any_type(dtype):
 
 def test_unrolled_memory_equals_torchs_cell_step_by_step():
     torch.manual_seed(0)
-    memory, steps = Memory(6, 4), [5, 5, 3, 1]
+    memory, steps = GRU(6, 4), [5, 5, 3, 1]
     features, state = torch.randn(sum(steps), 6), torch.randn(5, 4)
     found, states = memory.unroll(features, state, steps), []
     for now in features.split(steps):

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 from forge import Config, UsageError
-from forge.importing import import_object
-from forge.saved_config import Missing, need, restore_config, save_config
+from forge.config.importing import import_object
+from forge.config.saved import restore_config, save_config
+from forge.config.values import Missing, need
 
 PROJECT = """
 from forge import Config
@@ -63,7 +64,7 @@ def test_resolved_values_outlast_a_change_of_defaults(monkeypatch):
     assert {name: record[name] for name in Config.fields} == {
         name: getattr(config, name) for name in Config.fields
     }
-    monkeypatch.setattr(Config.fields["gamma"], "elsewhere", 0.123)
+    monkeypatch.setattr(Config.fields["gamma"], "default", 0.123)
     assert restore_config(record).gamma == gamma
     del record["gamma"]  # as if a later version added it
     assert restore_config({**record, "removed_since": 1}).gamma == 0.123
@@ -73,6 +74,16 @@ def test_values_that_json_lacks():
     kwargs = {"size": (3, [4]), 5: math.inf, "$path": Path("a"), "f": [math.sqrt, Config]}
     kwargs |= {"map": np.eye(2, dtype=np.float32), "enum": signal.SIGINT, "empty": np.zeros((0, 2))}
     assert repr(restore_config(saved(Config(env_kwargs=kwargs))).env_kwargs) == repr(kwargs)
+
+
+def test_values_are_written_as_the_first_release_wrote_them():
+    kwargs = {"size": (3, np.int64(4)), "odd": {5: math.inf}, "map": np.ones((1, 1), np.uint8)}
+    assert saved(Config(env_kwargs=kwargs | {"enum": signal.SIGINT}))["env_kwargs"] == {
+        "size": {"$tuple": [3, 4]},
+        "odd": {"$items": [[5, {"$float": "inf"}]]},
+        "map": {"$array": [1], "dtype": "|u1", "shape": [1, 1]},
+        "enum": {"$import": "signal:Signals.SIGINT"},
+    }
 
 
 def test_given_fields_win_and_replace_every_budget():

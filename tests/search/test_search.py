@@ -109,6 +109,13 @@ def test_the_planner_keeps_to_masks_and_takes_an_end_that_pays():
         assert plan(pool).reward == 1
 
 
+@pytest.mark.parametrize("swarms", [1, 2])
+def test_the_planner_reaches_a_goal_where_every_step_costs_the_same(swarms):
+    with Pool("gym:MountainCar-v0", ray="local") as pool:
+        pool.reset(0)
+        assert plan(pool, swarms=swarms).state.terminated
+
+
 def test_the_number_of_workers_does_not_change_a_plan():
     def actions(workers):
         with Pool("gym:CartPole-v1", workers, "local") as pool:
@@ -136,7 +143,7 @@ def test_minimize_keeps_to_the_box_and_to_finite_values():
         (lambda: minimize(np.sum, [0], [1]), "one value for each row"),
         (lambda: minimize(lambda x: x[:, 0] * np.nan, [0], [1]), "not finite"),
         (lambda: minimize(bowl, [0, 0], 1, walker=3), "Did you mean 'walkers'"),
-        (lambda: command.main(["--walkers", "1"]), "at least 2"),
+        (lambda: command.main(["--walkers", "1"]), "walkers must be a whole number from 2"),
         (lambda: command.main(["--env", "gym:CartPole-v1", "--agent", "3"]), "agent must be"),
     ],
 )

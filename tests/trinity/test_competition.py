@@ -3,7 +3,7 @@ import pytest
 
 import configs
 from forge import God, Sword, Trinity
-from forge.learn.league import League
+from forge.populations.league import League
 from tests.helpers import Keeper, run, swords, weights
 from tests.trinity.skills import Aim, Cue, RockPaperScissors
 
@@ -22,7 +22,7 @@ def test_league_opponents_never_change_and_give_no_gradient(native):
         **GAME, league_size=3, league_every=2, league_share=0.5, trinity=Trinity(sword=Keeper)
     )
     league, (sword,) = smith.pantheon._selection.league, swords(smith)
-    snapshots, god = {}, smith._fleet.local[0].god
+    snapshots, god = {}, smith._realms.local[0].god
     for _ in range(16):
         metrics = smith.run()
         for index, seat in league._seats.items():
@@ -53,7 +53,7 @@ def test_in_the_world_the_league_rates_the_forager_above_random(native):
 def test_long_lived_opponents_do_not_crowd_out_the_learners(native):
     smith = native(agents=16, envs=4, league=True, league_every=2, horizon=32)
     run(smith, 20)
-    god = smith._fleet.local[0].god
+    god = smith._realms.local[0].god
     assert 0.1 < (god._player[god._alive] >= 2).mean() < 0.35
 
 
@@ -150,5 +150,5 @@ def test_long_lives_do_not_empty_the_league(native):
 def test_random_caps_differ_between_worlds(native):
     smith = native(agents=32, envs=8, random_cap=True)
     smith.run()
-    living = smith._fleet.local[0].god.env.alive.reshape(8, 32).sum(1)
+    living = smith._realms.local[0].god.env.alive.reshape(8, 32).sum(1)
     assert len(set(living)) > 3 and living.min() >= 1

@@ -28,7 +28,7 @@ class Diligent(Sword):
 
 def lose(smith, realms):
     for index in realms:
-        smith._fleet.failures[index] = Lost("The node is gone.")
+        smith._realms.failures[index] = Lost("The node is gone.")
 
 
 def test_realms_that_are_lost_together_are_one_failure(native):
@@ -43,7 +43,7 @@ def test_realms_that_are_lost_together_are_one_failure(native):
 def test_the_update_in_which_a_run_stops_has_its_metrics_and_the_survivors_worlds(native):
     with pytest.raises(TypeError), native(realms=2, max_restarts=0) as smith:
         smith.run()
-        smith._fleet.local[1].god.env.step = None
+        smith._realms.local[1].god.env.step = None
         smith.run()
     assert [line["update"] for line in read_metrics(smith.run_dir)] == [1, 2]
     assert len(checkpoints.find(smith.run_dir).read("realms")) == 1
@@ -81,16 +81,16 @@ def test_the_roles_state_outlasts_the_worlds(native, settings, change):
     with native(trinity=Trinity(god=Census, sword=Diligent), horizon=8, **settings) as first:
         first.run()
         first.state["note"] = "mine"
-        states = first._fleet.local[0].god.state, swords(first)[0].state
+        states = first._realms.local[0].god.state, swords(first)[0].state
     second = native(resume=first.run_dir, **change)
-    assert (second._fleet.local[0].god.state, swords(second)[0].state) == states
+    assert (second._realms.local[0].god.state, swords(second)[0].state) == states
     assert all(states) and second.state == {"note": "mine"}
 
 
 def test_a_learning_gods_sword_keeps_its_state(native):
     with native(trinity=Trinity(sword=Diligent), topology="rapid", minibatches=3) as first:
         first.run()
-    assert native(resume=first.run_dir)._fleet.local[0].sword.state == {"rounds": 3}
+    assert native(resume=first.run_dir)._realms.local[0].sword.state == {"rounds": 3}
 
 
 def test_a_step_that_spoils_the_weights_is_undone(native):
@@ -170,5 +170,5 @@ def test_somebody_elses_files_are_not_overwritten(native, tmp_path, name):
 
 
 def test_a_policy_that_cannot_fit_is_refused_before_it_is_built(native):
-    with pytest.raises(UsageError, match=r"estimated 2560\.0 GB"):
-        native(env=Counter, hidden=200_000)
+    with pytest.raises(UsageError, match=r"estimated 640\.0 GB"):
+        native(env=Counter, hidden=100_000)

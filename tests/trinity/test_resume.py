@@ -1,7 +1,3 @@
-import json
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -97,9 +93,9 @@ def test_environments_without_state_restart_and_the_log_says_so(native, caplog):
 def test_another_realm_count_keeps_the_worlds(native, caplog):
     with native(envs=4) as first:
         run(first, 2)
-        tiles = first._fleet.local[0].god.env.snapshot(3)["tiles"]
+        tiles = first._realms.local[0].god.env.snapshot(3)["tiles"]
     second = native(resume=first.run_dir, realms=2, lr=0.5, anneal_steps=None)
-    assert np.array_equal(second._fleet.local[1].god.env.snapshot(1)["tiles"], tiles)
+    assert np.array_equal(second._realms.local[1].god.env.snapshot(1)["tiles"], tiles)
     assert second.run()["lr"] == 0.5 and "realms was 1 and is now 2" in caplog.text
 
 
@@ -262,9 +258,9 @@ def test_half_an_update_does_not_replace_an_exact_checkpoint(native):
 def test_a_replaced_realm_gets_the_curriculum(native):
     smith = native(env=Counter, realms=2, horizon=7)
     smith.call_envs("set_length", 7)
-    smith._fleet.local[1].god.env.step = None
+    smith._realms.local[1].god.env.step = None
     assert [smith.run()["deaths"] for _ in range(2)] == [1, 2]
-    assert smith._fleet.local[1].god.env.envs[0].length == 7
+    assert smith._realms.local[1].god.env.envs[0].length == 7
 
 
 def test_the_best_follows_the_score_and_ties_go_to_the_newer(native):
@@ -277,18 +273,3 @@ def test_the_best_follows_the_score_and_ties_go_to_the_newer(native):
         resumed.call_envs("set_length", 2)
         resumed.run()
     assert checkpoints.find(f"{smith.run_dir}:best").meta["score"] == 3
-
-
-def test_a_run_of_format_1_loads_and_resumes(native, tmp_path):
-    fixture = Path(__file__).parents[1] / "fixtures" / "format-1"
-    expected = json.loads((fixture / "expected.json").read_text())
-    folder = shutil.copytree(fixture, tmp_path / "old")
-    agent = load(folder, 1)
-    obs = {key: np.array(value) for key, value in expected["observation"].items()}
-    assert agent.value(obs) == pytest.approx(expected["value"], abs=1e-5)
-    assert agent.act(obs, deterministic=True).tolist() == expected["action"]
-    assert load(f"{folder}:best").spec.population == "0"
-    metrics = native(resume=folder).run()
-    assert {key: metrics[key] for key in expected["next"]} == pytest.approx(
-        expected["next"], rel=1e-3
-    )

@@ -52,4 +52,5 @@ def page(browser):
     page.on("pageerror", lambda error: errors.append(str(error)))
     yield page
     page.close()
-    assert errors == []
+    # A page that has lost its server keeps knocking, and Chromium logs each try.
+    assert [error for error in errors if not error.startswith("WebSocket connection to")] == []

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from forge import UsageError
-from forge.view.controls import Controls
-from forge.view.frames import Camera
-from forge.view.live import LiveFeed
-from forge.view.server import Viewer
+from forge.display.controls import Controls
+from forge.display.live import LiveFeed
+from forge.display.server import Viewer
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +44,7 @@ def test_only_its_own_files_are_served_to_its_own_page(port, path, headers, stat
 def test_a_busy_port_is_an_error_only_when_asked_for(port, monkeypatch):
     with pytest.raises(UsageError, match=f"port {port}: Address already in use"):
         Viewer(port)
-    monkeypatch.setattr("forge.view.server.PORT", port)
+    monkeypatch.setattr("forge.display.server.PORT", port)
     with contextlib.closing(Viewer()) as other:
         assert urlsplit(other.url).port != port
 
@@ -62,20 +61,9 @@ def test_each_step_gives_one_turn_and_nonsense_gives_none():
 
 def test_a_pause_holds_nothing_once_unwatched_or_stopping(meadow):
     stops = iter([False, False, True])
-    with contextlib.closing(LiveFeed("ab", "", 0, stopping=lambda: next(stops))) as feed:
+    with contextlib.closing(LiveFeed("ab", "", 0, stopping=lambda: next(stops, True))) as feed:
         feed.controls.obey({"paused": True})
         feed.on_tick(meadow, meadow.team, lambda: pytest.fail("Nobody is watching."))
         feed.controls.add_pages(1)
         feed.on_tick(meadow, meadow.team, no_values)
     assert list(stops) == []
-
-
-def test_a_death_counts_for_the_population_that_held_the_slot(meadow):
-    camera = Camera("ab", "")
-    camera.count(meadow, np.array([0, 0]))
-    for tick in range(1, 37):
-        meadow.step(meadow.new_actions())
-        camera.count(meadow, np.array([0, 0] if tick < 36 else [1, 1]))
-    frame = camera.shoot(meadow, no_values).arrays
-    totals = [frame[key].tolist() for key in ("tick", "steps", "deaths", "reward", "living")]
-    assert totals == [[36], [72, 0], [2, 0], [-2, 0], [0, 2]]

@@ -1,4 +1,7 @@
+import contextlib
+import itertools
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -7,9 +10,12 @@ import pytest
 from PIL import Image
 
 from forge import Config, UsageError, watch
+from forge.display.labels import labels
+from forge.display.live import LiveFeed
+from forge.envs import pictures
+from forge.play.watched_match import WatchedMatch, short_names
 from forge.runs import checkpoints
-from forge.show.performance import Performance, short_names
-from forge.view import palette
+from forge.view import watching
 
 
 def test_help_does_not_import_torch():
@@ -33,7 +39,7 @@ def test_an_animation_shows_every_tick_and_every_run(run, tmp_path):
     with Image.open(tmp_path / "a.gif") as gif:
         assert gif.n_frames == 6
         colours = {colour for _, colour in gif.convert("RGB").getcolors()}
-    used = [tuple(colour) in colours for colour in palette.rgb(palette.POPULATIONS[:3])]
+    used = [tuple(colour) in colours for colour in pictures.rgb(pictures.POPULATIONS[:3])]
     assert used == [True, True, False]
 
 
@@ -50,6 +56,8 @@ def test_an_animation_of_another_environment(tmp_path):
     [
         (["absent", "--record", "old.html"], "There is no run 'absent'"),
         (["random", "--record", "old.mp4"], "ends in .html or .gif"),
+        (["absent", "--record", "old.html", "--ticks", "1e9"], "ticks must be at most 100,000"),
+        (["absent", "--record", "new.GIF", "--ticks", "10001"], "ticks must be at most 10,000"),
         (["random", "--record", "old.html/new.html"], "Cannot write"),
         (["random", "--env", "blind.py:Blind", "--record", "old.html"], "rgb_array"),
     ],
@@ -70,32 +78,75 @@ def test_a_mistake_is_named_and_loses_nothing(arguments, message, tmp_path, monk
 
 
 def test_a_merge_shares_the_world_equally(run):
-    with Performance([run, "random"], Config()) as performance:
-        assert performance.names == ["duel", "random"]
-        assert np.bincount(performance.population).tolist() == [8, 8]
-        assert (np.isnan(performance.match.inspect()[0]) == (performance.population == 1)).all()
+    with WatchedMatch([run, "random"], Config()) as watched:
+        assert watched.names == ["duel", "random"]
+        assert np.bincount(watched.population).tolist() == [8, 8]
+        assert (np.isnan(watched.match.inspect()[0]) == (watched.population == 1)).all()
 
 
 def test_a_new_checkpoint_takes_over_the_same_world(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     latest = checkpoints.find(copy).path
     latest.rename(tmp_path / "later")
-    with Performance([str(copy)], Config()) as performance:
+    with WatchedMatch([str(copy)], Config()) as watched:
         for _ in range(5):
-            performance.match.tick()
-        state, (values, _) = performance.match.env.get_state(0), performance.match.inspect()
-        assert (performance.catch_up(), performance.note) == (False, "update 0")
+            watched.match.tick()
+        state, (values, _) = watched.match.env.get_state(0), watched.match.inspect()
+        assert (watched.catch_up(), watched.note) == (False, "update 0")
         (tmp_path / "later").rename(latest)
-        assert (performance.catch_up(), performance.note) == (True, "update 2")
-        np.testing.assert_equal(performance.match.env.get_state(0), state)
-        assert (performance.match.inspect()[0] != values).all()
-        performance.match.tick()
+        assert (watched.catch_up(), watched.note) == (True, "update 2")
+        np.testing.assert_equal(watched.match.env.get_state(0), state)
+        assert (watched.match.inspect()[0] != values).all()
+        watched.match.tick()
+
+
+def test_a_world_that_restarts_for_a_checkpoint_ends_no_lives_in_the_table(monkeypatch):
+    polls = itertools.count()
+    monkeypatch.setattr(watching, "CHECKPOINT_POLL_SECONDS", 0)
+    with (
+        WatchedMatch(["random"], Config(env="mpe:simple_spread")) as watched,
+        contextlib.closing(LiveFeed(watched.names, "", 0)) as feed,
+    ):
+        monkeypatch.setattr(type(watched.match.env), "can_save", False)
+        monkeypatch.setattr(watched, "_saved_updates", lambda: [None if next(polls) < 30 else 1])
+        feed.controls.add_pages(1)
+        feed.controls.obey({"speed": 0})
+        watching.broadcast(watched, feed, 60)
+    table = feed.camera.totals.columns(persistent=False)
+    assert (table["ends"], table["lifetime"]) == (3, 25)
 
 
 def test_names_tell_runs_apart():
     assert short_names(["x/a", "y/a/", "random", "random"]) == [
         *("x/a", "y/a", "random", "random (2)")
     ]
+
+
+@pytest.mark.parametrize(
+    ("names", "short"),
+    [
+        ("survival_baseline_a survival_baseline_b forager", "…a …b forager"),
+        ("survival_baseline survival_baseline_long", "…baseline …baseline_long"),
+        ("lr0.1_survival_baseline lr0.3_survival_baseline", "lr0.1… lr0.3…"),
+        ("sweep/a/survival_baseline sweep/b/survival_baseline", "…a… …b…"),
+        ("survival_baseline forager", "survival_baseline forager"),
+        ("team_0 team_1", "team_0 team_1"),
+    ],
+)
+def test_long_alike_names_keep_the_part_that_differs(names, short):
+    assert labels(names.split()) == short.split()
+
+
+def test_sigterm_ends_a_viewer_whose_environment_uses_pygame():
+    pytest.importorskip("pygame")
+    command = [sys.executable, "-m", "forge.watch", "random", "--env", "gym:CartPole-v1"]
+    with subprocess.Popen([*command, "--port", "0"], stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            assert any(line.startswith("Open http") for line in viewer.stdout)
+            viewer.terminate()
+            assert viewer.wait(20) == 128 + signal.SIGTERM
+        finally:
+            viewer.kill()
 
 
 def test_a_merge_refuses_populations():

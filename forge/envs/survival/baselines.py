@@ -3,7 +3,7 @@
 import numpy as np
 
 from forge.errors import UsageError
-from forge.jit import jit
+from forge.kernels.jit import jit
 from forge.spaces import Table
 from forge.survival_layout import DRINK, FOOD, FOREST, MOVE_OFFSETS, MOVES, SCRUB, STYLES, WATER
 
@@ -20,7 +20,7 @@ def forager(obs: Table, mask: np.ndarray, rng: np.random.Generator) -> Table:
     attacks; the mask's width tells it which action space to answer in.
     """
     if "tiles" not in obs or "own" not in obs:
-        raise UsageError("The forager plays only in the survival world. Use random elsewhere.")
+        raise UsageError("The forager plays only the survival world. Use random here.")
     tiles, own = np.ascontiguousarray(obs["tiles"], np.uint8), obs["own"]
     # Each agent tries the four directions in an order of its own, so that none is favoured.
     directions = 1 + rng.random((len(tiles), 4)).argsort(axis=1)

@@ -1,4 +1,4 @@
-"""Observations and masks, compiled. They depend on the state alone and draw no random number.
+"""Observations and masks. They depend on the state alone and draw no random number.
 
 Most of the world's time is spent here, and it grows with the agents, not with their square.
 """
@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from forge import survival_layout as layout
 from forge.envs.survival.rules import Rules
-from forge.jit import jit
-from forge.survival_layout import MOVE_OFFSETS, OTHER_COLUMNS, OWN_COLUMNS, STONE, WATER
+from forge.survival_layout import MOVE_OFFSETS, OWN_COLUMNS, STONE, WATER
+
+__all__ = ["observe"]
 
 MOST_CROWDED = 255
 BAND = 8
@@ -41,129 +39,122 @@ def observation_space(rules: Rules) -> spaces.Dict:
     )
 
 
-def scratch(rules: Rules, agents: int) -> tuple[np.ndarray, ...]:
-    """Working memory for `observe`: crowd, starts, filed and listed."""
+def scratch(rules: Rules, agents: int) -> dict[str, Any]:
+    """What `survey` leaves for `observe`, and `seen`: the slot behind each row of `others`."""
     height, width = (side + rules.view - 1 for side in rules.shape)
-    return (
-        np.zeros((height, width), np.uint8),
-        np.zeros((height // BAND + 1) * width + 2, np.uint32),
-        np.zeros((agents, 3), np.int32),
-        np.zeros(agents, np.uint32),
-    )
+    return {
+        "crowd": np.zeros((height, width), np.uint8),
+        "starts": np.zeros((height // BAND + 1) * width + 2, np.uint32),
+        "filed": np.zeros((agents, 3), np.int32),
+        "listed": np.zeros(agents, np.uint32),
+        "rank": np.zeros(agents, np.int32),
+        "seen": np.zeros((agents, rules.visible), np.int32),
+    }
 
 
-@jit
-def observe(
-    rule_record: np.ndarray,
-    first_world: int,
-    stop_world: int,
-    tiles: np.ndarray,  # [worlds, height + 2 margins, width + 2 margins]
-    agents: np.ndarray,  # AGENT [worlds, agents]
-    orders: np.ndarray,  # [worlds, agents]; of equally near agents the earlier is shown
-    team: np.ndarray,  # [slots]
-    memory: tuple[np.ndarray, ...],  # from `scratch`
-    seen: np.ndarray,  # [worlds, agents, visible], the slot behind each row of `others`
-    obs: tuple[np.ndarray, ...],  # tiles, crowd, own and others, each [slots, ...]
-    masks: np.ndarray,  # [slots, logits]
-    alive: np.ndarray,  # [slots], as is `acts`
-    acts: np.ndarray,
-) -> None:
-    """Write `seen` and all that follows it, for a range of worlds."""
-    rules = rule_record[0]
-    crowd, starts, filed, listed = memory
-    tile_views, crowd_views, own, others = obs
-    radius = rules.radius
-    for world in range(first_world, stop_world):
-        here, order = agents[world], orders[world]
-        rows = slice(world * len(here), (world + 1) * len(here))
-        for slot in range(len(here)):
-            alive[rows.start + slot] = acts[rows.start + slot] = here[slot].alive != 0
-        _file_agents(rules, here, order, crowd, starts, filed, listed)
-        _find_nearest(rules, here, order, crowd.shape[1], starts, filed, seen[world])
-        _write_views(here, tiles[world], tile_views[rows])
-        _write_views(here, crowd, crowd_views[rows])
-        _write_own(rules, here, own[rows])
-        _write_others(here, team, seen[world], own[rows], others[rows])
-        _write_masks(radius, here, tiles[world], seen[world], masks[rows])
-        for agent in here:
-            crowd[agent.row + radius, agent.column + radius] = 0
+def survey(w: Any) -> None:
+    """Write every agent's `own`, which its neighbours copy, and file the agents by place."""
+    for slot in range(w.agents):
+        body, own = w.bodies[slot], w.obs.own[slot]
+        if w.alive[slot]:
+            own[layout.AGE] = min(body.age, w.max_shown_age)
+            own[layout.HEALTH] = body.health
+            own[layout.FOOD], own[layout.DRINK] = body.food, body.water
+            own[layout.ROW], own[layout.COLUMN] = body.row, body.column
+            own[layout.DAMAGE], own[layout.FROZEN] = body.damage, body.frozen
+    _file_agents(w)
 
 
-@jit
-def _file_agents(
-    rules: Any,
-    agents: np.ndarray,
-    order: np.ndarray,
-    crowd: np.ndarray,
-    starts: np.ndarray,
-    filed: np.ndarray,
-    listed: np.ndarray,
-) -> None:
+def _file_agents(w: Any) -> None:
     """Count the agents on each tile, and sort them by band and column.
 
     `filed[starts[band * width + column]]` is the first there, as row, column and rank in `order`.
     """
-    radius, width, count = rules.radius, crowd.shape[1], 0
-    starts[:] = 0
-    for rank, slot in enumerate(order):
-        agent = agents[slot]
-        if agent.alive:
-            row, column = agent.row + radius, agent.column + radius
+    crowd, starts, filed, radius = w.crowd, w.starts, w.filed, w.radius
+    for entry in range(w.agents):  # the last survey's
+        crowd[filed[entry, 0] + radius, filed[entry, 1] + radius] = 0
+    for cell in range(len(starts)):
+        starts[cell] = 0
+    width, count = crowd.shape[1], 0
+    for rank, slot in enumerate(w.order):
+        w.rank[slot] = rank
+        if w.alive[slot]:
+            row, column = w.bodies[slot].row + radius, w.bodies[slot].column + radius
             # Later agents of a pile are nobody's nearest, so a pile costs no more than a few.
-            if crowd[row, column] <= rules.visible:
+            if crowd[row, column] <= w.visible:
                 starts[row // BAND * width + column + 2] += 1
-                listed[count] = rank
+                w.listed[count] = rank
                 count += 1
             crowd[row, column] = min(crowd[row, column] + 1, MOST_CROWDED)
     total = 0
     for cell in range(len(starts)):
         total += starts[cell]
         starts[cell] = total
-    for rank in listed[:count]:
-        agent = agents[order[rank]]
-        cell = (agent.row + radius) // BAND * width + agent.column + radius + 1
+    for entry in range(count):
+        rank = w.listed[entry]
+        body = w.bodies[w.order[rank]]
+        cell = (body.row + radius) // BAND * width + body.column + radius + 1
         place = starts[cell]
-        filed[place, 0], filed[place, 1], filed[place, 2] = agent.row, agent.column, rank
+        filed[place, 0], filed[place, 1], filed[place, 2] = body.row, body.column, rank
         starts[cell] += 1
 
 
-@jit
-def _find_nearest(
-    rules: Any,
-    agents: np.ndarray,
-    order: np.ndarray,
-    width: int,
-    starts: np.ndarray,
-    filed: np.ndarray,
-    seen: np.ndarray,
-) -> None:
-    """Fill `seen` [agents, visible] with slots by Chebyshev distance, then with -1."""
-    view, visible = 2 * rules.radius + 1, seen.shape[1]
-    far = (rules.radius + 1) << 32  # a key is a distance, then a rank
-    for own_rank, slot in enumerate(order):
-        agent = agents[slot]
-        row, column = agent.row, agent.column
-        bands = range(row // BAND, (row + view - 1) // BAND + 1 if agent.alive else 0)
-        last_key = -1
-        # Eight at a time, because a tuple of fixed length lives in the CPU's registers.
-        for first in range(0, visible, 8):
-            blank = float(far)
-            nearest: tuple[float, ...] = (blank, blank, blank, blank, blank, blank, blank, blank)
-            for band in bands:
-                left = np.uint64(band * width + column)
-                for entry in range(starts[left], starts[left + np.uint64(view)]):
-                    distance = max(abs(filed[entry, 0] - row), abs(filed[entry, 1] - column))
-                    key = (distance << 32) + filed[entry, 2]
-                    skip = (key <= last_key) | (filed[entry, 2] == own_rank)
-                    nearest = _insert(nearest, float(key + skip * far))
-            last_key = int(nearest[7])
-            for place in range(min(8, visible - first)):
-                key = int(nearest[place])
-                other = order[key & 0xFFFFFFFF]
-                seen[slot, first + place] = other if key < far else -1
+def observe(w: Any, slot: int) -> None:
+    """Write one agent's `tiles`, `crowd`, `others` and mask, after the survey."""
+    body, alive, seen = w.bodies[slot], w.alive[slot], w.seen
+    row, column = body.row + w.radius, body.column + w.radius
+    _find_nearest(w, slot)
+    # Staying, the styles and the first target are always legal, and are never written.
+    for move in range(1, len(MOVE_OFFSETS)):
+        down, right = MOVE_OFFSETS[move]
+        ahead = w.tiles[row + down, column + right]
+        w.mask[slot, move] = alive & (ahead != WATER) & (ahead != STONE)
+    for place in range(1, min(w.mask.shape[1] - FIRST_TARGET, w.visible)):
+        w.mask[slot, FIRST_TARGET + place] = seen[slot, place] >= 0
+    if not alive:
+        return
+    w.window(w.obs.tiles[slot], w.tiles, row, column)
+    w.window(w.obs.crowd[slot], w.crowd, row, column)
+    own, others, team = w.obs.own, w.obs.others[slot], w.team
+    for place, other in enumerate(seen[slot]):
+        if other < 0:
+            break
+        # All is read before anything is written, so that the compiler moves it in one piece.
+        its, shown = own[other], others[place]
+        copied = its[0], its[1], its[2], its[3], its[4], its[5], its[6], its[7]
+        for index in range(OWN_COLUMNS):
+            shown[index] = copied[index]
+        shown[layout.ROW_OFFSET] = its[layout.ROW] - body.row
+        shown[layout.COLUMN_OFFSET] = its[layout.COLUMN] - body.column
+        shown[layout.ALLY] = team[other] == team[slot]
+        shown[layout.PRESENT] = 1
 
 
-@jit
+def _find_nearest(w: Any, slot: int) -> None:
+    """Fill `seen[slot]` with slots by Chebyshev distance, then by `order`, and then with -1."""
+    starts, filed, view, width = w.starts, w.filed, 2 * w.radius + 1, w.crowd.shape[1]
+    row, column, own_rank = w.bodies[slot].row, w.bodies[slot].column, w.rank[slot]
+    far = (w.radius + 1) << 32  # a key is a distance, then a rank
+    bands = range(row // BAND, (row + view - 1) // BAND + 1 if w.alive[slot] else 0)
+    last_key, seen, order = -1, w.seen[slot], w.order
+    # Eight at a time, because a tuple of fixed length lives in registers.
+    for first in range(0, w.visible, 8):
+        blank = float(far)
+        nearest: tuple[float, ...] = (blank, blank, blank, blank, blank, blank, blank, blank)
+        for band in bands:
+            left = np.uint64(band * width + column)
+            for entry in range(starts[left], starts[left + np.uint64(view)]):
+                distance = max(abs(filed[entry, 0] - row), abs(filed[entry, 1] - column))
+                key = (distance << 32) + filed[entry, 2]
+                skip = (key <= last_key) | (filed[entry, 2] == own_rank)
+                nearest = _insert(nearest, float(key + skip * far))
+        last_key = int(nearest[7])
+        for place in range(8):
+            key = int(nearest[place])
+            if first + place < len(seen):  # -1 by arithmetic, since a branch would be a toss-up
+                seen[np.uint64(first + place)] = order[key & 0xFFFFFFFF] | -int(key >= far)
+
+
 def _insert(keys: tuple[float, ...], key: float) -> tuple[float, ...]:
     """The least 8 of 8 sorted keys and one more.
 
@@ -181,97 +172,6 @@ def _insert(keys: tuple[float, ...], key: float) -> tuple[float, ...]:
     )
 
 
-@jit
 def _clip(value: float, low: float, high: float) -> float:
     raised = low if low > value else value
     return high if high < raised else raised
-
-
-def _define_copy_word(typing_context: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
-    """Copy 8 bytes between flat indices of contiguous arrays, as one unaligned load and store."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointers = [
-            builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-            for kind, array, index in ((target, *values[:2]), (source, *values[2:]))
-        ]
-        length = context.get_constant(types.intp, 8)
-        cgutils.raw_memcpy(builder, pointers[0], pointers[1], length, 1)
-
-    return types.void(target, types.intp, source, types.intp), emit
-
-
-_copy_word: Any = intrinsic(_define_copy_word)
-
-
-@jit
-def _write_views(agents: np.ndarray, grid: np.ndarray, views: np.ndarray) -> None:
-    """Cut each agent's square out of `grid`, whose margin makes its position the corner."""
-    view, width = views.shape[1], grid.shape[1]
-    for slot in range(len(agents)):
-        agent = agents[slot]
-        if not agent.alive:
-            views[slot] = 0
-        elif view < 8:
-            for row in range(view):
-                for column in range(view):
-                    views[slot, row, column] = grid[agent.row + row, agent.column + column]
-        else:
-            at, start = slot * view * view, agent.row * width + agent.column
-            for stripe in range(0, view, 8):
-                left = min(stripe, view - 8)  # the last stripe overlaps rather than overruns
-                for row in range(view):
-                    _copy_word(views, at + row * view + left, grid, start + row * width + left)
-
-
-@jit
-def _write_own(rules: Any, agents: np.ndarray, own: np.ndarray) -> None:
-    for slot in range(len(agents)):
-        agent = agents[slot]
-        own[slot, layout.AGE] = min(agent.age, rules.max_shown_age)
-        own[slot, layout.HEALTH] = agent.health
-        own[slot, layout.FOOD] = agent.food
-        own[slot, layout.DRINK] = agent.water
-        own[slot, layout.ROW] = agent.row
-        own[slot, layout.COLUMN] = agent.column
-        own[slot, layout.DAMAGE] = agent.damage
-        own[slot, layout.FROZEN] = agent.frozen
-        if not agent.alive:
-            own[slot] = 0
-
-
-@jit
-def _write_others(
-    agents: np.ndarray, team: np.ndarray, seen: np.ndarray, own: np.ndarray, others: np.ndarray
-) -> None:
-    visible, flat = seen.shape[1], others.reshape(-1)
-    for index in range(len(flat)):
-        flat[index] = 0
-    for slot in range(len(agents)):
-        agent = agents[slot]
-        for place in range(visible):
-            other = seen[slot, place]
-            if other < 0:
-                break
-            at = (slot * visible + place) * OTHER_COLUMNS
-            for column in range(0, OWN_COLUMNS, 4):
-                _copy_word(others, at + column, own, other * OWN_COLUMNS + column)
-            others[slot, place, layout.ROW_OFFSET] = agents[other].row - agent.row
-            others[slot, place, layout.COLUMN_OFFSET] = agents[other].column - agent.column
-            others[slot, place, layout.ALLY] = team[other] == team[slot]
-            others[slot, place, layout.PRESENT] = 1
-
-
-@jit
-def _write_masks(
-    radius: int, agents: np.ndarray, tiles: np.ndarray, seen: np.ndarray, masks: np.ndarray
-) -> None:
-    """Staying, the styles and the first target are always legal, and are never written."""
-    for slot in range(len(agents)):
-        agent = agents[slot]
-        for move in range(1, len(MOVE_OFFSETS)):
-            down, right = MOVE_OFFSETS[move]
-            ahead = tiles[agent.row + radius + down, agent.column + radius + right]
-            masks[slot, move] = (agent.alive != 0) & (ahead != WATER) & (ahead != STONE)
-        for place in range(1, masks.shape[1] - FIRST_TARGET):
-            masks[slot, FIRST_TARGET + place] = seen[slot, place] >= 0

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
+from forge.config.settings import Setting
 from forge.errors import UsageError, suggest
-from forge.settings import Setting
-from forge.survival_layout import MATERIALS, SCRUB
+from forge.survival_layout import LARGEST_MAP, MATERIALS, SCRUB
 
 LARGEST = 32_767
 """Observations are int16."""
@@ -26,7 +26,7 @@ class Rules:
     """The world's settings; docs/world.md explains each. A UsageError names a bad one."""
 
     # Map
-    size: int = _rule(80, low=1)
+    size: int = _rule(80, low=1, high=LARGEST_MAP)
     border: int = _rule(9)
     ring: int = _rule(1, low=1)
     octaves: int = _rule(8, low=1, high=16)
@@ -93,16 +93,6 @@ class Rules:
                 f"of {self.ring}, not {self.size}. Raise size or lower border."
             )
 
-    @classmethod
-    def _from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Like `Rules(**keywords)`, but a misspelt name gets the nearest one."""
-        known = [rule.name for rule in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                hint = suggest(name, known) or f" The rules are: {', '.join(known)}."
-                raise UsageError(f"'{name}' is not a rule of the survival world.{hint}")
-        return cls(**keywords)
-
     @property
     def shape(self) -> tuple[int, int]:
         """The map's height and width, border included."""
@@ -113,16 +103,63 @@ class Rules:
         """How many tiles an agent sees in each direction."""
         return self.view // 2
 
-    def _as_record(self) -> np.ndarray:
-        """The numbers as one record, shape [1], which compiled code can read. None becomes 0."""
-        kinds = [(name, "f8" if check.kind is float else "i8") for name, check in _CHECKS.items()]
-        kinds.append(("radius", "i8"))
-        return np.array([tuple(getattr(self, name) or 0 for name, _ in kinds)], kinds)
-
 
 _CHECKS: dict[str, Setting] = {
     rule.name: rule.metadata["check"] for rule in fields(Rules) if rule.metadata
 }
+
+
+_FIRST_RULES = """
+    size border ring octaves frequency lacunarity gain water_below grass_below forest_below
+    forest_food drink regrowth max_health max_food max_water hunger thirst healing heal_above
+    empty_damage births_per_tick melee_range melee_damage ranged_range ranged_damage mage_range
+    mage_damage freeze immunity auto_target view visible max_shown_age death_reward alive_reward
+""".split()  # noqa: SIM905
+
+
+CHANGEABLE = """
+    forest_food drink regrowth hunger thirst healing heal_above empty_damage births_per_tick
+    melee_range melee_damage ranged_range ranged_damage mage_range mage_damage immunity
+    death_reward alive_reward
+""".split()  # noqa: SIM905
+"""The rules on which neither the map nor the spaces depend."""
+
+
+def read_rules(keywords: Mapping[str, Any]) -> Rules:
+    """Like `Rules(**keywords)`, but a misspelt name gets the nearest one."""
+    known = [rule.name for rule in fields(Rules)]
+    for name in keywords:
+        if name not in known:
+            hint = suggest(name, known) or f" The rules are: {', '.join(known)}."
+            raise UsageError(f"'{name}' is not a rule of the survival world.{hint}")
+    return Rules(**keywords)
+
+
+def changed_rules(rules: Rules, changes: Mapping[str, Any]) -> Rules:
+    """A checked copy, for a world that is under way."""
+    for name in changes:
+        if name not in CHANGEABLE and hasattr(rules, name):
+            raise UsageError(
+                f"{name} shapes the map or the spaces, so it cannot change while the world runs. "
+                f"These can: {', '.join(CHANGEABLE)}."
+            )
+    return read_rules(vars(rules) | dict(changes))
+
+
+def as_constants(rules: Rules) -> dict[str, Any]:
+    """The numbers, as the rules' `w` has them. None becomes 0."""
+    numbers = {name: check.kind(getattr(rules, name) or 0) for name, check in _CHECKS.items()}
+    del numbers["view"]  # a name that numba keeps for itself
+    return numbers | {"radius": rules.radius}
+
+
+def identity_of(rules: Rules) -> str:
+    """What saved states are checked against. A rule that came after the first release counts
+    only where it is not at its default, so that older states still fit."""
+    later = (rule for rule in fields(rules) if rule.repr and rule.name not in _FIRST_RULES)
+    changed = [rule.name for rule in later if getattr(rules, rule.name) != rule.default]
+    values = (f"{name}={getattr(rules, name)!r}" for name in _FIRST_RULES + changed)
+    return f"Rules({', '.join(values)})"
 
 
 def _read_map(rows: Any) -> tuple[tuple[int, ...], ...]:

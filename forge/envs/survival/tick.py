@@ -1,7 +1,7 @@
-"""The rules of one tick, compiled.
+"""The rules of one tick.
 
-`tiles` has a margin of stone as wide as an agent sees, so nothing here checks the map's edge.
-Agents' rows and columns do not count that margin. `rules` is a record from `Rules._as_record`.
+`w.tiles` has a margin of stone as wide as an agent sees, so nothing here checks the map's edge.
+Agents' rows and columns do not count that margin. The numbers of `Rules` are constants of `w`.
 """
 
 import math
@@ -9,283 +9,215 @@ from typing import Any
 
 import numpy as np
 
-from forge.jit import jit
+from forge.envs.survival.observe import BAND
 from forge.survival_layout import FOREST, LAVA, MOVE_OFFSETS, SCRUB, STONE, WATER
 
-AGENT_FIELDS = ("age", "health", "food", "water", "row", "column", "damage", "frozen", "alive")
-AGENT = np.dtype([(name, np.int32) for name in AGENT_FIELDS])
+__all__ = ["tick"]
+
+BODY_FIELDS = ("age", "health", "food", "water", "row", "column", "damage", "frozen")
+BODY = np.dtype([(name, np.int32) for name in BODY_FIELDS])
+AGENT_FIELDS = (*BODY_FIELDS, "alive")
+"""The columns of a saved state's `agents`."""
 EVENT_FIELDS = ("attack_style", "attack_target", "died", "died_row", "died_column")
 EVENT = np.dtype([(name, np.int32) for name in (*EVENT_FIELDS, "food_taken", "water_taken")])
 """What happened to a slot in the last tick."""
-COUNTERS = np.dtype([("generator", np.uint64), ("births", np.int64), ("cap", np.int64)])
 
 CAUSES = ("starved", "thirst", "lava", "killed")
 STARVED, THIRST, BURNT, KILLED = range(4)
 MOVE, STYLE, TARGET = range(3)
 MELEE, RANGED, MAGE = range(1, 4)
 NOBODY = -1
+NO_EVENT = (0, NOBODY, 0, NOBODY, NOBODY, 0, 0)
 UNMARKED = np.iinfo(np.int64).max
 
 
-@jit
-def advance(
-    rule_record: np.ndarray,
-    actions: np.ndarray,  # [worlds, agents, branches]
-    tiles: np.ndarray,  # [worlds, height + 2 margins, width + 2 margins]
-    agents: np.ndarray,  # AGENT [worlds, agents]
-    life: np.ndarray,  # [worlds, agents]
-    orders: np.ndarray,  # [worlds, agents], each a permutation of the slots
-    counters: np.ndarray,  # COUNTERS [worlds]
-    ring: np.ndarray,  # [tiles, 2]
-    seen: np.ndarray,  # [worlds, agents, visible], the slot behind each row of `others`
-    marks: np.ndarray,  # [*tiles.shape[1:], 2], UNMARKED between calls
-    events: np.ndarray,  # EVENT [worlds, agents]
-    visits: np.ndarray,  # [worlds, height, width]
-    reward: np.ndarray,  # [slots], as are `terminated` and each of `causes`
-    terminated: np.ndarray,
-    causes: tuple[np.ndarray, ...],
-) -> None:
-    """Play one tick in every world."""
-    rules = rule_record[0]
-    for world in range(len(agents)):
-        here, order, counter, happened = (
-            agents[world],
-            orders[world],
-            counters[world],
-            events[world],
-        )
-        # Whoever comes first in this draw wins a contested forest or a victim's last food.
-        _shuffle(order, counter)
-        for slot in range(len(here)):
-            event = happened[slot]
-            event.attack_style = event.food_taken = event.water_taken = here[slot].damage = 0
-            event.attack_target = NOBODY
-        if actions.shape[2] > STYLE:
-            _aim(rules, actions[world], here, order, seen[world], marks, happened)
-            _strike(rules, here, order, happened)
-        _move_and_forage(rules, actions[world], tiles[world], here, order, visits[world])
-        _upkeep(rules, tiles[world], here, happened, world * len(here), reward, terminated, causes)
-        _regrow(rules, tiles[world].reshape(-1), counter)
-        give_birth(rules, here, life[world], order, counter, ring)
+def reset(w: Any) -> None:
+    """The world starts empty, and fills as at any tick."""
+    for slot in range(w.agents):
+        w.alive[slot], w.life[slot] = False, 0
+    w.births = 0
+    _give_birth(w)
 
 
-@jit
-def _aim(
-    rules: Any,
-    actions: np.ndarray,
-    agents: np.ndarray,
-    order: np.ndarray,
-    seen: np.ndarray,
-    marks: np.ndarray,
-    events: np.ndarray,
-) -> None:
+def tick(w: Any) -> None:
+    """Attacks, moves, foraging, upkeep, deaths, regrowth and births."""
+    # Whoever comes first in this draw wins a contested forest or a victim's last food.
+    w.shuffle(w.order)
+    for slot in range(w.agents):
+        event = w.events[slot]
+        event.attack_style = event.food_taken = event.water_taken = w.bodies[slot].damage = 0
+        event.attack_target = NOBODY
+    if w.forge_action.shape[1] > STYLE:
+        _aim(w)
+        _strike(w)
+    _move_and_forage(w)
+    _upkeep(w)
+    _regrow(w)
+    _give_birth(w)
+
+
+def _aim(w: Any) -> None:
     """Record the attacks that will land, before any of them changes a health."""
-    margin = rules.radius
-    if rules.auto_target:
-        # Each tile lists its two weakest agents, because one of them may be the attacker.
-        for rank, slot in enumerate(order):
-            agent = agents[slot]
-            if agent.alive and agent.age >= rules.immunity:
-                row, column = agent.row + margin, agent.column + margin
-                mark, weakest = (agent.health << 32) + rank, marks[row, column, 0]
-                marks[row, column, 0] = min(mark, weakest)
-                marks[row, column, 1] = min(marks[row, column, 1], max(mark, weakest))
-
-    for rank, slot in enumerate(order):
-        agent, style = agents[slot], actions[slot, STYLE]
-        if not agent.alive or not MELEE <= style <= MAGE:
+    actions, bodies = w.forge_action, w.bodies
+    if w.auto_target:
+        _mark_weakest(w)
+    for rank, slot in enumerate(w.order):
+        body, style = bodies[slot], actions[slot, STYLE]
+        if not w.alive[slot] or not MELEE <= style <= MAGE:
             continue
-        reach = min(margin, (rules.melee_range, rules.ranged_range, rules.mage_range)[style - 1])
+        reach = min(w.radius, (w.melee_range, w.ranged_range, w.mage_range)[style - 1])
         target = NOBODY
-        if rules.auto_target:
-            own_mark, weakest = (agent.health << 32) + rank, UNMARKED
-            for row in range(agent.row + margin - reach, agent.row + margin + reach + 1):
-                for column in range(
-                    agent.column + margin - reach, agent.column + margin + reach + 1
-                ):
-                    mark = marks[row, column, 0]
-                    weakest = min(weakest, marks[row, column, 1] if mark == own_mark else mark)
-            if weakest != UNMARKED:
-                target = order[weakest & 0xFFFFFFFF]
-        elif 0 <= actions[slot, TARGET] < rules.visible:
-            target = seen[slot, actions[slot, TARGET]]
+        if w.auto_target:
+            target = _weakest_near(w, body.row, body.column, reach, (body.health << 32) + rank)
+        elif 0 <= actions[slot, TARGET] < w.visible:
+            target = w.seen[slot, actions[slot, TARGET]]
         if target != NOBODY:
-            victim = agents[target]
-            distance = max(abs(victim.row - agent.row), abs(victim.column - agent.column))
-            if distance <= reach and victim.age >= rules.immunity:
-                events[slot].attack_style, events[slot].attack_target = style, target
-
-    if rules.auto_target:
-        for agent in agents:
-            marks[agent.row + margin, agent.column + margin, 0] = UNMARKED
-            marks[agent.row + margin, agent.column + margin, 1] = UNMARKED
+            victim, event = bodies[target], w.events[slot]
+            distance = max(abs(victim.row - body.row), abs(victim.column - body.column))
+            if distance <= reach and victim.age >= w.immunity:
+                event.attack_style, event.attack_target = style, target
 
 
-@jit
-def _strike(rules: Any, agents: np.ndarray, order: np.ndarray, events: np.ndarray) -> None:
-    for slot in order:
-        event = events[slot]
+def _mark_weakest(w: Any) -> None:
+    """Beside the first agent that the survey filed on each tile, list the tile's two weakest,
+    because one of them may be the attacker. A mark is a health, then a rank in `order`."""
+    marks = w.marks
+    for entry in range(w.agents):
+        marks[entry, 0] = marks[entry, 1] = UNMARKED
+    for rank, slot in enumerate(w.order):
+        body = w.bodies[slot]
+        if w.alive[slot] and body.age >= w.immunity:
+            cell = (body.row + w.radius) // BAND * w.crowd.shape[1] + body.column + w.radius
+            for entry in range(w.starts[cell], w.starts[cell + 1]):
+                if w.filed[entry, 0] == body.row:
+                    mark, weakest = (body.health << 32) + rank, marks[entry, 0]
+                    marks[entry, 0] = min(mark, weakest)
+                    marks[entry, 1] = min(marks[entry, 1], max(mark, weakest))
+                    break
+
+
+def _weakest_near(w: Any, row: int, column: int, reach: int, own_mark: int) -> int:
+    marks, filed, top, weakest = w.marks, w.filed, row + w.radius - reach, UNMARKED
+    for band in range(top // BAND, (top + 2 * reach) // BAND + 1):
+        left = band * w.crowd.shape[1] + column + w.radius - reach
+        for entry in range(w.starts[left], w.starts[left + 2 * reach + 1]):
+            mark = marks[entry, int(marks[entry, 0] == own_mark)]
+            weakest = min(weakest, mark | UNMARKED * (abs(filed[entry, 0] - row) > reach))
+    return NOBODY if weakest == UNMARKED else w.order[weakest & 0xFFFFFFFF]
+
+
+def _strike(w: Any) -> None:
+    for slot in w.order:
+        event = w.events[slot]
         if event.attack_target == NOBODY:
             continue
-        victim, style = agents[event.attack_target], event.attack_style
-        damage = (rules.melee_damage, rules.ranged_damage, rules.mage_damage)[style - 1]
+        victim, style = w.bodies[event.attack_target], event.attack_style
+        damage = (w.melee_damage, w.ranged_damage, w.mage_damage)[style - 1]
         victim.damage += min(damage, victim.health)
         victim.health -= min(damage, victim.health)
         event.food_taken, event.water_taken = min(damage, victim.food), min(damage, victim.water)
         victim.food -= event.food_taken
         victim.water -= event.water_taken
         if style == MAGE:
-            victim.frozen = rules.freeze
+            victim.frozen = w.freeze
     # Attacks are simultaneous, so loot arrives afterwards and cannot be stolen twice.
-    for slot in range(len(agents)):
-        agent, event = agents[slot], events[slot]
-        agent.food = min(agent.food + event.food_taken, rules.max_food)
-        agent.water = min(agent.water + event.water_taken, rules.max_water)
+    for slot in range(w.agents):
+        body, event = w.bodies[slot], w.events[slot]
+        body.food = min(body.food + event.food_taken, w.max_food)
+        body.water = min(body.water + event.water_taken, w.max_water)
 
 
-@jit
-def _move_and_forage(
-    rules: Any,
-    actions: np.ndarray,
-    tiles: np.ndarray,
-    agents: np.ndarray,
-    order: np.ndarray,
-    visits: np.ndarray,
-) -> None:
+def _move_and_forage(w: Any) -> None:
     """One pass does both, since no move depends on another agent or on what it eats."""
-    margin = rules.radius
-    for slot in order:
-        agent, move = agents[slot], actions[slot, MOVE]
-        if not agent.alive:
+    tiles, margin = w.tiles, w.radius
+    for slot in w.order:
+        body, move = w.bodies[slot], w.forge_action[slot, MOVE]
+        if not w.alive[slot]:
             continue
-        row, column = agent.row + margin, agent.column + margin
-        if agent.frozen:
-            agent.frozen -= 1
-        elif agent.health > 0 and 0 <= move < len(MOVE_OFFSETS):
+        row, column = body.row + margin, body.column + margin
+        if body.frozen:
+            body.frozen -= 1
+        elif body.health > 0 and 0 <= move < len(MOVE_OFFSETS):
             down, right = MOVE_OFFSETS[move]
             ahead = tiles[row + down, column + right]
             if ahead != WATER and ahead != STONE:
                 row, column = row + down, column + right
-        agent.row, agent.column = row - margin, column - margin
-        visits[agent.row, agent.column] += 1
-        if agent.health <= 0:
+        body.row, body.column = row - margin, column - margin
+        if body.health <= 0:
             continue
         if tiles[row, column] == FOREST:
             tiles[row, column] = SCRUB
-            agent.food = min(agent.food + rules.forest_food, rules.max_food)
+            body.food = min(body.food + w.forest_food, w.max_food)
         north, south = tiles[row - 1, column], tiles[row + 1, column]
         west, east = tiles[row, column - 1], tiles[row, column + 1]
         if (north == WATER) | (south == WATER) | (west == WATER) | (east == WATER):
-            agent.water = min(agent.water + rules.drink, rules.max_water)
+            body.water = min(body.water + w.drink, w.max_water)
+    # In a loop without branches, the processor waits for many of these at once.
+    for slot, body in enumerate(w.bodies):
+        w.visits[body.row, body.column] += w.alive[slot]
 
 
-@jit
-def _upkeep(
-    rules: Any,
-    tiles: np.ndarray,
-    agents: np.ndarray,
-    events: np.ndarray,
-    first_slot: int,
-    reward: np.ndarray,
-    terminated: np.ndarray,
-    causes: tuple[np.ndarray, ...],
-) -> None:
+def _upkeep(w: Any) -> None:
     """Heal, consume and age; then record the deaths."""
-    margin = rules.radius
-    enough_food, enough_water = (
-        rules.heal_above * rules.max_food,
-        rules.heal_above * rules.max_water,
-    )
-    for flags in causes:
-        flags[first_slot : first_slot + len(agents)] = 0
-    for slot in range(len(agents)):
-        agent, event, cause = agents[slot], events[slot], NOBODY
-        if not agent.alive:
+    enough_food, enough_water = w.heal_above * w.max_food, w.heal_above * w.max_water
+    info = w.info
+    causes = (info.death_starved, info.death_thirst, info.death_lava, info.death_killed)
+    for slot in range(w.agents):
+        body, event, cause = w.bodies[slot], w.events[slot], NOBODY
+        if not w.alive[slot]:
             pass
-        elif agent.health <= 0:
+        elif body.health <= 0:
             cause = KILLED
-        elif tiles[agent.row + margin, agent.column + margin] == LAVA:
+        elif w.tiles[body.row + w.radius, body.column + w.radius] == LAVA:
             cause = BURNT
         else:
-            if agent.food > enough_food and agent.water > enough_water:
-                agent.health = min(agent.health + rules.healing, rules.max_health)
-            agent.food = max(agent.food - rules.hunger, 0)
-            agent.water = max(agent.water - rules.thirst, 0)
-            agent.health -= rules.empty_damage * (int(agent.food == 0) + int(agent.water == 0))
-            agent.age = min(agent.age + 1, 2**31 - 1)
-            if agent.health <= 0:
-                cause = STARVED if agent.food == 0 else THIRST
+            if body.food > enough_food and body.water > enough_water:
+                body.health = min(body.health + w.healing, w.max_health)
+            body.food = max(body.food - w.hunger, 0)
+            body.water = max(body.water - w.thirst, 0)
+            body.health -= w.empty_damage * (int(body.food == 0) + int(body.water == 0))
+            body.age = min(body.age + 1, 2**31 - 1)
+            if body.health <= 0:
+                cause = STARVED if body.food == 0 else THIRST
 
-        event.died = terminated[first_slot + slot] = cause != NOBODY
-        event.died_row = event.died_column = NOBODY
-        reward[first_slot + slot] = rules.alive_reward if agent.alive else 0
+        event.died, event.died_row, event.died_column = cause != NOBODY, NOBODY, NOBODY
         if event.died:
-            event.died_row, event.died_column = agent.row, agent.column
-            reward[first_slot + slot] = rules.death_reward
-            causes[cause][first_slot + slot] = 1
-            agent.alive = agent.health = 0
+            event.died_row, event.died_column = body.row, body.column
+            w.reward[slot] += w.death_reward
+            causes[cause][slot] = 1
+            body.health = 0
+            w.kill(slot)
+        elif w.alive[slot]:
+            w.reward[slot] += w.alive_reward
 
 
-@jit
-def _regrow(rules: Any, tiles: np.ndarray, counter: Any) -> None:
+def _regrow(w: Any) -> None:
     """Jump from one lucky tile to the next: the same odds as a draw per tile, in fewer draws."""
-    if rules.regrowth == 0:
+    if w.regrowth == 0:
         return
-    scale, tile = 1 / math.log1p(-rules.regrowth), -1
+    scale, tile, tiles = 1 / math.log1p(-w.regrowth) if w.regrowth < 1 else 0.0, -1, w.tiles.flat
     while True:
-        gap = scale * math.log(1 - _uniform(counter))
-        if not gap < len(tiles) - tile - 1:
+        gap = scale * math.log(1 - w.random())
+        if not gap < w.tiles.size - tile - 1:
             return
         tile += int(gap) + 1
         if tiles[tile] == SCRUB:
             tiles[tile] = FOREST
 
 
-@jit
-def give_birth(
-    rules: Any,
-    agents: np.ndarray,
-    life: np.ndarray,
-    order: np.ndarray,
-    counter: Any,
-    ring: np.ndarray,
-) -> None:
-    """Fill one world's free slots in a fresh order, which also breaks ties in observations."""
-    _shuffle(order, counter)
-    room = counter.cap
-    for agent in agents:
-        room -= agent.alive
-    if rules.births_per_tick:
-        room = min(room, rules.births_per_tick)
-    for slot in order:
-        agent = agents[slot]
-        if room > 0 and not agent.alive:
+def _give_birth(w: Any) -> None:
+    """Fill the free slots in a fresh order, which also breaks ties in observations."""
+    w.shuffle(w.order)
+    room = w.cap
+    for slot in range(w.agents):
+        room -= w.alive[slot]
+    if w.births_per_tick:
+        room = min(room, w.births_per_tick)
+    for slot in w.order:
+        if room > 0 and not w.alive[slot]:
             room -= 1
-            place = int(_uniform(counter) * len(ring))
-            agent.row, agent.column = ring[place, 0], ring[place, 1]
-            agent.health, agent.food, agent.water = (
-                rules.max_health,
-                rules.max_food,
-                rules.max_water,
-            )
-            agent.age = agent.damage = agent.frozen = 0
-            agent.alive = 1
-            counter.births += 1
-            life[slot] = counter.births
-
-
-@jit
-def _shuffle(order: np.ndarray, counter: Any) -> None:
-    for last in range(len(order) - 1, 0, -1):
-        other = int(_uniform(counter) * (last + 1))
-        order[last], order[other] = order[other], order[last]
-
-
-@jit
-def _uniform(counter: Any) -> float:
-    """The world's next number in [0, 1), by SplitMix64, whose whole state is one integer."""
-    counter.generator += np.uint64(0x9E3779B97F4A7C15)
-    bits = counter.generator
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+            body, place = w.bodies[slot], w.randrange(len(w.birthplaces))
+            body.row, body.column = w.birthplaces[place, 0], w.birthplaces[place, 1]
+            body.health, body.food, body.water = w.max_health, w.max_food, w.max_water
+            body.age = body.damage = body.frozen = 0
+            w.spawn(slot)

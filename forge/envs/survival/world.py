@@ -1,4 +1,4 @@
-"""The survival world as an `Env`: it owns the arrays, and compiled code does the work."""
+"""The survival world: its arrays, its maps, its saved form. The rules are in `tick.py`."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,19 +7,30 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.envs.base import Env, Team
+from forge.config.settings import Setting
+from forge.envs.base import Team
+from forge.envs.compiled.world import World, check_shapes
 from forge.envs.survival import observe, picture, terrain, tick
-from forge.envs.survival.rules import Rules
+from forge.envs.survival.preset import PRESET
+from forge.envs.survival.rules import (
+    CHANGEABLE,
+    Rules,
+    as_constants,
+    changed_rules,
+    identity_of,
+    read_rules,
+)
 from forge.errors import EnvError, UsageError
-from forge.settings import Setting
 from forge.spaces import Table
 from forge.survival_layout import LAVA, MOVES, STONE, STYLES
 
 _COUNT = Setting(int, 1, "", low=1)
 _FLAG = Setting(bool, False, "")
+_COUNTERS = ("generator", "births", "cap")
+_CHANGED = "changed/"
 
 
-class Survival(Env):
+class Survival(World):
     """Many worlds that never reset. Other keywords are fields of `Rules`.
 
     `team_sizes` gives each team's slots, in place of `agents` and `populations`. With
@@ -28,6 +39,7 @@ class Survival(Env):
     """
 
     persistent = True
+    preset = PRESET
 
     def __init__(
         self,
@@ -39,102 +51,124 @@ class Survival(Env):
         team_sizes: Sequence[int] | None = None,
         **rules: Any,
     ) -> None:
-        self.rules = Rules._from_keywords(rules)
+        self.rules = self._first_rules = read_rules(rules)
+        self._declared: Table = {}
         self.combat = _FLAG.read("combat", combat)
         self.random_cap = _FLAG.read("random_cap", random_cap)
         sizes = _team_sizes(agents, populations, team_sizes)
-        team_spaces = observe.observation_space(self.rules), self._action_space()
+        seen = spaces.Dict({**observe.observation_space(self.rules), **self.more_observations()})
+        acts = self._action_space()
         teams = [
-            Team(str(team), *team_spaces, [f"{team}_{member}" for member in range(size)])
+            Team(str(team), seen, acts, [f"{team}_{member}" for member in range(size)])
             for team, size in enumerate(sizes)
         ]
-        super().__init__(teams, _COUNT.read("worlds", worlds))
-        self.alive[:] = self.acts[:] = False
-        self.infos = {f"death/{cause}": np.zeros_like(self.reward) for cause in tick.CAUSES}
-        self.visits = np.zeros((self.worlds, *self.rules.shape), np.uint32)
-        """Agent-steps that ended on each tile since the reset. Not part of the state."""
+        super().__init__(teams, worlds)
 
-        per_slot, margin = (self.worlds, sum(sizes)), self.rules.radius
+        slots, margin = sum(sizes), self.rules.radius
         padded = tuple(side + 2 * margin for side in self.rules.shape)
+        made = self.declare(
+            reset=tick.reset,
+            tick=tick.tick,
+            survey=observe.survey,
+            observe=observe.observe,
+            constants={
+                **as_constants(self.rules),
+                "birthplaces": terrain.birthplaces(self.rules),
+                "forge_keeps_masks": True,  # a subclass may have ruled a choice out for good
+            },
+            state={
+                "tiles": np.full(padded, STONE, np.uint8),
+                "bodies": np.zeros(slots, tick.BODY),
+                "order": np.arange(slots, dtype=np.uint32),
+                "cap": 0,
+            },
+            scratch={
+                **observe.scratch(self.rules, slots),
+                "events": np.array([tick.NO_EVENT] * slots, tick.EVENT),
+                "marks": np.zeros((slots, 2), np.int64),
+                "visits": np.zeros(self.rules.shape, np.uint32),
+            },
+            infos=[f"death/{cause}" for cause in tick.CAUSES],
+        )
+        self._tiles, self._bodies, self._events = made["tiles"], made["bodies"], made["events"]
+        self._visits = made["visits"]
         self._inside = (slice(margin, -margin),) * 2
-        self._tiles = np.full((self.worlds, *padded), STONE, np.uint8)
-        self._agents = np.zeros(per_slot, tick.AGENT)
-        self._orders = np.zeros(per_slot, np.uint32)
-        self._counters = np.zeros(self.worlds, tick.COUNTERS)
-        self._events = np.zeros(per_slot, tick.EVENT)
-        self._seen = np.zeros((*per_slot, self.rules.visible), np.int32)
-        self._marks = np.full((*padded, 2), tick.UNMARKED)
-        self._scratch = observe.scratch(self.rules, sum(sizes))
-        self._ring = terrain.birthplaces(self.rules)
-        self._rule_record = self.rules._as_record()
-        self._started = False
+        self._is_variant = False
 
-        identity = repr((self.rules, self.rules.map, self.combat, sizes)).encode()
+        identity = f"({identity_of(self.rules)}, {self.rules.map}, {self.combat}, {sizes})".encode()
         self._fingerprint = np.frombuffer(hashlib.sha256(identity).digest()[:16], np.uint8)
         self._agent_limits = _agent_limits(self.rules)
 
-    def reset(self, seed: int) -> None:
-        size = len(self.agents)
-        outcomes = (self.reward, self.terminated, *self.infos.values())
-        for array in (self._agents, self.life, self.visits, *outcomes):
-            array[:] = 0
-        for world in range(self.worlds):
-            rng = np.random.default_rng(int(seed) + world)
-            self._tiles[world][self._inside] = terrain.make_map(self.rules, rng)
-            generator = rng.integers(2**64, dtype=np.uint64)
-            cap = rng.integers(1, size + 1) if self.random_cap else size
-            self._counters[world] = (generator, 0, cap)
-            self._orders[world] = np.arange(size)
-            tick.give_birth(
-                self._rule_record[0],
-                self._agents[world],
-                self.life[self._rows(world)],
-                self._orders[world],
-                self._counters[world],
-                self._ring,
-            )
-            self._forget_last_tick(world)
-        self._observe(0, self.worlds)
+    @property
+    def visits(self) -> np.ndarray:
+        """Agent-steps that ended on each tile since the reset. Not part of the state."""
+        return self._visits
 
-    def step(self, actions: Sequence[Table]) -> None:
-        if not self._started:
-            raise EnvError("The world has not started. Call reset(seed) before step.")
-        # A copy, since another dtype or a read-only array would compile the tick again.
-        chosen = np.array(actions[0]["action"], np.int64, order="C")
-        shape = (self.slots, *self.action_layouts[0].leaves[0].shape)
-        if chosen.shape != shape:
-            raise EnvError(f"The actions have shape {chosen.shape}, not {shape}.")
-        tick.advance(
-            self._rule_record,
-            chosen.reshape(*self._agents.shape, -1),
-            self._tiles,
-            self._agents,
-            self.life.reshape(self._agents.shape),
-            self._orders,
-            self._counters,
-            self._ring,
-            self._seen,
-            self._marks,
-            self._events,
-            self.visits,
-            self.reward,
-            self.terminated,
-            tuple(self.infos[f"death/{cause}"] for cause in tick.CAUSES),
-        )
-        self._observe(0, self.worlds)
+    @visits.setter
+    def visits(self, counts: np.ndarray) -> None:
+        self._visits[:] = counts
+
+    def more_observations(self) -> dict[str, spaces.Space]:
+        """A variant's further keys. The default policy reads `extra_tiles` and `extra_own`."""
+        return {}
+
+    def declare(self, **parts: Any) -> dict[str, np.ndarray]:
+        self._is_variant = True
+        made = super().declare(**parts)
+        self._declared |= made
+        return made
+
+    def set_rules(self, **changes: Any) -> None:
+        """Change some rules in all worlds, from the next tick on. Lives and maps go on."""
+        self.rules = changed_rules(self.rules, changes)
+        numbers = as_constants(self.rules)
+        for name in changes:
+            self._declared[name][...] = numbers[name]
+
+    def set_up(self, w: Any, rng: np.random.Generator) -> None:
+        w.tiles[self._inside] = terrain.make_map(self.rules, rng)
+        w.generator = rng.integers(2**64, dtype=np.uint64)
+        w.cap = rng.integers(1, w.agents + 1) if self.random_cap else w.agents
 
     def get_state(self, world: int) -> Table:
-        """Copies of `tiles`, `agents` [agents, 9], `life`, `order`, `counters` and `rules`."""
-        return {key: array.copy() for key, array in self._state(world).items()}
+        """Copies of `tiles`, `agents` [agents, 9], `life`, `order`, `counters` and `rules`.
+
+        A variant's state also has `ticks`, and the arrays that it declared. A rule that
+        `set_rules` has changed is there as `changed/NAME`.
+        """
+        state = super().get_state(world)
+        columns = state.pop("bodies").view(np.int32), state.pop("alive")[:, None]
+        state["agents"] = np.concatenate(columns, axis=1)
+        state["counters"] = np.concatenate([state.pop(key).view(np.int64) for key in _COUNTERS])
+        state["tiles"] = state["tiles"][self._inside].copy()
+        state["order"] = state["order"].view(np.int32)
+        state["rules"] = self._fingerprint.copy()
+        if not self._is_variant:
+            del state["ticks"]
+        for name in CHANGEABLE if self.rules is not self._first_rules else ():
+            if (value := getattr(self.rules, name)) != getattr(self._first_rules, name):
+                state[_CHANGED + name] = np.array([value or 0], np.float64)
+        return state
 
     def set_state(self, world: int, state: Table) -> None:
-        own = self._state(world)
-        self._check(state, own)
-        for key, array in own.items():
-            if key != "rules":
-                array[:] = state[key]
-        self._forget_last_tick(world)
-        self._observe(world, world + 1)
+        """The worlds share their rules, so those that the state has changed hold for all."""
+        own = Survival.get_state(self, world)
+        self._check(state, {key: own[key] for key in own if not key.startswith(_CHANGED)})
+        self._follow_rules(state, own)
+        tiles, agents, counters = self._tiles[world].copy(), state["agents"], state["counters"]
+        tiles[self._inside] = state["tiles"]
+        own_form = {
+            "tiles": tiles,
+            "bodies": agents[:, :-1].copy().view(np.uint8),
+            "alive": agents[:, -1] != 0,
+            "order": state["order"].view(np.uint32),
+            "generator": counters[:1].view(np.uint64),
+            "births": counters[1:2],
+            "cap": counters[2:],
+            "ticks": state["ticks"] if self._is_variant else np.zeros(1, np.int64),
+        }
+        self._events[world] = tick.NO_EVENT
+        super().set_state(world, {**state, **own_form})
 
     def snapshot(self, world: int = 0) -> Table:
         """Copies of what a viewer draws: `tiles` [height, width], and the rest [agents].
@@ -142,14 +176,16 @@ class Survival(Env):
         The attack and `died` keys tell of the last tick, and so of the life that held the slot
         before it. Only attacks that landed count. Targets and places are -1 where there is none.
         """
-        rows, agents, events = self._rows(world), self._agents[world], self._events[world]
+        alive = np.array(self.inspect(world).alive)
+        rows = slice(world * len(self.agents), (world + 1) * len(self.agents))
+        bodies, events = self._bodies[world], self._events[world]
         return {
             "tiles": self._tiles[world][self._inside].copy(),
             "life": self.life[rows].copy(),
             "team": self.team[rows].copy(),
-            **{name: agents[name].copy() for name in tick.AGENT_FIELDS},
+            **{name: bodies[name].copy() for name in tick.BODY_FIELDS},
+            "alive": alive,
             **{name: events[name].copy() for name in tick.EVENT_FIELDS},
-            "alive": agents["alive"] != 0,
             "died": events["died"] != 0,
         }
 
@@ -162,31 +198,17 @@ class Survival(Env):
         targets = [] if self.rules.auto_target else [self.rules.visible]
         return spaces.MultiDiscrete([len(MOVES), len(STYLES), *targets])
 
-    def _rows(self, world: int) -> slice:
-        if not 0 <= world < self.worlds:
-            raise EnvError(f"world must be from 0 to {self.worlds - 1}, not {world}.")
-        return slice(world * len(self.agents), (world + 1) * len(self.agents))
-
-    def _state(self, world: int) -> Table:
-        """One world's state as views of plain dtypes, which any checkpoint can store."""
-        return {
-            "life": self.life[self._rows(world)],
-            "rules": self._fingerprint,
-            "tiles": self._tiles[world][self._inside],
-            "agents": self._agents[world].view(np.int32).reshape(len(self.agents), -1),
-            "order": self._orders[world].view(np.int32),
-            "counters": self._counters[world : world + 1].view(np.int64),
-        }
+    def _follow_rules(self, state: Table, own: Table) -> None:
+        changes = {}
+        for key in (key for key in own | state if key.startswith(_CHANGED)):
+            name = key.removeprefix(_CHANGED)
+            value = state[key].item() if key in state else getattr(self._first_rules, name)
+            changes[name] = (value or None) if name == "births_per_tick" else value
+        if changes:
+            Survival.set_rules(self, **changes)
 
     def _check(self, state: Table, own: Table) -> None:
-        for key, array in own.items():
-            given = state.get(key)
-            fits = isinstance(given, np.ndarray) and given.shape == array.shape
-            if not fits or state[key].dtype != array.dtype:
-                raise EnvError(
-                    f"This state is from another kind of world: its '{key}' is not "
-                    f"{array.dtype} {list(array.shape)}. Use the settings that it was saved with."
-                )
+        check_shapes(state, own)
         if state["rules"].tobytes() != self._fingerprint.tobytes():
             raise EnvError(
                 "This state is from a world with other rules or teams. "
@@ -197,28 +219,6 @@ class Survival(Env):
         for key, limit in limits.items():
             if (state[key].view(f"u{state[key].itemsize}") > limit).any():
                 raise EnvError(f"This state is damaged: its '{key}' holds a value out of range.")
-
-    def _forget_last_tick(self, world: int) -> None:
-        self._events[world] = (0, tick.NOBODY, 0, tick.NOBODY, tick.NOBODY, 0, 0)
-
-    def _observe(self, first_world: int, stop_world: int) -> None:
-        obs = self.obs[0]
-        observe.observe(
-            self._rule_record,
-            int(first_world),
-            int(stop_world),
-            self._tiles,
-            self._agents,
-            self._orders,
-            self.team,
-            self._scratch,
-            self._seen,
-            (obs["tiles"], obs["crowd"], obs["own"], obs["others"]),
-            self.masks[0],
-            self.alive,
-            self.acts,
-        )
-        self._started = True
 
 
 def _agent_limits(rules: Rules) -> np.ndarray:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load, save
 
-from forge.envs.survival import Survival, picture
+from forge.envs import pictures
+from forge.envs.survival import Survival
 from forge.errors import EnvError
 
 SETTINGS = {"agents": 24, "combat": True, "size": 20, "border": 1, "immunity": 2}
@@ -105,4 +106,5 @@ def test_misuse_is_named():
 def test_the_picture_shows_tiles_and_teams(scene):
     image = scene("..~", {}, {"column": 1}, populations=2).render()
     assert (image.shape, image.dtype) == ((6, 18, 3), np.uint8)
-    assert (image[3, [3, 9, 15]] == [*picture.TEAM_COLOURS[:2], picture.TILE_COLOURS[3]]).all()
+    colours = pictures.rgb((*pictures.POPULATIONS[:2], pictures.TERRAIN[3]))
+    assert (image[3, [3, 9, 15]] == colours).all()

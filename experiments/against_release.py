@@ -1,0 +1,124 @@
+"""Default training against an earlier commit's, in turns: speed, launch and learning.
+
+`RELEASE=commit SEEDS=3 python -m experiments.against_release [parts]`. Each side is
+`forge.train` as a user starts it, in a copy of its own tree.
+"""
+
+import bisect
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+from experiments.common import fresh, run_parts, show
+
+RELEASE = os.environ.get("RELEASE", "fe9ff42")
+ROOT = Path(__file__).resolve().parent.parent
+TREES = {"now": ROOT, RELEASE: ROOT / "runs" / "releases" / RELEASE}
+SEEDS = range(int(os.environ.get("SEEDS", 3)))
+GOAL = 165
+STEPS = 45_000_000
+
+
+def forge(tree: Path, *arguments: Any) -> str:
+    command = [sys.executable, "-m", "forge", *map(str, arguments)]
+    variables = os.environ | {"PYTHONPATH": str(tree)}
+    done = subprocess.run(command, cwd=tree, env=variables, capture_output=True, check=True)
+    return done.stdout.decode()
+
+
+def train(tree: Path, folder: str, *flags: Any) -> list[dict[str, Any]]:
+    """The metrics of a new run."""
+    forge(tree, "train", "--run-dir", folder, *flags)
+    return [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+
+
+def launch() -> None:
+    """Seconds for the whole process, with one update."""
+    found: dict[str, list[float]] = {name: [] for name in TREES}
+    for _ in range(5):
+        for name, tree in TREES.items():
+            with tempfile.TemporaryDirectory() as folder:
+                started = time.perf_counter()
+                train(tree, folder, "--updates", 1)
+                found[name].append(time.perf_counter() - started)
+    show("launch", **{name: median(seconds) for name, seconds in found.items()})
+
+
+def lifetime(tree: Path, folder: str, line: dict[str, Any]) -> float:
+    """On unseen maps, at the checkpoint of that line of the metrics."""
+    return json.loads(forge(tree, "evaluate", f"{folder}:{line['update']}", "--json"))["lifetime"]
+
+
+def learning() -> None:
+    """The median update's speed, the seconds to a lifetime of `GOAL`, and that after `STEPS`."""
+    for seed in SEEDS:
+        folders = [str(fresh(f"{name}-{seed}").resolve()) for name in TREES]
+        flags = (
+            "--seed",
+            seed,
+            "--steps",
+            STEPS,
+            "--checkpoint-seconds",
+            8,
+            "--keep-checkpoints",
+            999,
+        )
+        runs = [(*run, train(*run, *flags)) for run in zip(TREES.values(), folders, strict=True)]
+        with ThreadPoolExecutor() as pool:
+            for name, figures in zip(TREES, pool.map(lambda run: judge(*run), runs), strict=True):
+                show(name, seed=seed, **figures)
+
+
+def judge(tree: Path, folder: str, lines: list[dict[str, Any]]) -> dict[str, Any]:
+    """The first checkpoint at the goal is found by bisection."""
+    updates = {int(path.name) for path in Path(folder, "checkpoints").glob("[0-9]*")}
+    saved = [line for line in lines if line["update"] in updates]
+    score = functools.cache(lambda index: lifetime(tree, folder, saved[index]))
+    last = len(saved) - 1
+    at_goal = {}
+    if score(last) >= GOAL:
+        at_goal = saved[bisect.bisect_left(range(last), True, key=lambda at: score(at) >= GOAL)]
+    return {
+        "agent_steps_per_s": median(line["agent_steps_per_s"] for line in lines),
+        "seconds_to_goal": at_goal.get("seconds"),
+        "steps_to_goal": at_goal.get("agent_steps"),
+        "seconds": lines[-1]["seconds"],
+        "lifetime": score(last),
+        "peak_mb": max(line.get("memory_mb", 0) for line in lines),
+    }
+
+
+def spread() -> None:
+    """simple_spread_v4's mean return per agent in each 10 of its first 30 seconds."""
+    for name, tree in TREES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            lines = train(
+                tree, folder, "--env", "pettingzoo:mpe2/simple_spread_v4", "--seconds", 30
+            )
+        thirds = [[x["return"] for x in lines if x["seconds"] // 10 == n] for n in range(3)]
+        rate = median(line["agent_steps_per_s"] for line in lines)
+        show(name, agent_steps_per_s=rate, returns=[round(mean(one), 1) for one in thirds])
+
+
+def prepare() -> None:
+    """Unpack the release, and fill both trees' caches of compiled code."""
+    if not TREES[RELEASE].exists():
+        archive = subprocess.run(["git", "archive", RELEASE], capture_output=True, check=True)
+        TREES[RELEASE].mkdir(parents=True)
+        subprocess.run(["tar", "-x", "-C", TREES[RELEASE]], input=archive.stdout, check=True)
+    for tree in TREES.values():
+        with tempfile.TemporaryDirectory() as folder:
+            train(tree, folder, "--updates", 1)
+
+
+if __name__ == "__main__":
+    prepare()
+    run_parts(__doc__, {"launch": launch, "learning": learning, "spread": spread})

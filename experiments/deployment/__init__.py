@@ -1,0 +1,1 @@
+"""Whether exported policies get the same returns where torch is not installed."""

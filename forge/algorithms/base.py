@@ -1,0 +1,218 @@
+"""What an algorithm decides. The roles ask it, and never ask which one it is."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from forge.config.fields import NOT_BY_ALGORITHM, Config, later_value
+from forge.config.settings import Setting, own_setting
+from forge.errors import UsageError, suggest
+from forge.experience.life_stats import LifeStats
+from forge.experience.minibatches import Batch
+from forge.experience.returns import advantages
+from forge.experience.rollout import Rollout
+from forge.models.distribution import branch_log_probs, log_prob_and_entropy, sample
+from forge.models.model import Model
+from forge.models.policy import Outputs, Spec
+
+
+class Algorithm:
+    """Subclass it, write `loss`, and name it in `--algorithm`.
+
+    An annotated class attribute is a setting of its own: a flag, a keyword of `Config`, and an
+    attribute of each instance. The Pantheon and every Sword have an instance each.
+    """
+
+    name: ClassVar[str]
+    """Its class's name in lower case, by which a world tunes settings for it."""
+    settings: ClassVar[dict[str, Setting]] = {}
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Tuned defaults of config fields."""
+    by_team: bool = False
+    """Whether a minibatch keeps together the rows of one team at one tick, as a mixer needs."""
+    whole_lives: ClassVar[bool] = False
+    """Whether a life's rows wait until it has ended, instead of being bootstrapped."""
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+        cls.settings = dict(vars(cls).get("settings", _inherited(cls, "settings")))
+        cls.defaults = vars(cls).get("defaults", _inherited(cls, "defaults"))
+        for name, annotation in inspect.get_annotations(cls).items():
+            is_plain = name in vars(cls) and "ClassVar" not in str(annotation)
+            if name.startswith("_") or hasattr(Algorithm, name) or not is_plain:
+                continue
+            if name in Config.fields:
+                raise UsageError(f"{name} is a config field. Put it in {cls.__name__}.defaults.")
+            value = vars(cls)[name]
+            help = f"a setting of {cls.name}"
+            declared = value if isinstance(value, Setting) else own_setting(annotation, value, help)
+            cls.settings[name] = declared
+        for name, setting in cls.settings.items():
+            if not isinstance(value := vars(cls).get(name, setting), Setting):
+                cls.settings[name] = replace(setting, default=setting.read(name, value))
+        tunable = {k: one for k, one in Config.fields.items() if k not in NOT_BY_ALGORITHM}
+        for name in cls.defaults.keys() - tunable.keys():
+            raise UsageError(
+                f"{cls.__name__}.defaults cannot set '{name}'.{suggest(name, tunable)}"
+            )
+        cls.defaults = {name: tunable[name].read(name, one) for name, one in cls.defaults.items()}
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.models: dict[int, Model] = {}
+        """By population. Each has its `policy` and `heads`, and is called as `loss` describes."""
+        self.entropy: dict[int, float] = {}
+        """Each population's entropy weight, which PBT may have changed."""
+        self.agent_steps = 0
+        self.training = False
+        """False in evaluation, tournaments and loaded agents."""
+        self.state: dict[str, Any] = {}
+        """For arrays and JSON values. It is saved and resumed with the run."""
+        self.generator = np.random.default_rng(config.seed)
+        """In a Sword it is the Sword's own, which is saved with the run."""
+        self.log: Callable[..., None] = lambda name, value, population=None: None
+        """Reports a metric, as a role's `log` does."""
+        for name, setting in self.settings.items():
+            setattr(self, name, later_value(config, name, setting))
+
+    # Before the run
+
+    def check(self, specs: Sequence[Spec]) -> None:
+        """Raise a UsageError if it cannot train these populations with this config."""
+
+    def fixed_fields(self) -> dict[str, Any]:
+        """Config fields that it sets, whatever was asked for."""
+        return {}
+
+    def heads(self, spec: Spec, policy: nn.Module) -> dict[str, nn.Module]:
+        """Modules that train, travel and are saved with a policy: a mixer, or a frozen target."""
+        return {}
+
+    @property
+    def ticks_held(self) -> int:
+        """About how many ticks of experience it holds at once, for the estimate of memory."""
+        return self.config.horizon + 1
+
+    def extra_memory(self, models: Sequence[Model], rows: int, available: int) -> float:
+        """The bytes that it needs besides a rollout of `rows` rows, over all realms.
+
+        It may refuse to start, if it can say what to lower. `models` are those that learn.
+        """
+        return 0
+
+    # In a realm
+
+    def has_played(self, ticks: int, lives: float) -> bool:
+        """Whether a rollout is done. `lives` have ended in it, scaled to all realms."""
+        return ticks >= self.config.horizon
+
+    def choose(
+        self, spec: Spec, params: np.ndarray, mask: np.ndarray, noise: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `choices`, `draws` and `log_prob` of a `Choice`, from a policy's params [N, outputs].
+
+        `mask` and `noise` are those of the `Turn`.
+        """
+        return sample(spec.actions, params, mask, noise)
+
+    def squash(self, draws: Tensor) -> Tensor:
+        """What `choose` does to a Gaussian's draws [N, dimensions], in plain torch.
+
+        The likeliest action is each branch's highest legal logit, and the squashed mean.
+        """
+        return draws
+
+    def probabilities(self, spec: Spec, params: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """How often `choose` takes each discrete choice outside training: [N, logits]."""
+        branches = branch_log_probs(spec.actions, torch.from_numpy(params), torch.from_numpy(mask))
+        return torch.cat(branches).exp().numpy().T
+
+    def rewards(self, batch: Batch) -> Tensor:
+        """The rewards [N] to learn from, for all of one population's new transitions.
+
+        It comes before `keep` and the advantages, with autograd off. Metrics ignore it.
+        """
+        return batch.reward
+
+    def keep(self, rollout: Rollout, lagged: bool) -> Rollout:
+        """The rows to learn from, given one group's new rollout: by default, all of them.
+
+        The rollout's memory is used again, so `select` or `extend` a copy to replay it later.
+        A `lagged` one was played with older weights.
+        """
+        self.estimate_advantages(rollout, np.ones(rollout.size, np.float32))
+        return rollout
+
+    def estimate_advantages(self, rollout: Rollout, weight: np.ndarray) -> None:
+        """Fill that column by GAE; with `weight` [rows] = min(1, importance ratio), V-trace."""
+        columns = (rollout[name] for name in ("reward", "value", "following", "closed"))
+        arguments: Any = *columns, weight, self.config.gamma, self.config.gae_lambda
+        rollout["advantage"][:] = advantages(*arguments)
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        """A mean over one population's minibatch. `outputs` are the policy's for it.
+
+        For other outputs, call the model: `model(batch.next_obs, batch.next_state, head="target")`.
+        """
+        raise UsageError(f"{type(self).__name__} must define loss(self, batch, outputs).")
+
+    def log_prob_and_entropy(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """Under `outputs`, the log-probability [N] of the batch's actions, and the entropy [N]."""
+        actions = self.models[batch.population].spec.actions
+        return log_prob_and_entropy(actions, outputs.params, batch.mask, batch.choices, batch.draws)
+
+    # In the Pantheon
+
+    def after_step(self, model: Model) -> None:
+        """Follow a step of one population's weights, as a target network does. Autograd is off."""
+
+    # In a checkpoint
+
+    def get_state(self) -> dict[str, Any]:
+        """What is saved: arrays and JSON values, by text keys. The caller copies it."""
+        return self.state
+
+    def set_state(self, saved: dict[str, Any]) -> None:
+        self.state = saved
+
+    @property
+    def why_inexact(self) -> str | None:
+        """What `get_state` leaves out, if a resume cannot be exact without it."""
+        return None
+
+    # Without a backward pass
+
+    @property
+    def pairs(self) -> int:
+        """How many pairs of perturbed copies play in each population's place.
+
+        With any, `estimate` gives the gradient, and no minibatch is drawn."""
+        return 0
+
+    def perturbation(self, seed: int, size: int) -> np.ndarray:
+        """What one copy of a pair adds to the flat weights, and the other subtracts: [size]."""
+        raise NotImplementedError
+
+    def estimate(self, stats: LifeStats, seeds: list[int], size: int) -> np.ndarray:
+        """The summed gradient of the loss [size], from how the copies did, each [pairs, 2]."""
+        raise NotImplementedError
+
+
+def refuse_box_actions(algorithm: Any, specs: Sequence[Spec], instead: str) -> None:
+    for spec in specs:
+        if spec.actions.dimensions:
+            raise UsageError(
+                f"algorithm={algorithm} needs discrete actions, and '{spec.population}' has "
+                f"{spec.action_space}. Use {instead}."
+            )
+
+
+def _inherited(cls: type, table: str) -> dict[str, Any]:
+    """From all of its bases, so that a mixin does not hide those of the algorithm beside it."""
+    tables = (getattr(base, table, {}) for base in reversed(cls.__bases__))
+    return {name: value for one in tables for name, value in one.items()}

@@ -1,0 +1,52 @@
+"""Evolution strategies with mirrored perturbations. Only their seeds travel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from forge.algorithms.base import Algorithm
+from forge.errors import UsageError
+from forge.experience.life_stats import LifeStats
+from forge.models.policy import Spec
+
+
+class ES(Algorithm):
+    """Each population's slots go to `es_pairs` pairs of copies, `es_sigma` away from it."""
+
+    # One step per update, from a rollout that is long enough to tell the copies apart.
+    defaults = {"envs": 32, "horizon": 256, "lr": 0.03}
+
+    def check(self, specs: Sequence[Spec]) -> None:
+        if self.config.score not in ("lifetime", "return"):
+            raise UsageError("algorithm=es does not work with a score function.")
+
+    @property
+    def pairs(self) -> int:
+        return self.config.es_pairs
+
+    def perturbation(self, seed: int, size: int) -> np.ndarray:
+        return self.config.es_sigma * _noise(seed, size)
+
+    def estimate(self, stats: LifeStats, seeds: list[int], size: int) -> np.ndarray:
+        """Copies count by their rank only, and equal ones by the same rank."""
+        scores = _fitness(stats, self.config.score == "lifetime")
+        ranks = (scores[:, :, None] > scores.ravel()).sum(2) / scores.size
+        total = np.zeros(size, np.float32)
+        for seed, pair, (plus, minus) in zip(seeds, scores, ranks, strict=True):
+            if np.isfinite(pair).all():
+                total -= np.float32(plus - minus) * _noise(seed, size)
+        return total
+
+
+def _noise(seed: int, size: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(size, np.float32)
+
+
+def _fitness(stats: LifeStats, by_lifetime: bool) -> np.ndarray:
+    """Each copy's actions or rewards per life in one rollout, unfinished lives included.
+
+    A life's whole return would not do: it may have begun under other perturbations.
+    """
+    lives = stats["survivors"] + stats.get("lives", 0)
+    earned = stats["steps"] if by_lifetime else stats["rewards"]
+    return np.where(stats["steps"] > 0, earned / np.maximum(lives, 1), np.nan)

@@ -1,0 +1,26 @@
+"""Neural MMO's algorithm: one gradient from the Monte Carlo returns of whole lives."""
+
+from typing import Any
+
+from forge.algorithms.ppo import PPO
+
+LONGEST_LIFE = 1000
+_USUAL_LIFE = 200
+
+
+class Lives(PPO):
+    """A life that began under older weights is still learned from, under PPO's clipped ratio."""
+
+    whole_lives = True
+
+    def fixed_fields(self) -> dict[str, Any]:
+        # Without a limit, one life that never ends would hold its rows for good.
+        max_life = self.config.max_life or LONGEST_LIFE
+        return {"epochs": 1, "minibatches": 1, "gae_lambda": 1, "max_life": max_life}
+
+    @property
+    def ticks_held(self) -> int:
+        return min(self.config.max_life or LONGEST_LIFE, _USUAL_LIFE)
+
+    def has_played(self, ticks: int, lives: float) -> bool:
+        return lives >= self.config.batch_lives

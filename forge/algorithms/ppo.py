@@ -1,0 +1,91 @@
+"""Proximal policy optimisation, with advantages along each life."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forge.algorithms.base import Algorithm
+from forge.experience.minibatches import Batch, replay
+from forge.experience.rollout import Rollout
+from forge.kernels.guard import can_compile
+from forge.kernels.ppo_loss import ppo_loss
+from forge.models.distribution import log_prob_and_entropy
+from forge.models.policy import Outputs
+from forge.spaces import ActionLayout
+
+TERMS = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
+
+
+class PPO(Algorithm):
+    """Plays `horizon` ticks, then takes `epochs` x `minibatches` steps.
+
+    The defaults in `Config`'s own table are tuned for it.
+    """
+
+    def keep(self, rollout: Rollout, lagged: bool) -> Rollout:
+        """V-trace corrects a lagged rollout, and the ratio is then to the current weights."""
+        weight = np.ones(rollout.size, np.float32)
+        for population in self.entropy if lagged else ():
+            model = self.models[population]
+            for batch, outputs, rows in replay(population, model, rollout, self.config.bptt):
+                log_prob, _ = self.log_prob_and_entropy(batch, outputs)
+                weight[rows] = (log_prob - batch.log_prob).clamp(max=0).exp().cpu().numpy()
+                rollout["value"][rows] = outputs.value.cpu().numpy()
+                rollout["log_prob"][rows] = log_prob.cpu().numpy()
+        self.estimate_advantages(rollout, weight)
+        return rollout
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        config, population = self.config, batch.population
+        model, entropy = self.models[population], self.entropy[population]
+        weights = LossWeights(config.clip, config.value_weight, entropy, model.value_unit)
+        loss, terms = clipped_loss(
+            model.spec.actions, weights, batch, outputs.params, outputs.value
+        )
+        for name, term in zip(TERMS, terms, strict=True):
+            self.log(name, term, population)
+        return loss
+
+
+class LossWeights(NamedTuple):
+    clip: float
+    value: float
+    entropy: float | Tensor
+    value_scale: float | Tensor
+    """The unit in which the value's error counts."""
+
+
+def clipped_loss(
+    actions: ActionLayout, weights: LossWeights, batch: Batch, params: Tensor, value: Tensor
+) -> tuple[Tensor, Sequence[Any]]:
+    """params [N, outputs], value [N] -> the mean loss, and the means of `TERMS`."""
+    plain = functools.partial(in_torch, actions, weights, batch)
+    if can_compile(params) and not actions.dimensions:
+        return ppo_loss(params, value, batch, actions.branches, weights, plain)
+    return plain(params, value)
+
+
+def in_torch(
+    actions: ActionLayout, weights: LossWeights, batch: Batch, params: Tensor, value: Tensor
+) -> tuple[Tensor, Sequence[Any]]:
+    acted = batch.mask, batch.choices, batch.draws
+    log_prob, entropies = log_prob_and_entropy(actions, params, *acted)
+    log_ratio = log_prob - batch.log_prob
+    ratio, entropy = log_ratio.exp(), entropies.mean()
+    policy_loss = clipped_surrogate(ratio, batch.advantage, weights.clip)
+    value_loss = torch.nn.functional.mse_loss(value, batch.target) * 0.5 / weights.value_scale**2
+    with torch.no_grad():
+        # An unbiased, non-negative estimate of KL(old, new) from the old policy's samples.
+        kl = (log_ratio.expm1() - log_ratio).mean()
+        clipped = ((ratio - 1).abs() > weights.clip).float().mean()
+        terms = torch.stack([policy_loss, value_loss, entropy, kl, clipped]).unbind()
+    return policy_loss + weights.value * value_loss - weights.entropy * entropy, terms
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+    """The policy loss. Where the ratio is 1, its gradient is the plain policy gradient."""
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()

@@ -1,0 +1,1 @@
+"""The private Ray, and all use of Ray's private names. Check it when Ray is upgraded."""

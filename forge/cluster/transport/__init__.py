@@ -1,0 +1,1 @@
+"""How values and the user's code get to the workers."""

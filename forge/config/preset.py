@@ -1,0 +1,131 @@
+"""What a world brings with it, and the names under which Forge's own parts are found."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from forge.config import game_names
+from forge.config.importing import import_object
+from forge.errors import UsageError
+
+GENERAL_POLICY = "forge.models:GeneralPolicy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """Set one as the class attribute `preset` of a `forge.Env`. A subclass inherits it.
+
+    Each callable may also be given by its import path, and is then imported when it is needed.
+    """
+
+    policy: Any = GENERAL_POLICY
+    """(spec, hidden, recurrent) -> the default policy."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Tuned defaults of config fields, `score` among them. The planner's start with "plan."."""
+    by_algorithm: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The same for one algorithm. Only these go before that algorithm's own defaults."""
+    keywords: tuple[str, ...] = ()
+    """The config fields that its constructor takes. With `populations` it makes a team for each,
+    and takes `team_sizes` too."""
+    baselines: Mapping[str, Any] = field(default_factory=dict)
+    """Scripts by name, for the league."""
+    pictures: Any = None
+    """env -> {tag: uint8 [height, width, 3]}, for TensorBoard."""
+    measures: Any = None
+    """(env, chances) -> exact figures for an evaluation's result. `chances(agent, obs, mask)` gives
+    the probabilities [N, logits] of an agent's policy, or None if it is a script or recurrent."""
+    misfit: Any = None
+    """(env, config) -> why `policy` and `settings` do not suit this subclass, or None."""
+    place_columns: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """By observation key, the columns whose bounds follow from the size of the map. A trained
+    policy also fits a world that differs in these only."""
+    world_bytes: Any = None
+    """config -> an estimate of one world's memory, before it is made."""
+    bfloat16: bool = False
+    """Whether its policy is faster in bfloat16 on a CPU that has it."""
+
+
+class Named(NamedTuple):
+    """Import paths. The preset loads quickly, so that --help need not wait for the world."""
+
+    world: str
+    preset: str
+    keywords: Mapping[str, Any] = {}
+    """What its name says."""
+
+
+WORLDS = {
+    "survival": Named("forge.envs.survival.world:Survival", "forge.envs.survival.preset:PRESET"),
+}
+_GAMES = {
+    "lbf": ("lbf:Foraging", "LBF", game_names.lbf, game_names.LBF_FORM),
+    "rware": ("rware:Warehouse", "RWARE", game_names.rware, game_names.RWARE_FORM),
+    "mpe": ("mpe:SimpleSpread", "SIMPLE_SPREAD", game_names.mpe, game_names.MPE_FORM),
+}
+"""By prefix: the class and the preset in `forge.envs.benchmarks`, and how its names are read."""
+PACKAGED = {
+    # Its steps cost less than a tick of the trainer, so many worlds must share each tick.
+    "lbforaging.foraging.environment": {"envs": 128, "horizon": 25, "epochs": 2, "lr": 3e-3},
+    # With the general discount and horizon, its return falls for a long while before it rises.
+    "mpe2.simple_spread.simple_spread": {
+        "horizon": 50,
+        "gamma": 0.9,
+        "gae_lambda": 0.8,
+        "lr": 3e-3,
+    },
+}
+"""Tuned settings for games of other packages, by the module of their class."""
+ALGORITHMS = {
+    "ppo": "forge.algorithms.ppo:PPO",
+    "ippo": "forge.algorithms.ppo:PPO",
+    "mappo": "forge.algorithms.mappo:MAPPO",
+    "mmd": "forge.algorithms.mmd:MMD",
+    "iql": "forge.algorithms.iql:IQL",
+    "dqn": "forge.algorithms.iql:IQL",
+    "vdn": "forge.algorithms.vdn:VDN",
+    "qmix": "forge.algorithms.qmix:QMIX",
+    "sac": "forge.algorithms.sac:SAC",
+    "masac": "forge.algorithms.sac:MASAC",
+    "lives": "forge.algorithms.lives:Lives",
+    "es": "forge.algorithms.es:ES",
+}
+
+
+def named_world(env: Any) -> Named | None:
+    if not isinstance(env, str):
+        return None
+    prefix, colon, name = env.partition(":")
+    game = _GAMES.get(prefix.lower())
+    if not game or (colon and _is_in_a_module(prefix, name)):
+        return WORLDS.get(env)
+    world, preset, read, form = game
+    if (keywords := read(name.strip().lower())) is None:
+        raise UsageError(f"Unknown environment '{env}'. Write {form}.")
+    home = "forge.envs.benchmarks"
+    return Named(f"{home}.{world}", f"{home}.presets:{preset}", keywords)
+
+
+def _is_in_a_module(module: str, name: str) -> bool:
+    """`rware:make` means the function, where somebody has a module of that name."""
+    first = name.partition(".")[0]
+    if not first.isidentifier():
+        return False
+    is_here = os.path.exists(f"{module}.py") or os.path.isdir(module)
+    if not (module in sys.modules or is_here or importlib.util.find_spec(module)):
+        return False
+    try:
+        import_object(f"{module}:{first}")
+    except UsageError:
+        return False
+    return True
+
+
+def preset_on(env: Any) -> Preset:
+    """The preset of a world's name, class, partial or instance. Anything else has the plain one."""
+    if named := named_world(env):
+        return import_object(named.preset)
+    candidates = (getattr(one, "preset", None) for one in (env, getattr(env, "func", None)))
+    return next((one for one in candidates if isinstance(one, Preset)), Preset())

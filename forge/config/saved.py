@@ -1,0 +1,250 @@
+"""A config as JSON and back, with the user's classes and functions by import path.
+
+Fields are at the top level. Keys that start with an underscore, as no field does, describe the
+class and what the world brought.
+"""
+
+import enum
+import inspect
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from forge.config.codec import Codec
+from forge.config.fields import BUDGETS, Config, origins, preset_of, remember
+from forge.config.importing import import_object, import_path, path_by_file, relocate, source_file
+from forge.config.preset import GENERAL_POLICY, named_world, preset_on
+from forge.config.settings import KINDS, Computed, Setting
+from forge.config.values import Missing, lacks
+
+_ONE_LAUNCH = ("resume", "init_from")
+_FIRST_POLICIES = {"survival": "forge.models:SurvivalPolicy"}
+
+
+def save_config(config: Config) -> dict[str, Any]:
+    """Every field's resolved value, as strict JSON."""
+    cls = type(config)
+    lost = getattr(cls, "_stands_for", {})
+    files = dict(lost.get("_files", {}))
+    from_class = [name for name in lost.get("_from_class", []) if lacks(getattr(config, name))]
+    saved, own = {}, {}
+    for name in dict.fromkeys([*cls.fields, *vars(config)]):
+        value = getattr(config, name)
+        kind = cls.fields[name].kind if name in cls.fields else object
+        saved[name] = encode(value, files)
+        if kind is object and isinstance(value, str):  # it may be an import path
+            files.update(source_file(value))
+        if name not in Config.fields and (name in cls.fields or name in origins(config).own):
+            own[name] = kind.__name__
+        if _comes_with_class(cls, name, value):
+            from_class.append(name)
+    path = lost.get("_class", import_path(cls))
+    files.update(source_file(path or ""))
+    in_class = {name: encode(_class_value(cls, name), {}) for name in saved}
+    overridden = {
+        name: value
+        for name, value in in_class.items()
+        if value not in (None, saved[name]) and name not in origins(config).inherited
+    }
+    return {
+        **saved,
+        "_overridden": overridden,
+        "_class": path,
+        "_own_fields": own,
+        "_from_class": from_class,
+        "_policy": encode(preset_of(config).policy, files),
+        "_plain_world": origins(config).plain_world,
+        "_misfit": origins(config).misfit,
+        "_files": files,
+    }
+
+
+def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config:
+    """The saved config, overlaid with the fields that `given` set."""
+    cls = _saved_class(saved) if given is None or type(given) is Config else type(given)
+    overrides = {**dict.fromkeys(_ONE_LAUNCH), **({} if given is None else vars(given))}
+    # A class that is passed again must not undo the flags that overrode it, unless it was edited.
+    for name, was in saved.get("_overridden", {}).items():
+        inherited = given is not None and name in origins(given).inherited
+        if inherited and was == encode(_class_value(cls, name), {}):
+            del overrides[name]
+    if any(name in overrides for name in BUDGETS):
+        overrides = {**dict.fromkeys(BUDGETS), **overrides}
+    config, files = cls.__new__(cls), saved.get("_files", {})
+    Config.__init__(config)
+    in_body = {
+        name
+        for base in cls.__mro__
+        for name, value in vars(base).items()
+        if not isinstance(value, Setting)
+    }
+    for name in saved:
+        if name.startswith("_") or name in overrides:
+            continue
+        value = decode(saved[name], name, files)
+        if lacks(value) and name in saved.get("_from_class", []) and name in in_body:
+            continue  # a lambda or a method in the class's body came back with the class
+        if isinstance(value, str) and name in cls.fields and cls.fields[name].kind is object:
+            value = relocate(value, files)
+        vars(config)[name] = value
+    # If the class differs from these, it has been edited, since no flag overrode them.
+    remember(config, inherited=frozenset(vars(config).keys() - saved.get("_overridden", {}).keys()))
+    vars(config).update(overrides)
+    # In the first release only a world with a name had a preset, wherever its code lay.
+    plain = saved.get("_plain_world", not named_world(saved["env"])) and not named_world(config.env)
+    remember(
+        config,
+        own=frozenset(saved.get("_own_fields", ())),
+        policy=saved_policy(saved, config),
+        plain_world=plain,
+        misfit=saved.get("_misfit"),
+    )
+    return config
+
+
+def saved_policy(saved: dict[str, Any], config: Config) -> Any:
+    """The default policy that a run was trained with. The first release did not save it."""
+    first = _FIRST_POLICIES.get(str(saved["env"]), GENERAL_POLICY)
+    policy = decode(saved.get("_policy", first), "env", saved.get("_files", {}))
+    # One from a script comes back with its world.
+    brought = preset_on(config.env).policy
+    return brought if lacks(policy) and brought != GENERAL_POLICY else policy
+
+
+def unapplied_edits(config: Config) -> list[str]:
+    """The numbers and switches that a restored config has as saved, not as its class has them."""
+    in_class = {
+        name: _class_value(type(config), name) for name in sorted(origins(config).inherited)
+    }
+    return [
+        name
+        for name, value in in_class.items()
+        if isinstance(value, int | float) and value != getattr(config, name)
+    ]
+
+
+def differences(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The fields in which two saved configs differ. Two paths to the same code do not."""
+    return [
+        name
+        for name in now
+        if name in saved
+        and not name.startswith("_")
+        and saved[name] != now[name]
+        and _by_file(saved[name], saved.get("_files", {})) != _by_file(now[name], now["_files"])
+    ]
+
+
+def _by_file(record: Any, files: dict[str, str]) -> Any:
+    if isinstance(record, dict):
+        return {key: _by_file(item, files) for key, item in record.items()}
+    if isinstance(record, list):
+        return [_by_file(item, files) for item in record]
+    return path_by_file(record, files) if isinstance(record, str) else record
+
+
+def _comes_with_class(cls: type, name: str, value: Any) -> bool:
+    """Whether the value is the one in the class's body, rather than a default or a keyword."""
+    in_body = inspect.getattr_static(cls, name, None)
+    if in_body is None or isinstance(in_body, Setting):
+        return False
+    if isinstance(in_body, Computed) or getattr(value, "__func__", None) is in_body:
+        return True
+    return encode(getattr(cls, name), {}) == encode(value, {})
+
+
+def _class_value(cls: type[Config], name: str) -> Any:
+    """What a subclass's body sets a field to, or None."""
+    in_body = not isinstance(inspect.getattr_static(cls, name, None), Setting)
+    return getattr(cls, name, None) if in_body else None
+
+
+def _saved_class(saved: dict[str, Any]) -> type[Config]:
+    path = saved.get("_class")
+    found = path and decode({"$import": path}, "class", saved.get("_files", {}))
+    if isinstance(found, type) and issubclass(found, Config):
+        return found
+    return type(_stand_in(saved))
+
+
+def _stand_in(saved: dict[str, Any]) -> Config:
+    """An instance of a class that has a lost class's own fields, and is saved as that class."""
+    body = {
+        "_stands_for": saved,
+        "__reduce__": lambda self: (_stand_in, (saved,), self.__getstate__()),
+    }
+    cls: Any = type("SavedConfig", (Config,), body)
+    for name, kind in saved.get("_own_fields", {}).items():
+        cls.fields[name] = Setting(KINDS[kind], None, "a field of the saved config")
+        setattr(cls, name, cls.fields[name])
+    return cls()
+
+
+def encode(value: Any, files: dict[str, str]) -> Any:
+    """The value as JSON. The files that its imports come from are added to `files`."""
+    return _Field("", files).write(value)
+
+
+def decode(record: Any, field: str, files: dict[str, str]) -> Any:
+    return _Field(field, files).read(record)
+
+
+class _Field(Codec):
+    """The only saved form that imports what it reads. What it cannot save comes back Missing."""
+
+    def __init__(self, name: str, files: dict[str, str]) -> None:
+        super().__init__()
+        self.name, self.files = name, files
+
+    def write(self, value: Any, where: str = "") -> Any:
+        # First, since a member may also be a number or text.
+        if isinstance(value, enum.Enum) and (path := import_path(type(value))):
+            self.files.update(source_file(path))
+            return {"$import": f"{path}.{value.name}"}
+        return super().write(value, where)
+
+    def write_other(self, value: Any, where: str) -> Any:
+        if isinstance(value, Missing):
+            self.files.update(value.files)
+            return value.saved
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufU":
+            items = self.write(value.ravel().tolist())
+            return {"$array": items, "dtype": value.dtype.str, "shape": list(value.shape)}
+        if isinstance(value, PurePath):
+            return {"$path": str(value)}
+        if path := import_path(value):
+            self.files.update(source_file(path))
+            return {"$import": path}
+        if hasattr(type(value), "_saved_as"):
+            cls, kwargs = value._saved_as()
+            return {"$instance": self.write(cls), "kwargs": self.write(kwargs)}
+        return {"$unsaved": getattr(value, "__qualname__", f"a {type(value).__name__} object")}
+
+    def read_object(self, node: dict[str, Any]) -> Any:
+        def missing(reason: str) -> Missing:
+            return Missing(self.name, reason.rstrip("."), node, self.files)
+
+        match node:
+            case {"$array": items, "dtype": dtype, "shape": shape}:
+                return np.array(self.read(items), dtype).reshape(shape)
+            case {"$path": path}:
+                return Path(path)
+            case {"$unsaved": name}:
+                return missing(f"{name} has no import path (a lambda, say, or part of a script)")
+            case {"$import": path}:
+                try:
+                    return import_object(relocate(path, self.files))
+                except Exception as error:  # whoever needs the value gets the error
+                    return missing(f"{path} does not import ({type(error).__name__}: {error})")
+            case {"$instance": maker, "kwargs": kwargs}:
+                cls = self.read(maker)
+                if isinstance(cls, Missing):
+                    return missing(cls.reason)
+                kwargs = self.read(kwargs)
+                try:
+                    return cls(**kwargs)
+                except Exception as error:
+                    lost = [value.reason for value in kwargs.values() if isinstance(value, Missing)]
+                    return missing(lost[0] if lost else f"{cls.__name__} cannot be built ({error})")
+        return super().read_object(node)

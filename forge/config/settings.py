@@ -1,0 +1,185 @@
+"""One setting: its help, its default, and which values it takes."""
+
+import json
+import math
+import numbers
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from forge.errors import UsageError, suggest
+
+_SUFFIXES = {"k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
+_TIME_SUFFIXES = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+[a-z]?")
+TRUTHS = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+KINDS = {kind.__name__: kind for kind in (bool, int, float, str, dict, list, tuple, object)}
+_IN_WORDS = {
+    bool: "true or false",
+    str: "text",
+    dict: "a JSON object",
+    object: "a name or a callable",
+}
+
+
+@dataclass
+class Setting:
+    """A `kind` of `object` takes text or Python objects."""
+
+    kind: type
+    default: Any
+    help: str
+    low: float | None = None
+    high: float | None = None
+    above: float | None = None
+    choices: tuple[str, ...] = ()
+    takes_none: bool = False
+    is_time: bool = False
+    """In seconds, so that `5m` is five minutes and not five million."""
+
+    def __get__(self, config: Any, owner: type | None = None) -> Any:
+        return dict(self.default) if isinstance(self.default, dict) else self.default
+
+    @property
+    def optional(self) -> bool:
+        return self.takes_none or self.default is None
+
+    @property
+    def allowed(self) -> str:
+        """The values it takes, in words."""
+        if self.choices:
+            return "one of " + ", ".join(self.choices)
+        if self.kind not in (int, float):
+            return _IN_WORDS.get(self.kind, "a JSON list")
+        number = "a whole number" if self.kind is int else "a number"
+        number = "a time" if self.is_time else number
+        if self.low is not None and self.high is not None:
+            return f"{number} from {self.low} to {self.high:,}"
+        if self.above is not None:
+            return f"{number} above {self.above}"
+        return number if self.low is None else f"{number} of at least {self.low}"
+
+    @property
+    def defaults(self) -> str:
+        """Its defaults, in words."""
+        return str(self.default)
+
+    def read(self, name: str, value: Any) -> Any:
+        """Convert a value from a class, a keyword or a flag, or say what is allowed."""
+        if self.optional and (
+            value is None or (isinstance(value, str) and value.strip().lower() == "none")
+        ):
+            return None
+        try:
+            return self._convert(value)
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+            hint = suggest(str(value), self.choices)
+            if self.kind is dict:
+                hint = """ For example: '{"key": 1}'"""
+            if self.is_time:
+                hint = " For example: 90, 90s, 5m or 2h."
+            raise UsageError(f"{name} must be {self.allowed}, not {value!r}.{hint}") from None
+
+    def _convert(self, value: Any) -> Any:
+        if self.kind in (int, float):
+            return self._number(value)
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        if isinstance(value, str) and value.strip().lower() in self.choices:
+            value = value.strip().lower()
+        if isinstance(value, str) and self.kind is bool:
+            value = TRUTHS[value.strip().lower()]
+        if isinstance(value, str) and self.kind in (dict, list, tuple):
+            value = json.loads(value)
+        if isinstance(value, list | tuple) and self.kind in (list, tuple):
+            value = self.kind(value)
+        if isinstance(value, dict) and self.kind is dict:
+            value = dict(value)  # so that editing one config's does not edit its class's
+        if (
+            not isinstance(value, self.kind)
+            or value is None
+            or (isinstance(value, str) and not value and self.default != "")
+        ):
+            raise TypeError
+        is_code = self.kind is object and (
+            callable(value) or (isinstance(value, str) and ":" in value)
+        )
+        if self.choices and not is_code and value not in self.choices:
+            raise ValueError
+        return value
+
+    def _number(self, value: Any) -> float:
+        if isinstance(value, str):
+            text = value.strip().lower()
+            # Where fractions are allowed, 1,500 may be one and a half.
+            if _THOUSANDS.fullmatch(text) and (
+                text.count(",") > 1 or (self.kind is int and text[-1].isdigit())
+            ):
+                text = text.replace(",", "")
+            units = _TIME_SUFFIXES if self.is_time else _SUFFIXES
+            value = float(text[:-1]) * units[text[-1]] if text[-1:] in units else float(text)
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise TypeError
+        number = float(value)
+        if (
+            not math.isfinite(number)
+            or (self.kind is int and abs(number - round(number)) > 1e-6)
+            or (self.low is not None and number < self.low)
+            or (self.high is not None and number > self.high)
+            or (self.above is not None and number <= self.above)
+        ):
+            raise ValueError
+        return round(number) if self.kind is int else number
+
+
+@dataclass
+class Computed:
+    """A field that a subclass defines as a property. Unlike a property, it yields to a flag."""
+
+    source: property
+    meanwhile: dict[str, Any]
+    """The fields that the property sees replaced."""
+
+    def __get__(self, config: Any, owner: type | None = None) -> Any:
+        if config is not None and self.meanwhile:
+            config = config.replace(**self.meanwhile)
+        return self.source.__get__(config, owner)
+
+
+def own_setting(annotation: Any, default: Any, help: str) -> Setting:
+    """A field of the user's own. Its kind is its annotation's, or else its default's."""
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    text = re.sub(r"^(?:typing\.)?Optional\[(.*)\]$", r"\1 | None", text)
+    names = {name.strip() for name in re.sub(r"\[.*\]", "", text).split("|")}
+    named = names - {"None"}
+    kind = KINDS.get(min(named), type(default)) if len(named) == 1 else object
+    kind = kind if kind in KINDS.values() and named != {"Any"} else object
+    return Setting(kind, default, help, takes_none="None" in names)
+
+
+def is_type(annotation: Any, strictly: bool) -> bool:
+    """Whether an annotation is no value. As text it may be any name, unless `strictly`."""
+    if not isinstance(annotation, str):
+        return not isinstance(annotation, int | float | dict | list | tuple)
+    names = [
+        *KINDS,
+        "Any",
+        "Optional",
+        "Callable",
+        "Literal",
+        "ClassVar",
+        "Final",
+        "type",
+        "typing",
+    ]
+    first = "|".join(names) if strictly else r"(?!True|False)[A-Za-z_]\w*"
+    return bool(re.match(rf"({first})\b", annotation))
+
+
+def setting(kind: type, default: Any, help: str, **details: Any) -> Any:
+    """Declare a setting. It returns Any so that its annotation can be its value's type."""
+    return Setting(kind, default, help, **details)

@@ -1,0 +1,1 @@
+"""Frames, recordings, the page and its server. They are fed, and play nothing themselves."""

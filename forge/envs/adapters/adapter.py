@@ -1,0 +1,398 @@
+"""Games as one `Env`, with a world for each."""
+
+import contextlib
+import logging
+import math
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from forge.envs.adapters import reach, snapshots
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, as_sampled
+from forge.envs.adapters.packing import pack, unpack
+from forge.envs.adapters.roster import Roster
+from forge.envs.adapters.seating import MOST_INFOS, Seating
+from forge.envs.adapters.writing import Write, number, writer
+from forge.envs.base import Env
+from forge.envs.masks import SHORT_MASK, flat_mask, short_mask, split_observation
+from forge.envs.validate import message
+from forge.errors import EnvError
+from forge.spaces import Table
+
+Moves = dict[Agent, Any]
+_CUT_SHORT = Report((), NOTHING, NOTHING, NOTHING, NOTHING, NOTHING, over=True, cut=True)
+
+log = logging.getLogger(__name__)
+
+
+class Adapter(Env):
+    """Gives each life a slot, copies what the games report, and restarts finished episodes."""
+
+    def __init__(self, games: Sequence[Game], roster: Roster) -> None:
+        super().__init__(roster.teams, len(games))
+        self.games, self.roster = list(games), roster
+        self.envs = [game.env for game in games]
+        """The wrapped environments, one per world."""
+        self.screen: Callable[[Agent, int, Any], Any] | None = None
+        """If set, it gets each (agent, team, observation) and returns the observation to store."""
+        self.is_closed = False
+        self._size = len(self.agents)
+        self._team_of_seat = self.team[: self._size].tolist()
+        self._seat_named = {name: seat for seat, name in enumerate(self.agents)}
+        self._names = list(self.agents) * self.worlds
+        self._seatings = [Seating() for _ in games]
+        self._blank = [layout.allocate(1) for layout in self.obs_layouts]
+        self.write, self._write_final = (self._writers(t) for t in (self.obs, self.final_obs))
+        self._states = reach.GlobalStates(self.envs)
+        self.tick = 0
+        self.has_masks = False
+        self._calls_masks, self._has_stepped = roster.calls_masks, False
+        self._wants_ints = roster.reading.as_released
+        for game in games:
+            game.as_released = roster.reading.as_released
+            game.mask_method = game.mask_method if roster.calls_masks else None
+        layouts = [layout.description for layout in self.obs_layouts + self.action_layouts]
+        self._signature = zlib.crc32(repr((self.agents, layouts)).encode())
+
+    def reset(self, seed: int) -> None:
+        self.tick = 0
+        self._begin_tick()
+        self.alive[:] = False
+        self._seatings = [Seating(int(seed) + world) for world in range(self.worlds)]
+        try:
+            for world in range(self.worlds):
+                self._restart(world)
+        except Fault as fault:
+            raise EnvError(str(fault)) from None
+
+    def step(self, actions: Sequence[Table]) -> None:
+        self.tick += 1
+        self._begin_tick()
+        try:
+            self.play(actions)
+        except Fault as fault:
+            raise EnvError(message(fault.agent, self.tick, fault.what)) from None
+        except TypeError as error:
+            if self._wants_ints or "int64" not in str(error) or self.games[0].kind == "vector":
+                raise
+            # As in `_first`. By now the game may hold earlier actions, so it must start again.
+            log.warning(f"After {error!r}, the episodes are cut short and actions are plain ints.")
+            self._wants_ints = True
+            for world in range(self.worlds):
+                self._finish(world, _CUT_SHORT)
+
+    def play(self, actions: Sequence[Table]) -> None:
+        """Step every game, and `take` its report."""
+        moves = self._moves(actions)
+        reports = self.advance(moves) if self._has_stepped else self._first(moves, actions)
+        for world, report in enumerate(reports):
+            self.take(world, report)
+
+    def take(self, world: int, report: Report) -> None:
+        """Write one world's step into the arrays."""
+        self._settle(world, report)
+        if report.over:
+            self._finish(world, report)
+        else:
+            self._show(world, report)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the games are known to take numpy's actions, and nothing watches their steps."""
+        return self._has_stepped and not (self.screen or self._calls_masks)
+
+    def close(self) -> None:
+        self.is_closed = True
+        for game in self.games:
+            game.close()
+
+    def global_state(self) -> np.ndarray | None:
+        return self._states.current()
+
+    def final_global_state(self) -> np.ndarray | None:
+        return self._states.final()
+
+    def render(self, world: int = 0) -> np.ndarray | None:
+        return reach.picture(self.envs[world])
+
+    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+        return [reach.method(env, method)(*args, **kwargs) for env in self.envs]
+
+    def agent_name(self, slot: int) -> str:
+        return self._names[slot]
+
+    @property
+    def why_not_saved(self) -> str | None:
+        return self.roster.why_not_saved
+
+    def get_state(self, world: int) -> Table:
+        if not self._seatings[world].episodes:
+            raise EnvError("The environment has no state before its first reset.")
+        snapshot, arrays = snapshots.capture(self.envs[world]), self._saved_arrays(world)
+        seating = vars(self._seatings[world]) | {"memo": self.games[world].memo}
+        return pack([self._signature, snapshot, seating, arrays])
+
+    def set_state(self, world: int, state: Table) -> None:
+        saved = unpack(state)
+        if not isinstance(saved, list) or saved[:1] != [self._signature]:
+            raise EnvError("The state comes from another environment, with other agents or spaces.")
+        _, snapshot, seating, arrays = saved
+        if not self._seatings[world].episodes:
+            self.games[world].start(0)
+        snapshots.restore(self.envs[world], snapshot)
+        self.games[world].memo = seating.pop("memo", {})
+        self._seatings[world] = Seating(**seating)
+        for array, values in zip(self._saved_arrays(world), arrays, strict=True):
+            array[:] = values
+        for agent, seat in self._seatings[world].seats.items():
+            self._names[world * self._size + seat] = str(agent)
+        self.has_masks = True
+        self._states.forget()
+
+    def _saved_arrays(self, world: int) -> list[np.ndarray]:
+        arrays = [self.alive, self.acts, self.life]
+        for group in self.groups:
+            arrays += [self.masks[group], *self.obs[group].values()]
+        return [array[world * self._size : (world + 1) * self._size] for array in arrays]
+
+    def _begin_tick(self) -> None:
+        for array in (self.reward, self.terminated, self.truncated, self.acts):
+            array.fill(0)
+        for array in self.infos.values():
+            array.fill(np.nan)
+        self._states.forget()
+
+    def _writers(self, tables: list[Table]) -> list[Write]:
+        exact = not self.roster.reading.as_released
+        return [writer(*pair, exact) for pair in zip(self.obs_layouts, tables, strict=True)]
+
+    # Actions
+
+    def _moves(self, actions: Sequence[Table]) -> list[Moves]:
+        """For each world, its agents' actions as values of their spaces."""
+        by_group = {group: self.reader(group, actions[group]) for group in self.groups}
+        readers = [
+            by_group[group] if actions[team] is actions[group] else self.reader(team, actions[team])
+            for team, group in enumerate(self.group_of_team)
+        ]
+        team_of, first, all_moves = self._team_of_seat, 0, []
+        for seating in self._seatings:
+            moves, seats = seating.fillers.copy(), seating.seats
+            for agent in seating.moving:
+                seat = seats[agent]
+                moves[agent] = readers[team_of[seat]](first + seat)
+            all_moves.append(moves)
+            first += self._size
+        return all_moves
+
+    def reader(self, team: int, table: Table) -> Callable[[int], Any]:
+        """A function from a slot to its action, in the types that the space's `sample()` gives."""
+        layout = self.action_layouts[team]
+        leaf = layout.leaves[0]
+        if self._wants_ints and isinstance(layout.space, Discrete):
+            return table[leaf.key].tolist().__getitem__
+        if self._wants_ints:
+            return lambda slot: layout.read(table, slot)
+        if not leaf.path and (leaf.shape or isinstance(layout.space, Discrete)):
+            return table[leaf.key].astype(leaf.dtype).__getitem__
+        return lambda slot: as_sampled(layout, table, slot)
+
+    def advance(self, moves: list[Moves]) -> Iterable[Report]:
+        """Lazily, so that each report is read before the next world can touch its arrays."""
+        return (game.advance(own) for game, own in zip(self.games, moves, strict=True))
+
+    def _first(self, moves: list[Moves], actions: Sequence[Table]) -> Iterable[Report]:
+        """The first release gave Python's integers, and a game that needs those still gets them."""
+        self._has_stepped = True
+        try:
+            reports = iter(self.advance(moves))
+            yield next(reports)
+        except Exception as error:
+            kinds = {leaf.categorical for lay in self.action_layouts for leaf in lay.leaves}
+            if isinstance(error, EnvError) or self._wants_ints or True not in kinds:
+                raise
+            self._wants_ints = True
+            try:
+                reports = iter(self.advance(self._moves(actions)))
+                yield next(reports)
+            except Exception:
+                raise error from None
+        yield from reports
+
+    # Reports
+
+    def _restart(self, world: int) -> None:
+        report = self.games[world].start(self._seatings[world].next_seed())
+        if report.over:
+            raise EnvError(f"At tick {self.tick} the environment has no agents after a reset.")
+        self._show(world, report)
+
+    def _settle(self, world: int, report: Report) -> None:
+        """Write what a step did to the lives that held the slots before it."""
+        seating, first = self._seatings[world], world * self._size
+        seats = seating.seats
+        for agent, reward in report.rewards.items():
+            if agent not in seats:
+                self._refuse_stray(world, agent, report)
+                continue
+            try:
+                self.reward[first + seats[agent]] = (
+                    reward if type(reward) is float else number(reward)
+                )
+            except EnvError as error:
+                raise Fault(agent, str(error)) from None
+        if report.infos is not NOTHING:
+            for agent, info in report.infos.items():
+                if info and agent in seats:
+                    seating.note(agent, info)
+        if report.ended:
+            for agent in report.ended.keys() - seats.keys():
+                self._refuse_stray(world, agent, report)
+            for agent in [agent for agent in report.ended if agent in seats]:
+                self._end(world, agent, report.ended[agent], report)
+        if report.remark and report.remark not in self.roster.remarks:
+            self.roster.remarks.add(report.remark)
+            log.warning(report.remark)
+
+    def _refuse_stray(self, world: int, key: Any, report: Report) -> None:
+        """What an id without a slot gets is lost, which suits only the unborn or the dead."""
+        is_flagged, reward = key in report.ended, report.rewards.get(key, 0)
+        is_paid = not (reward is None or (np.isscalar(reward) and not reward))
+        if key in report.living or self.roster.reading.as_released or not (is_paid or is_flagged):
+            return
+        if self.roster.may_be_agent(self.games[world], key):
+            return
+        seats = self._seatings[world].seats
+        others = [reward for agent, reward in report.rewards.items() if agent in seats]
+        if is_flagged and (key in report.final_observations or (others and key in report.rewards)):
+            return  # born and dead in one step
+        if is_paid and not _is_summary(reward, others):
+            what, fix = "rewards", "Add the reward to those of the agents that earn it"
+        elif is_flagged and not report.over:
+            what, fix = "end flags", "Set each agent's own flag, or '__all__'"
+        else:
+            return
+        raise EnvError(
+            f"At tick {self.tick} the {what} have the key {key!r}, which is no agent "
+            f"(those are {list(seats)[:4]}). {fix}."
+        )
+
+    def _finish(self, world: int, report: Report) -> None:
+        """End an episode, and start the next."""
+        # Agents that were resting share the episode's fate.
+        for agent in list(self._seatings[world].seats):
+            self._end(world, agent, report.cut, report)
+        # After a termination nothing is bootstrapped, and some games have no state left.
+        is_cut = report.cut or any(report.ended.values())
+        with contextlib.suppress(*([] if is_cut else [Exception])):
+            self._states.keep_final(world)
+        self._restart(world)
+
+    def _end(self, world: int, agent: Agent, truncated: bool, report: Report) -> None:
+        seating = self._seatings[world]
+        seat = seating.seats.pop(agent)
+        slot, team = world * self._size + seat, self._team_of_seat[seat]
+        self.alive[slot] = False
+        (self.truncated if truncated else self.terminated)[slot] = True
+        if truncated and (last := report.final_observations.get(agent)) is not None:
+            self._store(self._write_final, agent, team, slot, split_observation(last)[0])
+        elif truncated:
+            for key, array in self.obs[team].items():
+                self.final_obs[team][key][slot] = array[slot]
+        for name, value in seating.infos.pop(agent, {}).items():
+            if name not in self.infos and len(self.infos) < MOST_INFOS:
+                self.infos[name] = np.full(self.slots, np.nan, np.float32)
+            if name in self.infos:
+                self.infos[name][slot] = value
+
+    def _show(self, world: int, report: Report) -> None:
+        """Seat the newborn, and write what the agents that move next can see and do."""
+        seating, first = self._seatings[world], world * self._size
+        seats = seating.seats
+        for agent in report.living:
+            if agent not in seats:
+                self._admit(world, agent, report)
+        seating.moving, seating.fillers = list(report.observations), report.fillers
+        infos = report.infos
+        offered = self.games[world].masks(seating.moving) if self._calls_masks else NOTHING
+        for agent, seen in report.observations.items():
+            seat = seats[agent]
+            slot, team = first + seat, self._team_of_seat[seat]
+            info = None if infos is NOTHING else infos.get(agent)
+            if info or self.has_masks or offered or type(seen) is not np.ndarray:
+                seen, mask = split_observation(seen, info)
+                if mask is None:
+                    mask = offered.get(agent) if offered else self._short_mask(team, seen, info)
+                self._store_mask(agent, team, slot, mask)
+            self._store(self.write, agent, team, slot, seen)
+            self.acts[slot] = True
+
+    def _short_mask(self, team: int, seen: Any, info: Any) -> Any:
+        if self.roster.info_mask and info and SHORT_MASK in info:
+            return info[SHORT_MASK]
+        return short_mask(self.obs_layouts[team], seen) if self.roster.short_mask else None
+
+    def _store_mask(self, agent: Agent, team: int, slot: int, mask: Any) -> None:
+        if mask is not None:
+            self.has_masks = True
+            try:
+                self.masks[team][slot] = flat_mask(self.action_layouts[team], mask)
+            except EnvError as error:
+                raise Fault(agent, str(error)) from None
+        elif self.has_masks:
+            self.masks[team][slot] = True
+
+    def _store(self, writers: list[Write], agent: Agent, team: int, slot: int, seen: Any) -> None:
+        try:
+            writers[team](slot, self.screen(agent, team, seen) if self.screen else seen)
+        except EnvError as error:
+            raise Fault(agent, f"observation {error}") from None
+
+    # Seats
+
+    def _admit(self, world: int, agent: Agent, report: Report) -> None:
+        seat = self._free_seat(world, agent)
+        slot, team = world * self._size + seat, self._team_of_seat[seat]
+        self._seatings[world].seats[agent] = seat
+        self._names[slot] = str(agent)
+        self.alive[slot] = True
+        self.life[slot] += 1
+        if info := report.infos.get(agent):
+            self._seatings[world].note(agent, info)
+        if agent not in report.observations:
+            self.masks[team][slot] = True
+            for key, blank in self._blank[team].items():
+                self.obs[team][key][slot] = blank[0]
+
+    def _free_seat(self, world: int, agent: Agent) -> int:
+        """The seat that bears the agent's name if it is free, or else another in its team."""
+        first, own = world * self._size, self._seat_named.get(str(agent))
+        own = None if own is None or self.alive[first + own] else own
+        if own is not None and self.roster.reserved:
+            return own
+        try:
+            team = self.roster.team_of(self.games[world], agent)
+        except EnvError as error:
+            raise Fault(agent, str(error)) from None
+        if own is not None and self._team_of_seat[own] == team:
+            return own
+        start = self._team_of_seat.index(team)
+        pool = slice(first + start, first + start + len(self.teams[team].agents))
+        # A slot freed on this tick goes last, so that messages name its old holder rightly.
+        taken = 2 * self.alive[pool] + (self.terminated[pool] | self.truncated[pool])
+        seat = start + int(taken.argmin())
+        if self.alive[first + seat]:
+            raise Fault(agent, self.roster.no_room(team))
+        return seat
+
+
+def _is_summary(reward: Any, others: list[Any]) -> bool:
+    """Whether a reward is the others' sum or mean, as JaxMARL's "__all__" is."""
+    try:
+        own, total = number(reward), sum(map(number, others))
+    except EnvError:
+        return False
+    return any(math.isclose(own * n, total, rel_tol=1e-4) for n in (1, len(others) or 1))

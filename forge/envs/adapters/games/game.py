@@ -1,0 +1,192 @@
+"""What every interface is reduced to: `start` and `advance`, which each give a `Report`."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from forge.envs.adapters import old_gym, reach
+from forge.envs.masks import flat_mask, split_observation
+from forge.envs.sampling import random_actions
+from forge.envs.validate import message
+from forge.errors import EnvError
+from forge.spaces import ActionLayout, as_array
+
+Agent = Any
+"""An environment's own id for an agent, which need not be text."""
+NOTHING: Mapping[Agent, Any] = MappingProxyType({})
+MASK_METHODS = ("action_masks", "get_avail_actions")
+"""As sb3-contrib and EPyMARL call it."""
+
+
+class Fault(EnvError):
+    """What an environment did wrong to one agent. The adapter knows the tick."""
+
+    def __init__(self, agent: Agent, what: str) -> None:
+        super().__init__(agent, what)
+        self.agent, self.what = agent, what
+
+    def __str__(self) -> str:
+        return message(self.agent, 0, self.what)
+
+
+@dataclass(slots=True)
+class Report:
+    """What a reset or a step did. It may hold the environment's own arrays: read it at once."""
+
+    living: Sequence[Agent]
+    """An agent that is neither here nor in `ended` rests."""
+    observations: Mapping[Agent, Any]
+    """Of the agents that move next, and no others."""
+    infos: Mapping[Agent, Any]
+    rewards: Mapping[Agent, Any]
+    ended: Mapping[Agent, bool]
+    """True for a truncation, False for a termination."""
+    final_observations: Mapping[Agent, Any]
+    over: bool = False
+    """Whether the episode has ended."""
+    cut: bool = False
+    """Whether it ended as a truncation for the agents that are not in `ended`."""
+    fillers: dict[Agent, Any] = field(default_factory=dict)
+    """Actions for agents that are done, but that the environment still lists."""
+    remark: str = ""
+    """A warning for the user."""
+
+
+class Game(ABC):
+    """Plays one environment."""
+
+    kind: str
+    as_released = False
+    """With architecture 1, turn-based rewards come from `rewards`, whatever `last()` says."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.memo: dict[str, Any] = {}
+        """All the state that a game keeps of its own. It is saved with the world."""
+        self.mask_method = next(filter(None, (reach.find(env, n) for n in MASK_METHODS)), None)
+        self._mask_takes_agent = self.mask_method and _needs_argument(self.mask_method)
+        self.reset_env = old_gym.seeded_reset(env)
+        self._filled: ActionLayout | None = None
+
+    @abstractmethod
+    def start(self, seed: int) -> Report:
+        """Begin an episode."""
+
+    @abstractmethod
+    def advance(self, actions: dict[Agent, Any]) -> Report:
+        """Play the actions of the agents that were to move."""
+
+    def possible_agents(self) -> Sequence[Agent]:
+        return list(getattr(self.env, "possible_agents", None) or ())
+
+    def spaces(self, agent: Agent) -> tuple[gymnasium.Space, gymnasium.Space]:
+        """An agent's observation space and action space."""
+        return self._space("observation_space", agent), self._space("action_space", agent)
+
+    def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
+        """What `mask_method` gives for the agents that are to move."""
+        assert self.mask_method is not None
+        if self._mask_takes_agent:
+            return {agent: self.mask_method(self._own_id(agent)) for agent in agents}
+        return self._masks_by_agent(self.mask_method(), list(agents))
+
+    def filler(self, agent: Agent, observation: Any, info: Any) -> Any:
+        """A legal action for an agent that no policy plays."""
+        space = self.spaces(agent)[1]
+        if self._filled is None or self._filled.space is not space:
+            self._filled = ActionLayout(space)
+        layout = self._filled
+        mask = split_observation(observation, info)[1]
+        if mask is None and self.mask_method:
+            mask = self.masks([agent]).get(agent)
+        legal = flat_mask(layout, mask)[None]
+        return as_sampled(layout, random_actions(layout, legal, np.random.default_rng(0)), 0)
+
+    def close(self) -> None:
+        if close := getattr(self.env, "close", None):
+            close()
+
+    def _space(self, name: str, agent: Agent) -> gymnasium.Space:
+        if callable(method := getattr(self.env, name, None)):
+            return old_gym.modern_space(method(agent))
+        if isinstance(by_agent := getattr(self.env, f"{name}s", None), Mapping):
+            return old_gym.modern_space(by_agent[agent])
+        raise EnvError(
+            "In a PettingZoo environment, observation_space and action_space "
+            "must be methods that take an agent."
+        )
+
+    def own_space(self, name: str) -> Any:
+        """A space that is one attribute for the whole environment."""
+        if (space := getattr(self.env, name, None)) is None:
+            raise EnvError(f"{type(self.env).__name__} must set self.{name}.")
+        return old_gym.modern_space(space)
+
+    def _own_id(self, agent: Agent) -> Any:
+        return agent
+
+    def _masks_by_agent(self, masks: Any, moving: list[Agent]) -> Mapping[Agent, Any]:
+        everyone = self.possible_agents()
+        if isinstance(masks, Mapping) and any(agent in masks for agent in (*moving, *everyone)):
+            return masks
+        if is_many(masks) and len(masks) == len(everyone) and all(map(is_many, masks)):
+            return dict(zip(everyone, masks, strict=True))
+        if len(moving) > 1:
+            raise Fault(moving[0], "the mask method gives one mask. Give a dict of them by agent")
+        return dict.fromkeys(moving, masks)
+
+
+def as_sampled(layout: ActionLayout, table: dict[str, np.ndarray], row: int) -> Any:
+    """A copy of one action, in the types that the space's `sample()` gives."""
+    return _with_numpy_integers(layout.space, layout.read(table, row))
+
+
+def is_many(value: Any) -> bool:
+    """Whether a value is a list, a tuple, or an array with more than one element."""
+    if isinstance(value, list | tuple):
+        return True
+    return bool(getattr(value, "shape", ())) and int(np.prod(value.shape)) != 1
+
+
+def is_set(flag: Any, agent: Agent, key: str) -> bool:
+    """One agent's end flag. Several flags count only if they agree."""
+    if flag is False or flag is True:
+        return flag
+    if isinstance(flag, Mapping | str):
+        raise Fault(agent, f"key '{key}' is {flag!r}, not a flag. Give one True or False")
+    if not is_many(flag):
+        if flag != flag:
+            raise Fault(agent, f"key '{key}' is NaN, not a flag. Give True or False")
+        return bool(flag)
+    flags = as_array(flag).astype(bool)
+    if flags.any() != flags.all() and flags.size:
+        raise Fault(
+            agent,
+            f"key '{key}' is {flag!r}, several flags that disagree. "
+            f"Give one, such as any({key}) or all({key})",
+        )
+    return bool(flags.any())
+
+
+def _with_numpy_integers(space: gymnasium.Space, value: Any) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _with_numpy_integers(space[key], part) for key, part in value.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return tuple(map(_with_numpy_integers, space.spaces, value))
+    return np.dtype(space.dtype).type(value) if type(value) is int else value
+
+
+def _needs_argument(method: Any) -> bool:
+    try:
+        inspect.signature(method).bind()
+    except TypeError:
+        return True
+    except ValueError:  # written in C
+        pass
+    return False

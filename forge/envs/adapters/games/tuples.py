@@ -1,0 +1,83 @@
+"""Gymnasium's interface with an element of each Tuple space, and a reward, for every agent."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, is_many, is_set
+from forge.envs.adapters.old_gym import reset_result, step_result
+
+
+class TupleGame(Game):
+    """As lbforaging, rware and highway-env have it. Flags and infos are shared, or one each."""
+
+    kind = "Gymnasium, a Tuple of agents"
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._seen = self.own_space("observation_space")
+        self._moves = self.own_space("action_space")
+        self._agents = [f"agent_{index}" for index in range(len(self._moves))]
+        self.joined = list if isinstance(env.action_space, list) else tuple
+
+    def possible_agents(self) -> Sequence[Agent]:
+        return self._agents
+
+    def spaces(self, agent: Agent) -> tuple[gymnasium.Space, gymnasium.Space]:
+        return self._seen[self._own_id(agent)], self._moves[self._own_id(agent)]
+
+    def start(self, seed: int) -> Report:
+        observations, info = reset_result(self.reset_env(seed), self._seen)
+        seen = self._by_agent(observations, "observation")
+        return Report(self._agents, seen, self._infos(info), NOTHING, NOTHING, NOTHING)
+
+    def advance(self, actions: dict[Agent, Any]) -> Report:
+        return self.report(self.env.step(self.joined([actions[agent] for agent in self._agents])))
+
+    def report(self, result: Any) -> Report:
+        """Read what a step returned."""
+        observations, reward, terminated, truncated, info = step_result(result)
+        seen, infos = self._by_agent(observations, "observation"), self._infos(info)
+        rewards = self._by_agent(reward, "reward")
+        if terminated is False and truncated is False:
+            return Report(self._agents, seen, infos, rewards, NOTHING, NOTHING)
+        ended = dict.fromkeys(self._flagged(truncated, "truncated"), True)
+        ended |= dict.fromkeys(self._flagged(terminated, "terminated"), False)
+        moving = {agent: value for agent, value in seen.items() if agent not in ended}
+        report = Report(list(moving), moving, infos, rewards, ended, seen, not moving)
+        for agent in ended if moving else ():
+            report.fillers[agent] = self.filler(agent, seen[agent], infos.get(agent))
+        return report
+
+    def _by_agent(self, values: Any, key: str) -> dict[Agent, Any]:
+        try:
+            if not isinstance(values, dict):
+                return dict(zip(self._agents, values, strict=True))
+        except (TypeError, ValueError):
+            pass
+        found = f"has {len(values)} entries" if is_many(values) else f"is {values!r}"
+        fix = f"Give a list with one for each of the {len(self._agents)} agents"
+        raise Fault(self._agents[0], f"key '{key}' {found}. {fix}")
+
+    def _flagged(self, flags: Any, key: str) -> list[Agent]:
+        each = self._by_agent(flags, key) if is_many(flags) else dict.fromkeys(self._agents, flags)
+        return [agent for agent, flag in each.items() if is_set(flag, agent, key)]
+
+    def _infos(self, info: Any) -> Mapping[Agent, Any]:
+        """In a shared info, a list with an entry for every agent is dealt out."""
+        if not (isinstance(info, Mapping | list | tuple) and info):
+            return NOTHING
+        if not isinstance(info, Mapping):
+            return self._by_agent(info, "info")
+        infos = {agent: dict(info) for agent in self._agents}
+        for key, values in info.items():
+            one_each = is_many(values) and len(values) == len(infos)
+            # A shared mask may happen to be as long as there are agents.
+            if one_each and ("mask" not in str(key) or all(map(is_many, values))):
+                for own, value in zip(infos.values(), values, strict=True):
+                    own[key] = value
+        return infos
+
+    def _own_id(self, agent: Agent) -> int:
+        return self._agents.index(agent)

@@ -1,0 +1,250 @@
+"""Vector environments: Gymnasium's, in each autoreset mode, and SuperSuit's."""
+
+import copy
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from forge.envs.adapters import old_gym, reach
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report
+from forge.envs.adapters.snapshots import layers
+from forge.envs.masks import MASK, SHORT_MASK, split_observation
+from forge.errors import EnvError, UsageError
+from forge.spaces import as_array
+
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+
+
+def is_vector(env: Any) -> bool:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return True
+    names = ("single_action_space", "step_async")
+    return hasattr(env, "num_envs") and any(hasattr(env, name) for name in names)
+
+
+class Batch:
+    """Steps a vector environment, and holds the last results by row.
+
+    A row of Gymnasium's is a world. In SuperSuit's, a row is an agent, and `width` rows are one.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.env, self.rows = env, int(env.num_envs)
+        self._is_gymnasium = hasattr(env, "single_action_space")
+        single = "single_" if self._is_gymnasium else ""
+        self.spaces = tuple(
+            old_gym.modern_space(getattr(env, f"{single}{name}_space"))
+            for name in ("observation", "action")
+        )
+        self.width = 1 if self._is_gymnasium else _agents_in_a_game(env)
+        self._mode = _autoreset_mode(env) if self._is_gymnasium else None
+        self._reset = old_gym.seeded_reset(env)
+        self._mask_method = _mask_method(env)
+        self.has_masks = self._mask_method is not None
+        self.needs_reset = True
+        _refuse_repeated_parts(env)
+
+    def games(self) -> list["RowGame"]:
+        return [RowGame(self, first) for first in range(0, self.rows, self.width)]
+
+    def reset(self, seed: int) -> None:
+        self._masks: Any = None
+        result = self._reset(seed)
+        if starts := getattr(self.env, "idx_starts", None):  # SuperSuit leaves these infos packed
+            pairs = zip(starts, result[1], strict=False)
+            infos = {start + row: info for start, packed in pairs for row, info in packed}
+            result = result[0], [infos.get(row) for row in range(self.rows)]
+        self._look(*old_gym.reset_result(result, self.spaces[0]))
+        self.waiting = np.zeros(self.rows, bool)
+        """The rows that have ended, and have no first observation of a new episode yet."""
+        self.needs_reset = False
+
+    def step(self, actions: Sequence[Any]) -> None:
+        empty: Any = create_empty_array(self.spaces[1], self.rows)
+        joined = concatenate(self.spaces[1], actions, empty)
+        seen, rewards, dead, cut, info = old_gym.step_result(self.env.step(joined))
+        self._look(seen, info)
+        self.rewards = self._column(rewards, "reward").astype(float).tolist()
+        dead, cut = self._column(dead, "terminated") != 0, self._column(cut, "truncated") != 0
+        self.waiting = dead | cut
+        self.ended = {row: not dead[row] for row in np.flatnonzero(self.waiting).tolist()}
+        self.finals, self.final_infos = {}, list(self.infos)
+        for row in self.ended:
+            own = self.infos[row]
+            key = next((key for key in _FINAL_KEYS if key in own), None)
+            if key is None and self._mode != AutoresetMode.SAME_STEP:
+                self.finals[row] = copy.deepcopy(self.observations[row])
+                continue
+            self.waiting[row], self.finals[row] = False, own.get(key)
+            rest = {name: value for name, value in own.items() if name not in (key, "final_info")}
+            if "final_info" in own:
+                self.final_infos[row], self.infos[row] = own["final_info"], rest
+            else:  # one info for both episodes, in which only a mask can be the new one's
+                self.final_infos[row] = rest
+                self.infos[row] = {name: rest[name] for name in rest.keys() & {MASK, SHORT_MASK}}
+        if self._mode == AutoresetMode.DISABLED and self.waiting.any():
+            self._restart_ended()
+
+    def masks(self) -> Any:
+        if self._masks is None and self._mask_method is not None:
+            self._masks = self._mask_method()
+        return self._masks
+
+    def _restart_ended(self) -> None:
+        observations, infos = copy.deepcopy((self.observations, self.infos))
+        self._look(*self.env.reset(options={"reset_mask": self.waiting.copy()}))
+        for row in np.flatnonzero(~self.waiting):
+            self.observations[row], self.infos[row] = observations[row], infos[row]
+        self.waiting[:] = False
+
+    def _look(self, observations: Any, info: Any) -> None:
+        self.observations: list[Any] = self._rows_of(self.spaces[0], observations)
+        if isinstance(info, list | tuple):
+            self.infos: list[Any] = [own or {} for own in info]
+        else:
+            self.infos = [_row_of(info, row) if info else {} for row in range(self.rows)]
+        self._masks = None
+
+    def _rows_of(self, space: gymnasium.Space, batched: Any) -> list[Any]:
+        try:
+            if isinstance(space, gymnasium.spaces.Dict):
+                parts = [self._rows_of(part, batched[key]) for key, part in space.items()]
+                return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
+            if isinstance(space, gymnasium.spaces.Tuple):
+                return list(zip(*map(self._rows_of, space.spaces, batched), strict=True))
+            if len(batched) == self.rows:
+                return list(batched)
+        except (KeyError, IndexError, TypeError):
+            pass
+        raise Fault("agent", f"the observation is no batch of {self.rows} values of {space}")
+
+    def _column(self, values: Any, key: str) -> np.ndarray:
+        array = as_array(values)
+        if array.size != self.rows or array.dtype.kind not in "fiub":
+            what = f"key '{key}' is {values!r:.80}. Give a number for each of the {self.rows} rows"
+            raise Fault("agent", what)
+        return array.ravel()
+
+
+class RowGame(Game):
+    """One world of a batch. It only reads: whoever holds the batch steps it, with `actions`."""
+
+    kind = "vector"
+
+    def __init__(self, batch: Batch, first: int) -> None:
+        super().__init__(batch.env)
+        self.batch, self.first = batch, first
+        names = [f"agent_{index}" for index in range(batch.width)] if batch.width > 1 else ["agent"]
+        self._row_of = dict(zip(names, range(first, first + batch.width), strict=True))
+        self.mask_method = batch.masks if batch.has_masks else None
+        self._any_action: Any = None
+
+    def possible_agents(self) -> Sequence[Agent]:
+        return list(self._row_of)
+
+    def spaces(self, agent: Agent) -> Any:
+        return self.batch.spaces
+
+    def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
+        return {agent: self.batch.masks()[self._row_of[agent]] for agent in agents}
+
+    def actions(self, moves: Mapping[Agent, Any]) -> list[Any]:
+        """One for each of its rows, also for those that wait or that no policy plays."""
+        return [moves[agent] if agent in moves else self._idle(agent) for agent in self._row_of]
+
+    def start(self, seed: int) -> Report:
+        if self.batch.needs_reset:
+            self.batch.reset(seed)
+        return self._now()
+
+    def advance(self, actions: dict[Agent, Any]) -> Report:
+        batch, report = self.batch, self._now()
+        report.rewards = {agent: batch.rewards[row] for agent, row in self._row_of.items()}
+        if ended := {agent: row for agent, row in self._row_of.items() if row in batch.ended}:
+            report.ended = {agent: batch.ended[row] for agent, row in ended.items()}
+            report.final_observations = {agent: batch.finals[row] for agent, row in ended.items()}
+            report.infos = {agent: batch.final_infos[row] for agent, row in self._row_of.items()}
+            report.over = len(ended) == batch.width
+        return report
+
+    def close(self) -> None:
+        if not self.first:
+            super().close()
+
+    def _now(self) -> Report:
+        batch, seen, infos = self.batch, {}, {}
+        for agent, row in self._row_of.items():
+            if not batch.waiting[row]:
+                seen[agent], infos[agent] = batch.observations[row], batch.infos[row]
+        return Report(list(seen), seen, infos, NOTHING, NOTHING, NOTHING)
+
+    def _idle(self, agent: Agent) -> Any:
+        row = self._row_of[agent]
+        seen, info = self.batch.observations[row], self.batch.infos[row]
+        if self._any_action is None or self.mask_method or _has_mask(seen, info):
+            self._any_action = self.filler(agent, seen, info)
+        return self._any_action
+
+
+def _has_mask(observation: Any, info: Any) -> bool:
+    return split_observation(observation, info)[1] is not None
+
+
+def _row_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
+    """Gymnasium batches each key of the infos, and marks the rows that have it under "_key"."""
+    own: dict[str, Any] = {}
+    for key, values in info.items():
+        marks = info.get(f"_{key}")
+        if str(key).startswith("_") or (marks is not None and not marks[row]):
+            continue
+        if isinstance(values, Mapping):
+            own[key] = _row_of(values, row)
+        elif isinstance(values, list) or getattr(values, "ndim", 0) > 0:
+            own[key] = values[row] if row < len(values) else None
+    return own
+
+
+def _autoreset_mode(env: Any) -> AutoresetMode:
+    # The attribute goes first, since the metadata may be one dict for all instances of a class.
+    mode = getattr(layers(env)[-1], "autoreset_mode", None)
+    try:
+        return AutoresetMode(mode or env.metadata["autoreset_mode"])
+    except (AttributeError, KeyError, ValueError):
+        raise EnvError(
+            f"{type(env).__name__} does not say when it resets a row that has ended. Set "
+            'metadata["autoreset_mode"] to gymnasium.vector.AutoresetMode.NEXT_STEP, SAME_STEP '
+            "or DISABLED."
+        ) from None
+
+
+def _agents_in_a_game(env: Any) -> int:
+    """Where SuperSuit's games are out of sight, in other processes, each process counts as one."""
+    while parts := getattr(env, "vec_envs", None):
+        env = parts[0]
+    if not hasattr(env, "par_env") and not hasattr(env, "idx_starts"):
+        return 1  # as in Stable-Baselines3's, whose rows are games of their own
+    return math.gcd(int(env.num_envs), *getattr(env, "idx_starts", ()))
+
+
+def _mask_method(env: Any) -> Any:
+    if own := reach.find(env, "action_masks"):
+        return own
+    inner = layers(env)[-1]
+    if isinstance(inner, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv):
+        has_them = all(inner.call("has_wrapper_attr", "action_masks"))
+        return (lambda: inner.call("action_masks")) if has_them else None
+    return None
+
+
+def _refuse_repeated_parts(env: Any) -> None:
+    parts = getattr(layers(env)[-1], "envs", ())
+    if len({id(layers(part)[-1]) for part in parts}) < len(parts):
+        raise UsageError(
+            f"The rows of the {type(env).__name__} are one and the same object, but every world "
+            "needs its own. Give it functions that each make a new one."
+        )

@@ -1,0 +1,108 @@
+"""Copy what an environment reports into arrays: quickly where it is plain, and never lossily."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from forge.errors import EnvError
+from forge.spaces import Layout, Leaf, Table, as_array
+
+Write = Callable[[int, Any], None]
+"""Takes a row, and a value of the space."""
+_DARKEST = 2
+_DTYPES = [np.dtype(code) for code in "?bBhHiIlLqQefd"]
+_INTEGERS = {int, *(dtype.type for dtype in _DTYPES if dtype.kind in "iu")}
+
+
+def writer(layout: Layout, table: Table, exact: bool) -> Write:
+    """As `Layout.write`. With `exact`, it refuses a value that its dtype would change."""
+    writers = [_leaf_writer(leaf, table[leaf.key], exact) for leaf in layout.leaves]
+    if len(writers) == 1:
+        return writers[0]
+
+    def write(row: int, value: Any) -> None:
+        for write_leaf in writers:
+            write_leaf(row, value)
+
+    return write
+
+
+def loss_in_cast(leaf: Leaf, array: np.ndarray) -> str | None:
+    """What storing an array as the leaf's integers would do to it, and the fix."""
+    if leaf.dtype.kind == "f" or np.can_cast(array.dtype, leaf.dtype):
+        return None
+    # Shades of grey lose nothing that matters, unless they were scaled to 0..1.
+    is_picture = leaf.dtype == np.uint8 and array.ndim > 1 and (leaf.high == 255).all()
+    if is_picture and array.min() >= 0 and _DARKEST < array.max() < 256:
+        return None
+    with np.errstate(invalid="ignore"):
+        changed = array.astype(leaf.dtype) != array
+    if not changed.any():
+        return None
+    value = array[changed].flat[0]
+    harm = "loses its fractions" if value % 1 else "does not fit in it"
+    fix = "Round the values" if leaf.categorical else "Give the Box the dtype float32"
+    return (
+        f"key '{leaf.key}' has dtype {array.dtype}, not {leaf.dtype}, and {harm} "
+        f"(it holds {value:g}). {fix}"
+    )
+
+
+def number(reward: Any) -> float:
+    """A reward, which may be an array or a tensor with one element."""
+    try:
+        return float(reward if isinstance(reward, float | int) else as_array(reward).item())
+    except (TypeError, ValueError, OverflowError):
+        fix = ""
+        if isinstance(reward, list | tuple | dict) or np.ndim(as_array(reward)):
+            fix = (
+                ". Sum its parts or, if they are for several agents, give observation_space and "
+                "action_space a Tuple with an element for each"
+            )
+        raise EnvError(f"key 'reward' is {reward!r:.80}, not a number{fix}") from None
+
+
+def _leaf_writer(leaf: Leaf, stored: np.ndarray, exact: bool) -> Write:
+    path, shape = leaf.path, leaf.shape
+    checked = functools.partial(_write_checked, leaf, stored, exact)
+    safe = {one for one in _DTYPES if leaf.dtype.kind == "f" or np.can_cast(one, leaf.dtype)}
+
+    def write_box(row: int, value: Any) -> None:
+        part = _at(value, path) if path else value
+        if type(part) is np.ndarray and part.shape == shape and part.dtype in safe:
+            stored[row] = part
+        else:
+            checked(row, value)
+
+    if not leaf.categorical:
+        return write_box
+    if shape:
+        return checked
+    low, high = int(leaf.low), int(leaf.high)
+
+    def write_choice(row: int, value: Any) -> None:
+        part = _at(value, path) if path else value
+        if type(part) in _INTEGERS and low <= part <= high:
+            stored[row] = part
+        else:
+            checked(row, value)
+
+    return write_choice
+
+
+def _at(value: Any, path: tuple[Any, ...]) -> Any:
+    try:
+        for step in path:
+            value = value[step]
+    except (KeyError, IndexError, TypeError, ValueError):
+        return None
+    return value
+
+
+def _write_checked(leaf: Leaf, stored: np.ndarray, exact: bool, row: int, value: Any) -> None:
+    array = leaf.take(value)
+    if exact and (loss := loss_in_cast(leaf, array)):
+        raise EnvError(loss)
+    stored[row] = array

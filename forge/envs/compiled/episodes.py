@@ -1,0 +1,109 @@
+"""What Forge does around one world's rules: episodes, time limits and blank observations.
+
+These are plain functions too, and are compiled with the rules. `table` says where the arrays
+are. `final` is the same, but leads observations to `final_obs`.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+Rule = Callable[..., None]
+RESET, STEP, LOOK = range(3)
+
+
+def no_survey(w: Any) -> None:
+    pass
+
+
+def no_observer(w: Any, agent: int) -> None:
+    pass
+
+
+class Rules(NamedTuple):
+    reset: Rule
+    tick: Rule
+    survey: Rule
+    observe: Rule
+
+
+reset: Rule
+tick: Rule
+survey: Rule
+observe: Rule
+reset = tick = survey = observe = no_survey  # until `with_rules`
+
+
+def open_world(table: Any, world: int) -> Any:
+    """`w`, as `reset` and `tick` get it. Each way of running puts its own in this one's place."""
+
+
+def open_to_look(table: Any, world: int) -> Any:
+    """The same with the state read-only, for `survey` and `observe`."""
+
+
+def begin(w: Any) -> None:
+    """Before `reset`: every slot gets a new life."""
+    w.ticks = 0
+    for agent in range(w.agents):
+        w.spawn(agent)
+
+
+def before_tick(w: Any) -> None:
+    w.ticks += 1
+    w.forge_ended = False
+
+
+def after_tick(w: Any) -> None:
+    """Decide whether the episode is over, and if so end the lives that are left."""
+    living = 0
+    for agent in range(w.agents):
+        living += w.alive[agent]
+    over = w.forge_ended or (living == 0 and not w.forge_persistent)
+    if over or 0 < w.forge_time_limit <= w.ticks:
+        w.forge_ended = True
+        for agent in range(w.agents):
+            if w.alive[agent] and not w.forge_terminated[agent]:
+                (w.forge_terminated if over else w.forge_truncated)[agent] = True
+
+
+def show_lives(w: Any) -> None:
+    for agent in range(w.agents):
+        w.forge_alive[agent] = w.forge_acts[agent] = w.alive[agent]
+
+
+def fill(arrays: tuple[Any, ...], value: int) -> None:
+    for array in arrays:
+        array.fill(value)
+
+
+def world_by_world(table: Any, final: Any, task: int, first: int, stop: int) -> None:
+    """The whole of a reset, a step or a fresh look. A world is done while it is in the cache."""
+    for world in range(first, stop):
+        w, ended = open_world(table, world), False
+        if task == STEP:
+            fill(w.forge_outcomes, 0)
+            before_tick(w)
+            tick(w)
+            after_tick(w)
+            ended = w.forge_ended
+        for is_final in range(int(ended), -1, -1):
+            if task == RESET or (ended and not is_final):
+                begin(w)
+                reset(w)
+            seen = open_to_look(final if is_final else table, world)
+            fill(seen.forge_sights, 0)
+            fill(seen.forge_masks, 1)
+            survey(seen)
+            for agent in range(w.agents):
+                observe(seen, agent)
+        show_lives(w)
+        if not ended:
+            for at in range(len(w.global_state)):
+                w.forge_final_state[at] = w.global_state[at]
+
+
+def with_rules(rules: Rules, **others: Any) -> Rule:
+    """`world_by_world` for one kind of world. Not a closure, which numba would never find again
+    in its disk cache."""
+    return FunctionType(world_by_world.__code__, globals() | rules._asdict() | others)

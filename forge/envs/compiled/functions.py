@@ -1,0 +1,178 @@
+"""A rule together with all that it reaches: its helpers, and the constants that they read."""
+
+import dis
+import enum
+import functools
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_LIBRARIES = {"numba", "numba_cuda", "numpy", "scipy", *sys.stdlib_module_names}
+"""Numba has its own versions of their functions, where it has any."""
+
+
+class Reference(NamedTuple):
+    """A name from outside a function, such as `MOVES` or `helpers.distance`."""
+
+    path: tuple[str, ...]
+    value: Any
+    line: int
+
+
+class Functions:
+    """Numba's disk cache notices edits to one file only, and freezes the constants that it saw.
+    `digest` covers all that the compiled code depends on, wherever it was defined."""
+
+    def __init__(self, *roots: Callable[..., Any]) -> None:
+        self.references: dict[FunctionType, list[Reference]] = {}
+        for root in roots:
+            self._follow(root)
+        codes = [code for function in self.references for code in _nested(function.__code__)]
+        self.names = {name for code in codes for name in code.co_names}
+        """Every attribute and global that they mention."""
+
+    def digest(self, *more: object) -> str:
+        parts: list[object] = [*more]
+        for function, references in self.references.items():
+            parts += map(_meaning, _nested(function.__code__))
+            parts += [(path, self._describe(value)) for path, value, _ in references]
+            parts.append(self._describe(function.__defaults__))
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+    def compiled(
+        self, jit: Callable[[FunctionType], Any], tag: str, replaced: dict[Any, Any]
+    ) -> dict[Any, Any]:
+        """`jit` of a copy of each function, which calls the other copies or what `replaced` says.
+
+        The copies belong to this module, since the cache imports a function's module by name.
+        `tag` keeps their symbols apart from those of other versions.
+        """
+        copies = {
+            function: _copy(function, f"{function.__name__}_{tag}_{number}")
+            for number, function in enumerate(self.references)
+        }
+        done = {function: jit(copy) for function, copy in copies.items()} | replaced
+        for function, copy in copies.items():
+            outside = ModuleType("outside")
+            # Longest first, so that `holder` is never one of the user's own modules.
+            for path, value, _ in sorted(self.references[function], key=lambda r: -len(r.path)):
+                holder = outside
+                for name in path[:-1]:
+                    holder = vars(holder).setdefault(name, ModuleType(name))
+                setattr(holder, path[-1], done[value] if _is_helper(value) else _frozen(value))
+            cells = zip(copy.__code__.co_freevars, copy.__closure__ or (), strict=True)
+            for name, cell in cells:
+                cell.cell_contents = vars(outside).get(name)
+            copy.__globals__.update(vars(outside), __name__=__name__)
+        return done
+
+    def places_of(self, name: str) -> Iterator[tuple[str, int]]:
+        """The files and lines that read a global."""
+        for code in (function.__code__ for function in self.references):
+            for is_global, parts, line in _dotted_names(code):
+                if is_global and parts[0] == name:
+                    yield code.co_filename, line
+
+    def _follow(self, function: Any) -> None:
+        if function not in self.references:
+            self.references[function] = list(_references(function))
+            for reference in self.references[function]:
+                if _is_helper(reference.value):
+                    self._follow(reference.value)
+
+    def _describe(self, value: Any) -> object:
+        if _is_helper(value):
+            return list(self.references).index(value) if value in self.references else None
+        if isinstance(value, np.ndarray):
+            return value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+        if isinstance(value, tuple | list):
+            return getattr(value, "_fields", ()), [self._describe(part) for part in value]
+        if isinstance(value, enum.EnumType):
+            return list(value)
+        if callable(value) or isinstance(value, ModuleType):
+            known_by = ("__module__", "__name__", "_fields", "_field_defaults")
+            return [getattr(value, name, None) for name in known_by]
+        return type(value).__name__, repr(value)
+
+
+def plain_function(function: Any) -> Any:
+    """Without the `numba.njit` that it may have."""
+    return getattr(function, "py_func", function) if callable(function) else function
+
+
+def _is_helper(value: Any) -> bool:
+    return isinstance(value, FunctionType) and not _in_library(value.__module__)
+
+
+def _in_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES - {"__main__"}
+
+
+def _holds_helpers(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return not _in_library(value.__name__)
+    is_class = isinstance(value, type) and not issubclass(value, tuple | enum.Enum)
+    return is_class and not _in_library(value.__module__)
+
+
+def _references(function: FunctionType) -> Iterator[Reference]:
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    enclosed = {name: cell.cell_contents for name, cell in cells}
+    for is_global, (first, *rest), line in _dotted_names(code):
+        scope = function.__globals__ if is_global else enclosed
+        if first in scope:
+            path, value = [first], scope[first]
+            for name in rest:
+                # np.random is followed too, to be refused.
+                if not (_holds_helpers(value) and hasattr(value, name)):
+                    value = np.random if value is np and name == "random" else value
+                    break
+                path, value = [*path, name], getattr(value, name)
+            yield Reference(tuple(path), plain_function(value), line)
+
+
+@functools.cache
+def _dotted_names(outermost: CodeType) -> list[tuple[bool, list[str], int]]:
+    """Each name that is read from an outer scope: whether it is global, its parts, its line."""
+    found: list[tuple[bool, list[str], int]] = []
+    for code in _nested(outermost):
+        parts: list[str] = []
+        for step in dis.get_instructions(code):
+            if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                parts, line = [step.argval], step.positions and step.positions.lineno
+                found.append((step.opname == "LOAD_GLOBAL", parts, line or code.co_firstlineno))
+            elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                parts.append(step.argval)
+            elif step.opname != "EXTENDED_ARG":
+                parts = []
+    return found
+
+
+def _nested(code: CodeType) -> list[CodeType]:
+    inner = (one for one in code.co_consts if isinstance(one, CodeType))
+    return [code, *(deeper for one in inner for deeper in _nested(one))]
+
+
+def _meaning(code: CodeType) -> object:
+    """Without the file and the lines, so that a new comment compiles nothing."""
+    constants = [one for one in code.co_consts if not isinstance(one, CodeType)]
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_argcount
+    return code.co_code, code.co_exceptiontable, constants, names
+
+
+def _frozen(value: Any) -> Any:
+    """Numba reads no global list, but a tuple."""
+    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value
+
+
+def _copy(function: FunctionType, name: str) -> FunctionType:
+    cells = tuple(CellType() for _ in function.__code__.co_freevars)
+    scope = {"__name__": __name__, "__builtins__": function.__builtins__}  # type: ignore[attr-defined]
+    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    copy.__qualname__, copy.__kwdefaults__ = name, function.__kwdefaults__
+    return copy

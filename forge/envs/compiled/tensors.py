@@ -1,0 +1,127 @@
+"""A compiled world's arrays as torch tensors, on the CPU or on a CUDA device."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forge.envs.base import Env
+from forge.envs.compiled.declaration import Declaration, env_arrays
+from forge.envs.compiled.fields import every_field
+from forge.envs.on_device import OnDevice, Tensors
+from forge.errors import EnvError, UsageError, require
+
+
+class _Tensors(OnDevice):
+    def __init__(
+        self, env: Env, declaration: Declaration, tensor: Callable[[np.ndarray], Tensor]
+    ) -> None:
+        def by_team(tables: list[dict[str, np.ndarray]]) -> list[Tensors]:
+            made = {g: {key: tensor(array) for key, array in tables[g].items()} for g in env.groups}
+            return [made[group] for group in env.group_of_team]
+
+        self.obs, self.final_obs = by_team(env.obs), by_team(env.final_obs)
+        self.masks = [table["mask"] for table in by_team([{"mask": one} for one in env.masks])]
+        self.reward, self.alive, self.life = tensor(env.reward), tensor(env.alive), tensor(env.life)
+        self.terminated, self.truncated = tensor(env.terminated), tensor(env.truncated)
+        self.infos = {name: tensor(array) for name, array in env.infos.items()}
+        self.truncates = declaration.time_limit > 0
+        if declaration.state.size:
+            self.state = tensor(declaration.state)
+            self.final_state = tensor(declaration.final_state)
+
+
+class OnCpu(_Tensors):
+    """The tensors share the arrays' memory, so nothing is ever stale."""
+
+    def __init__(self, env: Env, declaration: Declaration, compiles: bool) -> None:
+        super().__init__(env, declaration, torch.from_numpy)
+        self._env = env
+        if not compiles:
+            self.why_not_on_cuda = "rules that run as plain Python"
+        elif not importlib.util.find_spec("numba_cuda"):
+            self.why_not_on_cuda = "a Python without numba-cuda (pip install '.[cuda]')"
+
+    def step(self, actions: Sequence[Tensors]) -> None:
+        tables = {
+            group: {key: tensor.detach().numpy() for key, tensor in actions[group].items()}
+            for group in self._env.groups
+        }
+        self._env.step([tables[group] for group in self._env.group_of_team])
+
+    def pull(self) -> None:
+        pass
+
+    def push(self) -> None:
+        pass
+
+
+class OnCuda(_Tensors):
+    """Every array has a twin on the device. Making one compiles the kernels."""
+
+    replayable = True
+
+    def __init__(self, env: Env, declaration: Declaration, device: str) -> None:
+        require("numba_cuda", "cuda")
+        from forge.envs.compiled.gpu import Kernels
+
+        self._device = cuda_device(device)
+        self._twins: dict[int, tuple[np.ndarray, Tensor]] = {}
+        fields, final = declaration.fields(env)
+        for array in (*env_arrays(env), *(f.array for f in every_field({"a": fields, "b": final}))):
+            self._twin(array)
+        super().__init__(env, declaration, self._typed_twin)
+        self._actions = {
+            group: {key: self._typed_twin(array) for key, array in table.items()}
+            for group, table in declaration.actions.items()
+        }
+        self._kernels = Kernels(env, declaration, (fields, final), self._twin, self._device)
+        # Without episodes, the final observations are never written, and they are large.
+        tables = [] if declaration.may_end(env) else env.final_obs
+        idle = {id(array) for table in tables for array in table.values()}
+        self._copied = [pair for key, pair in self._twins.items() if key not in idle]
+        self.push()
+
+    def step(self, actions: Sequence[Tensors]) -> None:
+        for group, table in self._actions.items():
+            for key, tensor in table.items():
+                given = actions[group][key]
+                if given.shape != tensor.shape:
+                    shapes = tuple(given.shape), tuple(tensor.shape)
+                    raise EnvError("The actions have shape {}, not {}.".format(*shapes))
+                tensor.copy_(given.detach())
+        self._kernels.step()
+
+    def pull(self) -> None:
+        for array, twin in self._copied:
+            _bytes(array).copy_(twin)
+
+    def push(self) -> None:
+        for array, twin in self._copied:
+            twin.copy_(_bytes(array))
+
+    def _twin(self, array: np.ndarray) -> Tensor:
+        """Its bytes on the device."""
+        if id(array) not in self._twins:
+            twin = torch.zeros(array.nbytes, dtype=torch.uint8, device=self._device)
+            self._twins[id(array)] = array, twin
+        return self._twins[id(array)][1]
+
+    def _typed_twin(self, array: np.ndarray) -> Tensor:
+        return self._twin(array).view(torch.from_numpy(array).dtype).view(array.shape)
+
+
+def cuda_device(name: str) -> torch.device:
+    """With its index, so that it stays the same card."""
+    kind, _, number = str(name).partition(":")
+    if kind != "cuda" or not (number or "0").isdigit():
+        raise UsageError(f"A compiled world runs on cpu, cuda or cuda:N, not on '{name}'.")
+    if int(number or 0) >= torch.cuda.device_count():
+        raise UsageError(f"torch sees {torch.cuda.device_count()} CUDA devices, so not '{name}'.")
+    return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def _bytes(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array.reshape(-1).view(np.uint8))

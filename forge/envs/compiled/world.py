@@ -1,0 +1,233 @@
+"""The base class of compiled worlds."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from forge.config.settings import Setting
+from forge.envs.base import Env, Team
+from forge.envs.compiled import cpu
+from forge.envs.compiled.declaration import Declaration, env_arrays
+from forge.envs.compiled.episodes import LOOK, RESET, STEP
+from forge.envs.compiled.functions import Functions
+from forge.envs.compiled.plain import PlainWorld
+from forge.errors import EnvError
+from forge.spaces import Table
+
+if TYPE_CHECKING:
+    from forge.envs.on_device import OnDevice
+
+_COUNT = Setting(int, 1, "", low=1)
+_FLAG = Setting(bool, True, "")
+
+
+class World(Env):
+    """An `Env` made from the rules of one world. docs/compiled-worlds.md teaches it.
+
+    A subclass calls `super().__init__(teams, worlds)` and then `declare`. The first reset
+    compiles the rules, or loads them from the disk cache.
+    """
+
+    compiled = True
+    """False runs the rules as plain Python, for pdb. So does FORGE_COMPILE=0, for any world."""
+
+    def __init__(self, teams: Sequence[Team], worlds: int = 1) -> None:
+        super().__init__(teams, _COUNT.read("worlds", worlds))
+        self.alive[:] = self.acts[:] = False
+        self._declaration = Declaration(self)
+        self._binding = _Binding()
+        self._started = False
+
+    def declare(
+        self,
+        *,
+        reset: Callable[..., None] | None = None,
+        tick: Callable[..., None] | None = None,
+        observe: Callable[..., None] | None = None,
+        survey: Callable[..., None] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        state: Mapping[str, Any] | None = None,
+        scratch: Mapping[str, Any] | None = None,
+        infos: Iterable[str] = (),
+        global_state: int | None = None,
+        time_limit: int | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Give the rules, and the attributes of their argument `w`. A later call adds or replaces.
+
+        reset(w)            starts an episode
+        tick(w)             plays `w.action`, and writes `w.reward`
+        observe(w, agent)   writes `w.obs[agent]`; or observe(w) writes every agent's
+        survey(w)           runs once before the agents observe
+        constants           numbers and arrays that all worlds share
+        state               one world's numbers and arrays, as they are before the first reset
+        scratch             the same, but not saved, and open to `survey` and `observe`
+        infos               names of figures per life, written to `w.info.NAME[agent]`
+        global_state        the size of `w.global_state`, which a centralised critic sees
+        time_limit          the ticks after which an episode is truncated
+
+        It returns the arrays that it made, those of `state` and `scratch` as [worlds, ...].
+        Between steps, writing into a constant's array changes it, without compiling.
+        """
+        if not hasattr(self, "_declaration"):
+            raise EnvError(f"{type(self).__name__} must call super().__init__ before declare.")
+        declaration, made = self._declaration, {}
+        self._binding, self._started = _Binding(), False
+        rules = {"reset": reset, "tick": tick, "observe": observe, "survey": survey}
+        for name, function in rules.items():
+            if function is not None:
+                declaration.add_function(name, function)
+        names = [*(constants or ()), *(state or ()), *(scratch or ())]
+        for name in (name for name in names if names.count(name) > 1):
+            raise EnvError(f"{declaration.name} declares '{name}' twice. Rename one.")
+        for name, value in (constants or {}).items():
+            made[name] = declaration.add_array(name, value, "constants")
+        for kind, values in ("state", state), ("scratch", scratch):
+            for name, value in (values or {}).items():
+                made[name] = declaration.add_array(name, value, kind)
+        figures = [infos] if isinstance(infos, str) else list(infos)
+        declaration.infos += figures
+        self.infos = self.infos | {name: np.zeros(self.slots, np.float32) for name in figures}
+        if global_state is not None:
+            declaration.add_global_state(_COUNT.read("global_state", global_state))
+        if time_limit is not None:
+            declaration.time_limit = _COUNT.read("time_limit", time_limit)
+        return made
+
+    def set_up(self, w: Any, rng: np.random.Generator) -> None:
+        """Override it for what needs numpy or a file, such as drawing a map. It is not compiled,
+        and runs for each world at `reset(seed)`, before the first episode only."""
+
+    def inspect(self, world: int = 0) -> Any:
+        """One world's `w` as a Python object, whose arrays are the world's own."""
+        return PlainWorld(self._bound().fields[0], self._checked(world))
+
+    def reset(self, seed: int) -> None:
+        declaration, fields = self._declaration, self._bound().fields[0]
+        declaration.start_over()
+        for field in (fields["life"], *fields["forge_outcomes"]):
+            field.array[:] = 0
+        declaration.arrays["generator"].array[:] = _scrambled(int(seed), self.worlds)
+        if type(self).set_up is not World.set_up:
+            for world in range(self.worlds):
+                self.set_up(PlainWorld(fields, world), np.random.default_rng(int(seed) + world))
+        self._run_rules(RESET, 0, self.worlds)
+
+    def step(self, actions: Sequence[Table]) -> None:
+        if not self._started:
+            raise EnvError("The world has not started. Call reset(seed) before step.")
+        for group, table in self._declaration.actions.items():
+            for key, array in table.items():
+                given = np.asarray(actions[group][key])
+                if given.shape != array.shape:
+                    raise EnvError(f"The actions have shape {given.shape}, not {array.shape}.")
+                np.copyto(array, given, casting="unsafe")
+        self._run_rules(STEP, 0, self.worlds)
+
+    def get_state(self, world: int) -> Table:
+        """Copies of the declared state, and of `generator`, `ticks`, `alive`, `life` and `births`.
+
+        A number has the shape [1], and a record is its bytes.
+        """
+        return {name: array.copy() for name, array in self._saved_views(world).items()}
+
+    def set_state(self, world: int, state: Table) -> None:
+        own = self._saved_views(world)
+        check_shapes(state, own)
+        for name, array in own.items():
+            array[:] = state[name]
+        self._run_rules(LOOK, world, world + 1)
+
+    def global_state(self) -> np.ndarray | None:
+        state = self._declaration.state
+        return state.copy() if state.size else None
+
+    def final_global_state(self) -> np.ndarray | None:
+        state = self._declaration.final_state
+        return state.copy() if state.size else self.global_state()
+
+    def on_device(self, device: str) -> "OnDevice | None":
+        """None for a subclass that does part of a step in a method, which only the host can run."""
+        from forge.envs.compiled import tensors
+
+        on_host = ("step", "global_state", "final_global_state")
+        if any(getattr(type(self), name) is not getattr(World, name) for name in on_host):
+            return None
+        if str(device) == "cpu":
+            return tensors.OnCpu(self, self._declaration, self._compiles())
+        return tensors.OnCuda(self, self._declaration, device) if self._compiles() else None
+
+    def to_pettingzoo(self, render_mode: str | None = None) -> Any:
+        """This world, which must be the only one, as a `pettingzoo.ParallelEnv`."""
+        from forge.envs.compiled.parallel import ParallelWorld
+
+        view = ParallelWorld(self, render_mode=render_mode)
+        if "spawn" not in Functions(self._declaration.rules().tick).names:
+            view.possible_agents = list(self.agents)
+        return view
+
+    def _compiles(self) -> bool:
+        wanted = _FLAG.read("FORGE_COMPILE", os.environ.get("FORGE_COMPILE") or True)
+        return bool(self.compiled and wanted and not cpu.DISABLED)
+
+    def _bound(self) -> "_Binding":
+        arrays, known = env_arrays(self), self._binding.arrays
+        if len(arrays) != len(known) or not all(map(operator.is_, arrays, known)):
+            self._binding = _Binding(arrays, self._declaration.fields(self))
+        return self._binding
+
+    def _run_rules(self, task: int, first: int, stop: int) -> None:
+        binding, declaration = self._bound(), self._declaration
+        if self.compiled not in binding.runners:
+            runner = cpu.Compiled if self._compiles() else cpu.Uncompiled
+            made = runner(declaration.name, declaration.rules(), *binding.fields)
+            binding.runners[self.compiled] = made
+        binding.runners[self.compiled](task, int(first), int(stop))
+        self._started = True
+
+    def _checked(self, world: int) -> int:
+        if not 0 <= world < self.worlds:
+            raise EnvError(f"world must be from 0 to {self.worlds - 1}, not {world}.")
+        return int(world)
+
+    def _saved_views(self, world: int) -> Table:
+        world, size = self._checked(world), len(self.agents)
+        views = {"life": self.life[world * size : (world + 1) * size]}
+        for name in self._declaration.saved:
+            array = self._declaration.arrays[name].array
+            block = array[world] if array.ndim > 1 else array[world : world + 1]
+            views[name] = block[..., None].view(np.uint8) if block.dtype.names else block
+        return views
+
+
+class _Binding:
+    """The fields of `w` for these very arrays, and what runs the rules on them."""
+
+    def __init__(self, arrays: Sequence[np.ndarray] = (), fields: Any = None) -> None:
+        self.arrays, self.fields = arrays, fields
+        self.runners: dict[bool, Callable[[int, int, int], None]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a world starts without, since runners hold addresses."""
+        return _Binding, ()
+
+
+def check_shapes(state: Table, own: Table) -> None:
+    for key, array in own.items():
+        given = state.get(key)
+        fits = isinstance(given, np.ndarray) and given.shape == array.shape
+        if not fits or state[key].dtype != array.dtype:
+            raise EnvError(
+                f"This state is from another kind of world: its '{key}' is not "
+                f"{array.dtype} {list(array.shape)}. Use the settings that it was saved with."
+            )
+
+
+def _scrambled(seed: int, worlds: int) -> np.ndarray:
+    """A generator's state for `seed`, `seed + 1`, ... Near seeds give unrelated states."""
+    bits = np.arange(worlds, dtype=np.uint64) + np.uint64(seed % 2**64)
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        bits = (bits ^ (bits >> np.uint64(33))) * np.uint64(factor)
+    return bits ^ (bits >> np.uint64(33))

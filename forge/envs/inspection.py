@@ -1,0 +1,228 @@
+"""The checks that are too costly for every tick, for `forge.check` and a run's first ticks."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.envs.base import Env
+from forge.envs.shadows import Shadows
+from forge.envs.source import EnvSource
+from forge.envs.validate import message, shape_problems
+from forge.errors import EnvError
+from forge.spaces import Leaf, Table
+
+TICKS = 300
+IDLE_TICKS = 64
+MOST_SLOTS = 256
+"""Or two worlds, if those have more. The others are not looked at."""
+
+log = logging.getLogger(__name__)
+
+
+class Inspection:
+    """Resets and steps an environment, and looks closely at the first `ticks`.
+
+    Without `found`, which takes "problems" or "warnings" and a text, a problem raises an EnvError.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        source: EnvSource,
+        ticks: int = TICKS,
+        found: Callable[[str, str], None] | None = None,
+    ) -> None:
+        self.env, self._ticks, self._is_strict = env, ticks, source.is_strict
+        self._found, self._is_training = found or _raise_or_log, found is None
+        self._warned: set[str] = set()
+        self.tick = self.lives_ended = 0
+        self.seconds = 0.0
+        """Spent in the environment's own steps."""
+        agents = len(env.agents)
+        self._rows = slice(min(env.worlds, max(2, MOST_SLOTS // agents)) * agents)
+        self._flagged, self._counts_lives = np.zeros((2, self._rows.stop), bool)
+        self._idleness = _Idleness(env, self._rows)
+        # A run looks only for what would stop it, and many good games ignore their seed.
+        warn = log.debug if found is None else functools.partial(found, "warnings")
+        is_wanted = ticks and (found is not None or (source.is_strict and _may_forget(env)))
+        # The rows of a vector environment may draw from one generator.
+        self._is_shadowed = is_wanted and source.kind != "vector" and source.allows_copies()
+        make, blame = functools.partial(source.make, 1), functools.partial(self._lapse, "state")
+        self.shadows = Shadows(env, make, warn, blame)
+
+    def reset(self, seed: int) -> None:
+        self.shadows.close()
+        self.env.reset(seed)
+        if self.tick < self._ticks and not any(shape_problems(self.env, 0)):
+            self._look_at_observations()
+            if self._is_shadowed and not self.tick:
+                self.shadows.reset(seed)
+
+    def step(self, actions: Sequence[Table]) -> None:
+        env = self.env
+        if self.tick >= self._ticks:
+            return env.step(actions)
+        self.tick += 1
+        lived, life = env.alive[self._rows].copy(), env.life[self._rows].copy()
+        self._idleness.count()
+        follow = self.shadows.before_step(actions)
+        started = time.perf_counter()
+        env.step(actions)
+        self.seconds += time.perf_counter() - started
+        if any(shape_problems(env, self.tick)):  # which the caller reports
+            return None
+        self._look_at_lives(lived, life)
+        self._look_at_observations()
+        follow()
+        if self.tick == self._ticks:
+            self.close()
+        elif self.tick == max(IDLE_TICKS, 4 * len(env.agents)):
+            self._report_idleness()
+
+    def close(self) -> None:
+        """End the inspection. The environment stays open."""
+        self._ticks = 0
+        self.shadows.close()
+        self._report_idleness()
+
+    def check_bounds(self, agent: Any, leaf: Leaf, array: np.ndarray) -> None:
+        """Of one agent's observation."""
+        if not (outside := _outside(leaf, array)).any():
+            return
+        at = int(outside.argmax())
+        value, low, high = (float(part.flat[at]) for part in (array, leaf.low, leaf.high))
+        what = (
+            f"observation key '{leaf.key}' holds {value:g}, outside its bounds {low:g} to {high:g}"
+        )
+        text = message(agent, self.tick, f"{what}. Correct the values or the space")
+        if leaf.categorical:
+            self._found("problems", text)
+        else:
+            self._lapse("bounds", text)
+
+    def _lapse(self, topic: str, text: str) -> None:
+        """A problem that training can live with. A run has no need to repeat its warning."""
+        if self._is_strict:
+            self._found("problems", f"{text} --no-strict goes on regardless.")
+        elif not (self._is_training and topic in self._warned):
+            self._found("warnings", text)
+        self._warned.add(topic)
+
+    def _report_idleness(self) -> None:
+        for agent, what in self._idleness.findings():
+            self._found("warnings", message(agent, self.tick, what))
+
+    def _look_at_lives(self, lived: np.ndarray, life: np.ndarray) -> None:
+        env, rows = self.env, self._rows
+        flagged = (env.terminated | env.truncated)[rows]
+        same_life = env.alive[rows] & (env.life[rows] == life)
+        ended = lived & (flagged | ~same_life)
+        self.lives_ended += int(ended.sum())
+        self._counts_lives |= env.life[rows] != life
+        stale = ended & same_life & self._flagged & self._counts_lives
+        self._flagged = flagged
+        self._blame(
+            stale,
+            "key 'terminated' or 'truncated' is still set from its last life, which would end "
+            "every life after one tick. Clear both at the start of each step",
+        )
+        fix = "When a life ends, set one of the two flags, and raise `life` or clear `alive`"
+        lapses = {
+            "its life ended, but key 'life' did not change": ended & same_life & ~stale,
+            "its life is gone without key 'terminated' or 'truncated'": ended & ~flagged,
+        }
+        for what, slots in lapses.items():
+            if slots.any():
+                agent = env.agent_name(int(slots.argmax()))
+                self._lapse(what, message(agent, self.tick, f"{what}. {fix}"))
+
+    def _look_at_observations(self) -> None:
+        env, rows = self.env, self._rows
+        for team, group in enumerate(env.group_of_team):
+            for leaf in env.obs_layouts[team].leaves:
+                if env.obs[team][leaf.key] is not env.obs[group][leaf.key]:
+                    what = f"observation key '{leaf.key}' is not its group's array. Write in place"
+                    self._blame(env.team == team, what)
+        for tables, read in (env.obs, env.acts[rows]), (env.final_obs, env.truncated[rows]):
+            for group in env.groups if read.any() else ():
+                for leaf in env.obs_layouts[group].leaves:
+                    array = tables[group][leaf.key][rows]
+                    if not ((array < leaf.low) | (array > leaf.high)).any():
+                        continue
+                    outside = _outside(leaf, array).reshape(len(array), -1).any(1)
+                    for slot in np.flatnonzero(outside & read & (env.group[rows] == group))[:1]:
+                        self.check_bounds(env.agent_name(slot), leaf, array[slot])
+
+    def _blame(self, slots: np.ndarray, what: str) -> None:
+        if slots.any():
+            self._found(
+                "problems", message(self.env.agent_name(int(slots.argmax())), self.tick, what)
+            )
+
+
+class _Idleness:
+    """Finds agents that never move, and masks that never leave a choice."""
+
+    def __init__(self, env: Env, rows: slice) -> None:
+        self._env, self._rows, self._ticks = env, rows, 0
+        self._lived, self._moved, self._chose = np.zeros((3, rows.stop), int)
+        self._has_rewards = self._is_reported = False
+
+    def count(self) -> None:
+        env, rows = self._env, self._rows
+        self._ticks += 1
+        self._lived += env.alive[rows]
+        self._moved += env.acts[rows]
+        self._has_rewards = self._has_rewards or bool(env.reward.any())
+        for group in env.groups:
+            layout = env.action_layouts[group]
+            is_free = layout.dimensions > 0 or layout.logits == len(layout.branches)
+            has_choice = is_free or env.masks[group][rows].sum(1) != len(layout.branches)
+            self._chose += env.acts[rows] & (env.group[rows] == group) & has_choice
+
+    def findings(self) -> Iterator[tuple[str, str]]:
+        """(agent, what), once, and only after enough ticks for everyone to have had a turn."""
+        env, agents = self._env, len(self._env.agents)
+        if self._is_reported or self._ticks < 2 * agents + 2:
+            return
+        self._is_reported = True
+        counts = self._lived, self._moved, self._chose
+        lived, moved, chose = (count.reshape(-1, agents).sum(0) for count in counts)
+        for seat in np.flatnonzero((lived >= self._ticks) & (moved == 0))[:1]:
+            unpaid = "" if self._has_rewards else ", and every reward was 0"
+            yield (
+                env.agent_name(seat),
+                f"it is alive, but has not had a move yet{unpaid}. An agent moves when it gets an "
+                "observation or, in a turn-based game, when it is the agent_selection",
+            )
+        for group in env.groups:
+            members = env.group[:agents] == group
+            if moved[members].any() and not chose[members].any():
+                yield (
+                    env.agent_name(int(members.argmax())),
+                    "key 'action_mask' has left no choice so far: just one action was legal each "
+                    "time. A mask is non-zero where legal, and 2 frees a MultiBinary switch",
+                )
+
+
+def _may_forget(env: Env) -> bool:
+    """Whether its saved states may lack something. Compiled rules have only their arrays."""
+    return env.can_save and not type(env).step.__module__.startswith("forge.envs.compiled.")
+
+
+def _outside(leaf: Leaf, array: np.ndarray) -> np.ndarray:
+    """Finite values past a bound, by more than the bound's own rounding."""
+    if array.dtype.kind != "f":
+        return (array < leaf.low) | (array > leaf.high)
+    slack = 1e-6 * np.abs(np.where(np.isfinite(array), array, np.nan))
+    return (array + slack < leaf.low) | (array - slack > leaf.high)
+
+
+def _raise_or_log(kind: str, text: str) -> None:
+    if kind == "problems":
+        raise EnvError(text)
+    log.warning(text)

@@ -1,0 +1,1 @@
+"""Environments that cannot share a process, or that hang."""

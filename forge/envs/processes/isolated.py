@@ -1,0 +1,101 @@
+"""Worlds with a process each."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.envs.base import Env
+from forge.envs.processes.child import Child
+from forge.envs.processes.sharing import seed_generators
+from forge.envs.stack import Stack
+from forge.spaces import Table
+
+_MIRRORED = ("reward", "terminated", "truncated", "alive", "acts", "life", "infos", "obs", "masks")
+
+
+class Isolated(Stack):
+    """Its worlds start, and step, at the same time."""
+
+    def __init__(self, make: Callable[[], Env], worlds: int) -> None:
+        with contextlib.ExitStack() as started:
+            children = [
+                started.enter_context(contextlib.closing(Child(make))) for _ in range(worlds)
+            ]
+            for child in children:
+                child.send(operator.attrgetter("teams", "persistent", "why_not_saved"))
+            self._mirrors = [_Mirror(child, *child.receive()) for child in children]
+            started.pop_all()
+        super().__init__(self._mirrors)
+
+    def step(self, actions: Sequence[Table]) -> None:
+        for mirror, own in zip(self._mirrors, self.shares(actions), strict=True):
+            mirror.child.send(_step, own)
+        super().step(actions)
+
+
+class _Mirror(Env):
+    """Copies of the arrays of one world in another process."""
+
+    def __init__(self, child: Child, teams: Any, persistent: bool, why_not_saved: Any) -> None:
+        super().__init__(teams)
+        self.child, self.persistent, self._why_not_saved = child, persistent, why_not_saved
+        self._names = self.agents
+
+    def reset(self, seed: int) -> None:
+        vars(self).update(self.child.ask(_reset, seed))
+
+    def step(self, actions: Sequence[Table]) -> None:
+        """Take the result of the step that `Isolated` has sent."""
+        vars(self).update(self.child.receive())
+
+    def close(self) -> None:
+        self.child.close()
+
+    def get_state(self, world: int) -> Table:
+        return self._call("get_state", world)
+
+    def set_state(self, world: int, state: Table) -> None:
+        self._call("set_state", world, state)
+        vars(self).update(self.child.ask(_arrays))
+
+    @property
+    def why_not_saved(self) -> str | None:
+        return self._why_not_saved
+
+    def global_state(self) -> np.ndarray | None:
+        return self._call("global_state")
+
+    def final_global_state(self) -> np.ndarray | None:
+        return self._call("final_global_state")
+
+    def render(self, world: int = 0) -> np.ndarray | None:
+        return self._call("render", world)
+
+    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+        return self._call("call", method, *args, **kwargs)
+
+    def agent_name(self, slot: int) -> str:
+        return self._names[slot]
+
+    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self.child.ask(operator.methodcaller(name, *args, **kwargs))
+
+
+def _reset(env: Env, seed: int) -> dict[str, Any]:
+    seed_generators(seed)
+    env.reset(seed)
+    return _arrays(env)
+
+
+def _step(env: Env, actions: Sequence[Table]) -> dict[str, Any]:
+    env.step(actions)
+    return _arrays(env)
+
+
+def _arrays(env: Env) -> dict[str, Any]:
+    names = [*_MIRRORED, *(["final_obs"] if np.any(env.truncated) else [])]
+    arrays = {name: getattr(env, name) for name in names}
+    return arrays | {"_names": [env.agent_name(slot) for slot in range(env.slots)]}

@@ -1,0 +1,1 @@
+"""Other packages' collections of games, each played directly as a `forge.Env`."""

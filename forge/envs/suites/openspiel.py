@@ -1,0 +1,173 @@
+"""OpenSpiel's games, through pyspiel itself."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from forge.config.preset import Preset
+from forge.envs.adapters.packing import pack, unpack
+from forge.envs.base import Env, Team
+from forge.errors import EnvError, UsageError, require, suggest
+from forge.spaces import Table
+
+
+class OpenSpiel(Env):
+    """`name` is as `pyspiel.load_game` takes it, and other keywords are the game's parameters.
+
+    One tick is one move, or one joint move; chance takes none. A player sees its information state
+    where something is hidden, and else its observation.
+    """
+
+    # Without much entropy, self-play settles on a pure strategy, which is exploitable.
+    preset = Preset(
+        settings={"envs": 128, "horizon": 32, "gamma": 1.0, "entropy": 0.1, "lr": 1e-3}
+        | {"epochs": 2, "filter_observations": False},
+        by_algorithm={
+            "mmd": {"envs": 256, "horizon": 16, "minibatches": 4, "hidden": 64, "gae_lambda": 0.9}
+            | {"lr": 3e-3, "anneal_steps": 1_600_000, "entropy": 0.05}
+            | {"magnet_weight": 0.3, "magnet_rate": 0.001}
+        },
+        measures="forge.envs.suites.exploitability:exploitability",
+    )
+
+    def __init__(self, name: str, worlds: int = 1, **parameters: Any) -> None:
+        self.game = game = _load(name, parameters)
+        kind = game.get_type()
+        is_open = kind.information == kind.Information.PERFECT_INFORMATION
+        self._remembers = kind.provides_information_state_tensor and not (
+            is_open and kind.provides_observation_tensor
+        )
+        if not (self._remembers or kind.provides_observation_tensor):
+            raise UsageError(f"'{name}' gives its players no tensor, so no policy can see it.")
+        if kind.dynamics == kind.Dynamics.MEAN_FIELD:
+            raise UsageError(f"'{name}' is a mean-field game, which has no agents to train.")
+        settings = dict(self.preset.settings)
+        if not (self._remembers or game.num_players() == 1):  # a board need not say who is who
+            settings["agent_index"] = True
+        if not is_open and kind.utility == kind.Utility.ZERO_SUM and game.num_players() > 1:
+            settings["algorithm"] = "mmd"
+        self.preset = dataclasses.replace(self.preset, settings=settings)
+        size = (
+            game.information_state_tensor_size if self._remembers else game.observation_tensor_size
+        )
+        seen, moves = Box(-np.inf, np.inf, (size(),)), Discrete(game.num_distinct_actions())
+        players = [f"player_{index}" for index in range(game.num_players())]
+        super().__init__([Team("player", seen, moves, players)], worlds)
+        self._pays_early = kind.reward_model == kind.RewardModel.REWARDS
+        self._has_own_dice = kind.chance_mode == kind.ChanceMode.SAMPLED_STOCHASTIC
+        self._states: list[Any] = [None] * worlds
+        self._generators = [np.random.default_rng(world) for world in range(worlds)]
+        self._earned = np.zeros((worlds, len(players)))
+
+    def observe(self, state: Any, player: int) -> list[float]:
+        if self._remembers:
+            return state.information_state_tensor(player)
+        return state.observation_tensor(player)
+
+    def reset(self, seed: int) -> None:
+        self._generators = [np.random.default_rng(seed + world) for world in range(self.worlds)]
+        self._begin_tick()
+        for world in range(self.worlds):
+            self._restart(world)
+        self._earned[:] = 0
+        self._show(range(self.worlds))
+
+    def step(self, actions: Sequence[Table]) -> None:
+        chosen = np.where(self.acts, actions[0]["action"], -1).reshape(self.worlds, -1).tolist()
+        self._begin_tick()
+        paid, returns, ended = [], [], []
+        for world, state in enumerate(self._states):
+            if (player := state.current_player()) >= 0:
+                state.apply_action(chosen[world][player])
+            else:
+                state.apply_actions(chosen[world])
+            self._roll(world)
+            is_over = state.is_terminal()
+            if is_over or self._pays_early:
+                paid.append(world)
+                returns.append(state.returns())
+            if is_over:
+                ended.append(world)
+                self._restart(world)
+        if paid:
+            self.reward.reshape(self.worlds, -1)[paid] = returns - self._earned[paid]
+            self._earned[paid] = returns
+        self._earned[ended], self.terminated.reshape(self.worlds, -1)[ended] = 0, True
+        self._show(range(self.worlds))
+        self.life += self.terminated
+
+    def get_state(self, world: int) -> Table:
+        life = self.life[self.world == world]
+        state = self._states[world].serialize()
+        return pack([str(self.game), state, self._generators[world], self._earned[world], life])
+
+    def set_state(self, world: int, state: Table) -> None:
+        saved = unpack(state)
+        if not isinstance(saved, list) or saved[:1] != [str(self.game)]:
+            raise EnvError(f"The state comes from another environment than {self.game}.")
+        rows = self.world == world
+        _, text, self._generators[world], self._earned[world], self.life[rows] = saved
+        self._states[world] = self.game.deserialize_state(text)
+        self.acts[rows] = self.masks[0][rows] = False
+        self._show([world])
+
+    @property
+    def why_not_saved(self) -> str | None:
+        return "The game rolls its own dice, which cannot be saved." if self._has_own_dice else None
+
+    def _begin_tick(self) -> None:
+        for array in self.reward, self.terminated, self.acts, self.masks[0]:
+            array.fill(0)
+
+    def _restart(self, world: int) -> None:
+        self._states[world] = self.game.new_initial_state()
+        self._roll(world)
+        if self._states[world].is_terminal():  # chance alone has decided it
+            self._restart(world)
+
+    def _roll(self, world: int) -> None:
+        state = self._states[world]
+        while state.is_chance_node():
+            left = self._generators[world].random()
+            for outcome, probability in state.chance_outcomes():  # noqa: B007
+                if (left := left - probability) < 0:
+                    break
+            state.apply_action(outcome)
+
+    def _show(self, worlds: Iterable[int]) -> None:
+        """The arrays are written at once, since a write costs more than a small game's move."""
+        players, logits = len(self.agents), self.masks[0].shape[1]
+        slots, seen, allowed = [], [], []
+        for world in worlds:
+            state = self._states[world]
+            mover = state.current_player()
+            for player in [mover] if mover >= 0 else range(players):
+                if legal := state.legal_actions(player):
+                    slots.append(slot := world * players + player)
+                    seen += self.observe(state, player)
+                    allowed += [slot * logits + action for action in legal]
+        obs = self.obs[0]["obs"]
+        obs[slots] = np.fromiter(seen, np.float32, len(seen)).reshape(-1, obs.shape[1])
+        self.acts[slots] = self.masks[0].flat[allowed] = True
+
+
+def _load(name: str, parameters: dict[str, Any]) -> Any:
+    """Names are checked here, since pyspiel would print all that it knows."""
+    pyspiel = require("pyspiel", "openspiel")
+    kinds = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    short, bracket, rest = name.partition("(")
+    if (short := short.lower()) not in kinds:
+        raise UsageError(f"OpenSpiel has no game '{short}'.{suggest(short, kinds)}")
+    known = kinds[short].parameter_specification
+    for key in parameters.keys() - known.keys():
+        raise UsageError(f"'{short}' has no parameter '{key}'.{suggest(key, known)}")
+    try:
+        given = pyspiel.game_parameters_from_string(short + bracket + rest) | parameters
+        given = {k: float(v) if type(known.get(k)) is float else v for k, v in given.items()}
+        return pyspiel.load_game(given.pop("name"), given)
+    except (pyspiel.SpielError, TypeError, ValueError) as error:
+        why = str(error).splitlines()[0]
+        raise UsageError(f"OpenSpiel cannot load '{name}' with {parameters}: {why}") from None

@@ -1,0 +1,1 @@
+"""What lives did: rollouts, returns, minibatches, the replay and life statistics."""

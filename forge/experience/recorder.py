@@ -1,0 +1,101 @@
+"""Turns what happens in slots into a rollout of lives."""
+
+from typing import Any
+
+import numpy as np
+
+from forge.experience.returns import NOTHING, discounted_sums, leading_to
+from forge.experience.rollout import Rollout
+from forge.experience.teams import with_mates
+from forge.models.policy import TEAM_KEY
+from forge.spaces import Table
+
+
+class Recorder:
+    """Keeps, for each slot of one group, its life's open row and its recurrent state."""
+
+    def __init__(self, rollout: Rollout, places: np.ndarray) -> None:
+        """`places` numbers its slots over all worlds."""
+        self.rollout, self._places, slots = rollout, places, len(places)
+        self.open_row = np.full(slots, NOTHING)
+        self.state = np.zeros((slots, rollout["state"].shape[1]), np.float32)
+        self.earlier = np.zeros(slots, np.float32)
+        self._carried: Rollout | None = None
+
+    def begin(self) -> None:
+        """After `finish`, start the next rollout with the rows that were carried over."""
+        if self._carried is not None:
+            self.rollout.size = 0
+            self.rollout.extend(self._carried)
+            self._carried = None
+
+    def add(self, obs: Table, slots: np.ndarray, players: np.ndarray, tick: int) -> slice:
+        """Open a row for each slot, which closes the one before it in the same life."""
+        rollout, before = self.rollout, self.open_row[slots]
+        rows = rollout.observe(obs, slots)
+        rollout["player"][rows] = players
+        rollout["place"][rows], rollout["tick"][rows] = self._places[slots], tick
+        rollout["state"][rows] = self.state[slots]
+        rollout["earlier"][rows] = self.earlier[slots]
+        self.open_row[slots] = added = np.arange(rows.start, rows.stop)
+        linked = before != NOTHING
+        before = before[linked]
+        rollout["following"][before] = added[linked]
+        rollout["closed"][before] = True
+        return rows
+
+    def credit(self, reward: np.ndarray) -> None:
+        """Add each slot's reward [slots] to its life's last action."""
+        paid = np.flatnonzero((reward != 0) & (self.open_row != NOTHING))
+        self.rollout["reward"][self.open_row[paid]] += reward[paid]
+
+    def end(self, slots: np.ndarray) -> None:
+        """End lives. Those that still have an open row were terminated."""
+        rows = self.open_row[slots]
+        self.rollout["closed"][rows[rows != NOTHING]] = True
+        self.open_row[slots] = NOTHING
+        self.state[slots] = 0
+        self.earlier[slots] = 0
+
+    def finish(self, gamma: float, whole_lives: bool, cut: np.ndarray, ends: slice) -> None:
+        """End a segment. The lives in the slots `cut` got their last observations in rows `ends`.
+
+        Open rows go on to the next segment; with `whole_lives`, so does all that led to them.
+        """
+        rollout, is_open = self.rollout, self.open_row != NOTHING
+        discounted_sums(rollout["reward"], rollout["earlier"], rollout["following"], gamma)
+        self.earlier[cut] = rollout["earlier"][ends]
+        carried = np.zeros(rollout.size, bool)
+        carried[self.open_row[is_open]] = True
+        if whole_lives:
+            carried = leading_to(carried, rollout["following"])
+        rows = np.flatnonzero(carried)
+        if TEAM_KEY in rollout.obs:
+            rows = with_mates(rollout, rows)
+        self._carried = rollout.select(rows)
+        # Mates come along only to be run with the others, and are not learned from again.
+        mates = ~carried[rows]
+        self._carried["closed"][mates], self._carried["following"][mates] = False, NOTHING
+        self.open_row[is_open] = np.searchsorted(rows, self.open_row[is_open])
+        rollout["closed"][rows[~mates]] = False
+
+    def forget(self) -> None:
+        """Drop all rows, for ticks that nobody learns from."""
+        self.rollout.size = 0
+        self.open_row[:] = NOTHING
+
+    def clear(self) -> None:
+        """Free the finished rows."""
+        rows = self.rollout.size
+        self.begin()
+        self.rollout.reserve(rows + rows // 4)
+
+    def get_state(self) -> dict[str, Any]:
+        rollout = self._carried or self.rollout.select(np.arange(self.rollout.size))
+        arrays = self.open_row, self.state, self.earlier
+        return {"rollout": rollout.export(), "slots": [array.copy() for array in arrays]}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.rollout.restore(state["rollout"])
+        self._carried = None
+        self.open_row[:], self.state[:], self.earlier[:] = state["slots"]

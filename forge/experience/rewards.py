@@ -1,0 +1,91 @@
+"""Changes to a rollout's rewards: the hook, the cap on outliers, and a warning for a wrong way."""
+
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forge.errors import UsageError
+from forge.experience.minibatches import Batch, transitions
+from forge.experience.returns import discounted_sums
+from forge.experience.rollout import Rollout
+from forge.models import outliers
+from forge.models.model import RETURNS_KEY, Model
+from forge.models.moments import Moments
+
+log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def change_rewards(
+    hook: Callable[[Batch], Tensor], population: int, model: Model, rollout: Rollout, gamma: float
+) -> None:
+    """Put what `hook` gives in place of the rewards of one population's finished transitions."""
+    batch, rows = transitions(population, model, rollout)
+    if not len(rows):
+        return
+    given, name = hook(batch), hook.__qualname__
+    shape = tuple(given.shape) if isinstance(given, Tensor | np.ndarray) else None
+    if shape != rows.shape:
+        found = type(given).__name__ if shape is None else f"the shape {shape}"
+        raise UsageError(f"{name} must return a reward for each row, {rows.shape}, not {found}.")
+    rewards = torch.as_tensor(given).float().cpu().numpy()
+    if not np.isfinite(rewards).all():
+        raise UsageError(
+            f"{name} returned a reward that is NaN or infinite. "
+            "The batch's advantage and target are NaN there, since they follow from the rewards."
+        )
+    rollout["reward"][rows] = rewards
+    # The value is learned in units of these sums.
+    discounted_sums(rollout["reward"], rollout["earlier"], rollout["following"], gamma)
+
+
+def cap_outliers(population: int, model: Model, rollout: Rollout) -> None:
+    """Cap rewards far beyond the value's scale."""
+    rewards = rollout["reward"]
+    if np.abs(rewards).max(initial=0) <= outliers.REWARD_FACTOR:
+        return
+    rows = np.flatnonzero((rollout["player"] == population) & (rollout["closed"] | (rewards != 0)))
+    seen = model.moments.get(RETURNS_KEY, Moments())
+    rewards[rows] = outliers.capped("A reward", rewards[rows], seen, outliers.REWARD_FACTOR)
+
+
+class RewardWatch:
+    """Notices a loss that edits `batch.reward` and leaves what was computed from it."""
+
+    def __init__(self) -> None:
+        self._before: list[Tensor] = []
+        self.is_due = False
+        """Set it to have the next batch watched. Comparing makes a device wait."""
+        self._has_warned = False
+
+    def start(self, batch: Batch) -> None:
+        watches, self.is_due = self.is_due and not self._has_warned, False
+        self._before = [one.clone() for one in _watched(batch)] if watches else []
+
+    def check(self, batch: Batch) -> None:
+        """`batch` is the one that it started on, or a copy."""
+        if not self._before or self._has_warned:
+            return
+        # A loss may pass on some of the rows, or an object of its own.
+        now = _watched(batch) if isinstance(batch, Batch) else []
+        if not now or not all(isinstance(one, Tensor) for one in now):
+            return
+        same = [torch.equal(one, was.to(one)) for one, was in zip(now, self._before, strict=True)]
+        if same == [False, True, True]:
+            self._has_warned = True
+            log.warning(
+                "Your loss edits batch.reward, but the advantages and targets have been computed "
+                "by then, and do not change. Override Algorithm.rewards (docs/research.md)."
+            )
+
+
+def is_own(loss: object) -> bool:
+    """Whether a user wrote this loss."""
+    return not str(getattr(loss, "__module__", "")).startswith("forge.")
+
+
+def _watched(batch: Batch) -> list[Tensor]:
+    return [batch.reward, batch.advantage, batch.target]

@@ -1,0 +1,124 @@
+"""The transitions of one group of agents, in the order they were played."""
+
+import numpy as np
+
+from forge.experience.returns import NOTHING
+from forge.models.policy import TEAM_KEY
+from forge.spaces import ActionLayout, Table
+
+_JOINED = np.iinfo(np.int64).min
+"""Team marks from here on are given by `extend`, and are unlike those of any tick."""
+
+
+class Rollout:
+    """A growing table with one row per action, linked along lives. Nothing is padded.
+
+    `obs` holds what was seen, and `rollout[name]` these columns:
+        mask, state, choices, draws, log_prob, value, player    as at the time of acting
+        tick        counted from the start of the realm
+        place       the slot, counted over all worlds; `world`, `slot` and `team` follow from it
+        reward      all that came before the life's next action
+        earlier     the life's discounted rewards before this row, for return scaling
+        following   the life's next row, or NOTHING
+        advantage   once the rollout is finished
+        closed      whether reward and following are final
+    A last observation, after a truncation or at the end of a segment, is a row that never closes.
+    """
+
+    def __init__(self, obs: Table, columns: Table, group: int, teams: np.ndarray) -> None:
+        """`teams` has the team of each slot of one world."""
+        self.obs, self._columns, self.group, self.teams = obs, columns, group, teams
+        self.size = len(columns["reward"])
+
+    @classmethod
+    def empty(
+        cls, like: Table, actions: ActionLayout, state_size: int, group: int, teams: np.ndarray
+    ) -> "Rollout":
+        """No rows yet, for observations shaped like `like`."""
+        columns: Table = {
+            "mask": np.empty((0, actions.logits), bool),
+            "state": np.empty((0, state_size), np.float32),
+            "choices": np.empty((0, len(actions.branches)), np.int64),
+            "draws": np.empty((0, actions.dimensions), np.float32),
+            "place": np.empty(0, np.int32),
+            "tick": np.empty(0, np.int32),
+            "player": np.empty(0, np.int16),
+            "following": np.empty(0, np.int64),
+            "closed": np.empty(0, bool),
+        }
+        for column in "log_prob", "value", "reward", "earlier", "advantage":
+            columns[column] = np.empty(0, np.float32)
+        return cls({key: array[:0].copy() for key, array in like.items()}, columns, group, teams)
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        if column in self._columns:
+            return self._columns[column][: self.size]
+        world, slot = np.divmod(self["place"], len(self.teams))
+        return {"world": world, "slot": slot, "team": self.teams[slot]}[column]
+
+    def observe(self, obs: Table, slots: np.ndarray) -> slice:
+        """Add open rows that hold a copy of `obs[slots]`."""
+        rows = self._grow(len(slots))
+        for key, stored in self.obs.items():
+            # "clip" writes straight into `out`; the default goes through a buffer.
+            obs[key].take(slots, 0, stored[rows], "clip")
+        for column, start in ("reward", 0), ("earlier", 0), ("following", NOTHING), ("closed", 0):
+            self._columns[column][rows] = start
+        return rows
+
+    def extend(self, other: "Rollout") -> None:
+        """Add a copy of another rollout's rows. A column that an older run lacks is NOTHING."""
+        rows = self._grow(other.size)
+        for ours, theirs in (self.obs, other.obs), (self._columns, other._columns):
+            for key, array in ours.items():
+                array[rows] = theirs[key][: other.size] if key in theirs else NOTHING
+        following = self["following"][rows]
+        following[following != NOTHING] += rows.start
+        if TEAM_KEY in self.obs:  # a row that was carried over is in two rollouts, with its mates
+            self.obs[TEAM_KEY][rows] = _JOINED + rows.start + numbered(self.obs[TEAM_KEY][rows])
+
+    def select(self, rows: np.ndarray) -> "Rollout":
+        """A copy of ascending `rows`, which include every row that follows one of them."""
+        chosen = Rollout(take(self.obs, rows), take(self._columns, rows), self.group, self.teams)
+        linked = chosen["following"] != NOTHING
+        chosen["following"][linked] = np.searchsorted(rows, chosen["following"][linked])
+        return chosen
+
+    def export(self) -> list[Table]:
+        """Views of its observations and its columns, for a checkpoint."""
+        return [take(table, slice(self.size)) for table in (self.obs, self._columns)]
+
+    def restore(self, saved: list[Table]) -> None:
+        """Hold the rows that `export` gave, and no others."""
+        self.size = 0
+        self.extend(Rollout(saved[0], saved[1], self.group, self.teams))
+
+    def _grow(self, count: int) -> slice:
+        rows = slice(self.size, self.size + count)
+        if rows.stop > len(self._columns["reward"]):
+            self.reserve(2 * rows.stop)
+        self.size = rows.stop
+        return rows
+
+    def reserve(self, capacity: int) -> None:
+        """Move to arrays of this many rows. Rows that are never written cost no memory."""
+        for table in self.obs, self._columns:
+            for key, array in table.items():
+                table[key] = np.zeros((max(capacity, self.size), *array.shape[1:]), array.dtype)
+                table[key][: self.size] = array[: self.size]
+
+
+def take(table: Table, rows: np.ndarray | slice) -> Table:
+    """Some rows of every array: views for a slice, copies for indices."""
+    if isinstance(rows, slice):
+        return {key: array[rows] for key, array in table.items()}
+    return {key: array.take(rows, 0) for key, array in table.items()}
+
+
+def numbered(*columns: np.ndarray) -> np.ndarray:
+    """Numbers from 0 [N], equal for the rows that agree in all of the `columns` [N]."""
+    numbers = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        values, own = np.unique(column, return_inverse=True)
+        numbers = np.unique(numbers * len(values) + own, return_inverse=True)[1]
+    return numbers

@@ -1,0 +1,325 @@
+"""Linear layers with activations between them, in one call forward and one back."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from forge.kernels.jit import jit
+from forge.kernels.product import (
+    BLOCK,
+    add_product,
+    add_transposed,
+    empty,
+    prepared,
+    transposed,
+    zeros,
+)
+from forge.kernels.sparse_product import add_sparse, add_sparse_transposed
+from forge.kernels.tanh import tanh
+from forge.kernels.vectors import NARROW
+
+_ZERO, _ONE = map(np.float32, (0, 1))
+
+
+class Layout(NamedTuple):
+    """Where a layer's matrix [inputs + 1, outputs] comes from. Its last row is the bias.
+
+    Each entry is `factor` times the number at `source` in the layer's weight and bias, end to end.
+    """
+
+    source: np.ndarray
+    factor: np.ndarray
+
+
+class Compact(NamedTuple):
+    """Features whose first columns are `counts` x `gains`. As bytes they spare the cache."""
+
+    counts: np.ndarray
+    """uint8 [N, a multiple of 8 columns], mostly zeros"""
+    gains: np.ndarray
+    rest: np.ndarray
+    """float32 [N, further columns]"""
+
+    @classmethod
+    def of(cls, features: Tensor) -> "Compact":
+        return cls.of_array(features.detach().contiguous().numpy())
+
+    @classmethod
+    def of_array(cls, rest: np.ndarray) -> "Compact":
+        return cls(np.empty((len(rest), 0), np.uint8), np.empty(0, np.float32), rest)
+
+    def tensor(self) -> Tensor:
+        return torch.from_numpy(_floats(*self, 0, len(self.rest)))
+
+
+class CompiledMLP:
+    """Stands in for `in_torch(features)`, which has tanh or ReLU after all layers but the last."""
+
+    def __init__(self, layouts: Sequence[Layout], uses_tanh: bool) -> None:
+        self._uses_tanh, self._outputs = uses_tanh, layouts[-1].source.shape[1]
+        first, inputs, sources, factors = 0, len(layouts[0].source) - 1, [], []
+        for source, factor in layouts:
+            width = -(-source.shape[1] // NARROW) * NARROW
+            sources.append(_padded(source + first, inputs, width))
+            factors.append(_padded(factor, inputs, width))
+            first, inputs = first + source.max() + 1, width
+        self._shapes = np.array([source.shape for source in sources])
+        self._source = np.concatenate(sources, None).astype(np.uint32)
+        self._factor = np.concatenate(factors, None).astype(np.float32)
+        self._spread_from = b""
+        self._places: list[int] = []
+        self._views: list[Any] = []
+
+    def __call__(
+        self, features: Tensor | Compact, parameters: list[Tensor], in_torch: Any
+    ) -> Tensor:
+        """features [N, inputs] -> [N, outputs]. `parameters` are each layer's weight and bias."""
+        half = torch.is_autocast_enabled("cpu")
+        if torch.is_grad_enabled():
+            return _WithBackward.apply(self, in_torch, half, features, *parameters)
+        return torch.from_numpy(self.forward(features, parameters, half)[0])
+
+    def forward(
+        self,
+        features: Tensor | Compact,
+        parameters: Sequence[Tensor],
+        half: bool,
+        keep: bool = False,
+    ) -> tuple[np.ndarray, Any]:
+        """The result, and with `keep`, what `backward` needs."""
+        features = features if isinstance(features, Compact) else Compact.of(features)
+        places = [part.data_ptr() for part in parameters]
+        if places != self._places:
+            self._places, self._views = places, [part.detach().numpy() for part in parameters]
+        # Acting calls this many times between two changes of the parameters.
+        if (numbers := b"".join(self._views)) != self._spread_from:
+            self._spread_from = numbers
+            self._matrices = _spread(np.frombuffer(numbers, np.float32), self._source, self._factor)
+        given = *features, self._matrices, self._shapes, self._uses_tanh, half
+        result, values = _forward(*given, len(features.rest) if keep else BLOCK, self._outputs)
+        return result, (*given, values)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_places": [], "_views": []}  # a copy of a view is no view
+
+    def backward(
+        self, kept: Any, outer: Tensor, to_features: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From the derivative by the result, those by the features and by all parameters."""
+        arguments: Any = *kept, outer.contiguous().numpy(), to_features
+        by_features, by_matrices = _backward(*arguments)
+        by_parameters = _fold(by_matrices, self._source, self._factor, len(self._spread_from) // 4)
+        return by_features, by_parameters
+
+
+class _WithBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, mlp: CompiledMLP, in_torch: Any, half: bool, *given: Any) -> Tensor:
+        """`given` has the features, then the parameters."""
+        result, context.kept = mlp.forward(given[0], given[1:], half, keep=True)
+        context.mlp, context.in_torch, context.features = mlp, in_torch, given[0]
+        context.save_for_backward(*given[1:])
+        return torch.from_numpy(result)
+
+    @staticmethod
+    def backward(context: Any, outer: Tensor) -> Any:  # type: ignore[override]
+        tensors, needed = (context.features, *context.saved_tensors), context.needs_input_grad[3:]
+        if torch.is_grad_enabled():  # a user differentiates the gradient again
+            wanted = list(itertools.compress(tensors, needed))
+            result = context.in_torch(tensors[0])
+            found = iter(torch.autograd.grad(result, wanted, outer, create_graph=True))
+            return None, None, None, *(next(found) if need else None for need in needed)
+        by_features, flat = context.mlp.backward(context.kept, outer, needed[0])
+        edges = itertools.pairwise(
+            itertools.accumulate((t.numel() for t in tensors[1:]), initial=0)
+        )
+        parts = (
+            flat[slice(*ends)].reshape(t.shape) for ends, t in zip(edges, tensors[1:], strict=True)
+        )
+        by_features = torch.from_numpy(by_features) if needed[0] else None
+        return None, None, None, by_features, *map(torch.from_numpy, parts)
+
+
+def _padded(matrix: np.ndarray, inputs: int, outputs: int) -> np.ndarray:
+    """With zeros for further inputs, before the bias's row, and for further outputs."""
+    wide = np.pad(matrix, [(0, 0), (0, outputs - matrix.shape[1])])
+    return np.vstack([wide[:-1], np.zeros((inputs + 1 - len(wide), outputs), wide.dtype), wide[-1]])
+
+
+@jit
+def _spread(parameters: np.ndarray, source: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """All layers' matrices, end to end."""
+    matrices = zeros(1, len(source))[0]
+    for at in range(len(source)):
+        matrices[at] = parameters[source[at]] * factor[at]
+    return matrices
+
+
+@jit
+def _fold(by_matrices: np.ndarray, source: np.ndarray, factor: np.ndarray, size: int) -> np.ndarray:
+    """The derivatives by the parameters [size], from those by what `_spread` gave."""
+    result = np.zeros(size, np.float32)
+    for at in range(len(source)):
+        result[source[at]] += by_matrices[at] * factor[at]
+    return result
+
+
+@jit
+def _forward(
+    counts: np.ndarray,
+    gains: np.ndarray,
+    features: np.ndarray,
+    all_matrices: np.ndarray,
+    shapes: np.ndarray,  # [layers, 2]
+    uses_tanh: bool,
+    half: bool,
+    kept_rows: int,
+    outputs: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The result [N, outputs], and all layers' values [kept_rows, width], end to end."""
+    all_values = empty(kept_rows, shapes[:, 1].sum()).ravel()
+    matrices, values = _split(all_matrices, shapes), _split(all_values, shapes, kept_rows)
+    sparse = _sparse_columns(gains, half)
+    per_count = empty(sparse, shapes[0, 1])
+    _scale_rows(per_count, matrices[0], gains)
+    weights = [prepared(m[0 if i else sparse : -1], half) for i, m in enumerate(matrices)]
+    result = np.empty((len(features), outputs), np.float32)
+    for start in range(0, len(features), BLOCK):
+        below, place = _floats(counts, gains[sparse:], features, start, BLOCK), start % kept_rows
+        for layer, matrix in enumerate(matrices):
+            above, bias = values[layer][place : place + len(below)], matrix[-1]
+            for row in range(len(above)):
+                for at in range(len(bias)):
+                    above[row, at] = bias[at]
+            add_product(above, below, weights[layer], half)
+            if sparse and not layer:
+                add_sparse(above, counts[start : start + BLOCK], per_count)
+            if layer < len(matrices) - 1:
+                _activate(above.ravel(), uses_tanh)
+            below = above
+        _copy(result[start:], below, len(below), outputs)
+    return result, all_values
+
+
+@jit
+def _sparse_columns(gains: np.ndarray, half: bool) -> int:
+    """The counts' columns go by the sparse product, unless bfloat16 halves the dense one's work."""
+    return 0 if half else len(gains)
+
+
+@jit
+def _scale_rows(result: np.ndarray, matrix: np.ndarray, gains: np.ndarray) -> None:
+    for row in range(len(result)):
+        gain = gains[row]
+        for at in range(result.shape[1]):
+            result[row, at] = matrix[row, at] * gain
+
+
+@jit
+def _floats(
+    counts: np.ndarray, gains: np.ndarray, rest: np.ndarray, start: int, most: int
+) -> np.ndarray:
+    """Some rows of a `Compact`."""
+    counts, rest = counts[start : start + most], rest[start : start + most]
+    if not len(gains):
+        return rest
+    features = empty(len(rest), len(gains) + rest.shape[1])
+    for row in range(len(rest)):
+        for at in range(len(gains)):
+            features[row, at] = counts[row, at] * gains[at]
+        last = features[row, len(gains) :]
+        for at in range(len(last)):
+            last[at] = rest[row, at]
+    return features
+
+
+@jit
+def _activate(values: np.ndarray, uses_tanh: bool) -> None:
+    if uses_tanh:
+        for at in range(len(values)):
+            values[at] = tanh(values[at])
+    else:
+        for at in range(len(values)):
+            values[at] = _ZERO if values[at] < 0 else values[at]
+
+
+@jit
+def _backward(
+    counts: np.ndarray,
+    gains: np.ndarray,
+    features: np.ndarray,
+    all_matrices: np.ndarray,
+    shapes: np.ndarray,
+    uses_tanh: bool,
+    half: bool,
+    all_values: np.ndarray,
+    outer: np.ndarray,  # [N, outputs]
+    to_features: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The derivatives by the features, with no rows unless `to_features`, and by the matrices."""
+    by_features = np.empty((len(features) * to_features, features.shape[1]), np.float32)
+    by_all_matrices = zeros(1, len(all_matrices))[0]
+    matrices, by_matrices = _split(all_matrices, shapes), _split(by_all_matrices, shapes)
+    values = _split(all_values, shapes, len(features))
+    turned = [transposed(m[: -1 if i or to_features else 0]) for i, m in enumerate(matrices)]
+    turned = [prepared(matrix, half) for matrix in turned]
+    sparse = _sparse_columns(gains, half)
+    by_count = zeros(sparse, shapes[0, 1])
+    for start in range(0, len(features), BLOCK):
+        rows = slice(start, start + BLOCK)
+        slope = zeros(len(outer[rows]), shapes[-1, 1])
+        _copy(slope, outer[rows], len(slope), outer.shape[1])
+        for layer in range(len(matrices) - 1, -1, -1):
+            by_weights, by_bias = by_matrices[layer][:-1], by_matrices[layer][-1]
+            if layer:
+                below = values[layer - 1][rows]
+            else:
+                below = _floats(counts, gains[sparse:], features, start, BLOCK)
+                by_weights = by_weights[sparse:]
+                if sparse:
+                    add_sparse_transposed(by_count, counts[rows], slope)
+            add_transposed(by_weights, below, slope, half)
+            for row in range(len(slope)):
+                for at in range(len(by_bias)):
+                    by_bias[at] += slope[row, at]
+            if layer or to_features:
+                above, slope = slope, zeros(len(slope), turned[layer].shape[1])
+                add_product(slope, above, turned[layer], half)
+            if layer:
+                _through_activation(slope.ravel(), below.ravel(), uses_tanh)
+        if to_features:
+            _copy(by_features[rows], slope, len(slope), features.shape[1])
+    _scale_rows(by_matrices[0][:sparse], by_count, gains)
+    return by_features, by_all_matrices
+
+
+@jit
+def _through_activation(slope: np.ndarray, values: np.ndarray, uses_tanh: bool) -> None:
+    if uses_tanh:
+        for at in range(len(slope)):
+            slope[at] *= _ONE - values[at] * values[at]
+    else:
+        for at in range(len(slope)):
+            slope[at] = slope[at] if values[at] > 0 else _ZERO
+
+
+@jit
+def _split(flat: np.ndarray, shapes: np.ndarray, rows: int = -1) -> list[np.ndarray]:
+    """Views of matrices that lie end to end, with `rows` in place of the shapes' own."""
+    parts, start = [], 0
+    for layer in range(len(shapes)):
+        height, width = shapes[layer, 0] if rows < 0 else rows, shapes[layer, 1]
+        parts.append(flat[start : start + height * width].reshape(height, width))
+        start += height * width
+    return parts
+
+
+@jit
+def _copy(target: np.ndarray, source: np.ndarray, rows: int, columns: int) -> None:
+    for row in range(rows):
+        for at in range(columns):
+            target[row, at] = source[row, at]

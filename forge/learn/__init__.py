@@ -1,1 +1,0 @@
-"""Rollouts, and the mathematics that turns them into steps of the weights."""

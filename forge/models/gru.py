@@ -1,0 +1,59 @@
+"""The default policies' GRU, which can take whole runs of steps in one call."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from forge.kernels.gru import CompiledGRU
+from forge.kernels.guard import can_multiply
+from forge.models.chain import Chain
+from forge.models.policy import Inputs
+
+
+@dataclass
+class UnrolledInputs(Inputs):
+    """Several steps at once, as `GRU.unroll` takes them. Only the default policies get these."""
+
+    steps: tuple[int, ...]
+
+
+def steps_of(inputs: Inputs) -> tuple[int, ...]:
+    return inputs.steps if isinstance(inputs, UnrolledInputs) else ()
+
+
+class GRU(nn.GRUCell):
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__(inputs, width)
+        self._chain = Chain()
+
+    def unroll(self, features: Tensor, state: Tensor, steps: Sequence[int]) -> Tensor:
+        """features [N, inputs], first states [steps[0], width] -> each row's next state [N, width].
+
+        Rows are ordered by step. Step t has `steps[t]` rows, which continue the first rows of the
+        step before. Without `steps`, all rows are one step.
+        """
+        # The inputs' share of the gates needs no order, so it is one large product.
+        from_inputs = self._chain.linear(features, self.weight_ih, self.bias_ih)
+        tensors = from_inputs, state, self.weight_hh, self.bias_hh
+        if can_multiply(from_inputs) and can_multiply(state) and len(state):
+            return CompiledGRU.apply(_in_torch, list(steps) or [len(features)], *tensors)
+        return _in_torch(list(steps), *tensors)
+
+
+def _in_torch(
+    steps: list[int], from_inputs: Tensor, state: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    sizes = [2 * state.shape[1], state.shape[1]]
+    states: list[Tensor] = []
+    for now in from_inputs.split(steps) if len(steps) > 1 else [from_inputs]:
+        if states and len(now) < len(state):  # a lone step must not fix a graph's batch size
+            state = state[: len(now)]
+        gates, news = now.split(sizes, 1)
+        own_gates, own = functional.linear(state, weight, bias).split(sizes, 1)
+        reset, keep = (gates + own_gates).sigmoid_().chunk(2, 1)
+        state = torch.lerp(torch.addcmul(news, reset, own).tanh_().float(), state, keep.float())
+        states.append(state)
+    return torch.cat(states) if len(states) > 1 else state

@@ -1,0 +1,51 @@
+"""Finds out whether a policy lets one row of its inputs change the outputs of another."""
+
+import copy
+
+import numpy as np
+import torch
+
+from forge.models.model import Model
+from forge.models.policy import CRITIC_KEY, TEAM_KEY
+from forge.spaces import Leaf
+
+_TEAMS = np.array([0, 0, 1, 1, 2, 2, 3, 3])
+_KEPT = 2
+
+
+@torch.no_grad()
+def mixes_rows(model: Model) -> bool:
+    """Whether the first team's outputs change with the inputs of the other teams."""
+    generator, model = np.random.default_rng(0), copy.deepcopy(model)
+    for weights in model.policy.parameters():  # a layer that starts at zero would hide it
+        if weights.requires_grad:
+            weights.add_(torch.from_numpy(generator.normal(0, 0.05, weights.shape)))
+    first, second = _draw(model, generator), _draw(model, generator)
+    answers = []
+    for table in first, second:
+        for key, array in table.items():
+            array[:_KEPT] = first[key][:_KEPT]
+        obs = model.tensors(table | {TEAM_KEY: _TEAMS})
+        with torch.random.fork_rng(devices=[]):
+            outputs = model(obs, obs.pop("@state"))
+        parts = outputs.params, outputs.value, outputs.state
+        answers.append(torch.cat([part[:_KEPT].flatten() for part in parts if part is not None]))
+    return not torch.allclose(answers[0], answers[1], rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _draw(model: Model, generator: np.random.Generator) -> dict[str, np.ndarray]:
+    table = {leaf.key: _values(leaf, generator) for leaf in model.spec.leaves}
+    for key, size in (CRITIC_KEY, model.spec.critic_size), ("@state", model.state_size):
+        table[key] = generator.uniform(-1, 1, (len(_TEAMS), size)).astype(np.float32)
+    return table
+
+
+def _values(leaf: Leaf, generator: np.random.Generator) -> np.ndarray:
+    """Small values within the leaf's bounds."""
+    low, high = leaf.low.astype(float), leaf.high.astype(float)
+    middle = np.clip(0, low, high)
+    bounds = np.maximum(low, middle - 3), np.minimum(high, middle + 3)
+    values = generator.uniform(*bounds, (len(_TEAMS), *leaf.shape))
+    if leaf.dtype.kind == "f":
+        return values.astype(np.float32)
+    return values.round().astype(leaf.dtype)

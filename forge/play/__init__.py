@@ -1,0 +1,1 @@
+"""Saved policies at play: loading, lineups, matches, evaluation and export."""

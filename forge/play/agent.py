@@ -1,0 +1,222 @@
+"""A saved policy, to act with outside Forge."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from forge.algorithms.base import Algorithm
+from forge.config import Config
+from forge.errors import UsageError, suggest
+from forge.models.model import Model
+from forge.models.policy import INDEX_KEY, TEAM_KEY
+from forge.play.lineup import Lineup
+from forge.play.observations import read_masks, read_observations, unstacked
+from forge.spaces import Table, as_array, as_batch
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What `Agent.act_batch` gives for N agents."""
+
+    actions: Any
+    """As the environment takes them: a list for a list of observations, and else stacked."""
+    probabilities: np.ndarray
+    """[N, logits]: how often each choice of each branch is taken, unless `deterministic`."""
+    values: np.ndarray
+    """[N], as `Agent.value`."""
+    state: np.ndarray
+    """[N, state_size], for these agents' next call."""
+    params: np.ndarray
+    """[N, output_size], as in `Outputs`: before the mask and the scaling."""
+
+
+class Agent:
+    """One agent: a policy with its filter, and the recurrent state of one life."""
+
+    def __init__(
+        self, model: Model, algorithm: Algorithm, seed: int | None = None, index: int = 0
+    ) -> None:
+        self._model, self._algorithm, self._index = model, algorithm, index
+        self._generator = np.random.default_rng(seed)
+        self.spec = model.spec
+        if model.spec.indices and not 0 <= index < model.spec.indices:
+            raise UsageError(f"index must be from 0 to {model.spec.indices - 1}, not {index}.")
+        self.reset()
+
+    @property
+    def module(self) -> nn.Module:
+        """The policy's torch module. It expects filtered observations."""
+        return self._model.policy
+
+    @property
+    def state_size(self) -> int:
+        """The width of its recurrent state, or 0."""
+        return self._model.state_size
+
+    def reset(self) -> None:
+        """Start a new life."""
+        self._state = np.zeros((1, self.state_size), np.float32)
+
+    def spawn(self, index: int | None = None) -> "Agent":
+        """Another agent with the same policy, at the start of its life.
+
+        `index` is its place in the environment, for a run with `agent_index`.
+        """
+        seed = int(self._generator.integers(2**63))
+        return Agent(self._model, self._algorithm, seed, self._index if index is None else index)
+
+    def act(self, observation: Any, mask: Any = None, deterministic: bool = False) -> Any:
+        """An action of the action space, for one observation as the environment gives it.
+
+        `mask` has one entry per choice of each branch. By default it is the observation's
+        "action_mask", if there is one.
+        """
+        legal = read_masks(self.spec, [observation], [mask])
+        params, _, self._state = self._run_one(observation)
+        return self.spec.actions.read(self._choose(params, legal, deterministic), 0)
+
+    def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """How often `act` would take each choice of each branch, [logits]. No time passes."""
+        if not self.spec.actions.logits:
+            raise UsageError(
+                f"{self.spec.action_space} has no discrete choices. The means and log deviations "
+                "of its draws are in act_batch([observation]).params."
+            )
+        legal = read_masks(self.spec, [observation], [mask])
+        return self._probabilities(self._run_one(observation)[0], legal)[0]
+
+    def value(self, observation: Any) -> float:
+        """The expected discounted return. A centralised critic gets zeros for what it lacks."""
+        return float(self._run_one(observation)[1][0])
+
+    def act_batch(
+        self,
+        observations: Any,
+        masks: Any = None,
+        deterministic: bool = False,
+        *,
+        state: Any = None,
+        index: Any = None,
+        team: Any = None,
+    ) -> Decisions:
+        """Decide for N agents with this policy in one pass. This agent's own life is untouched.
+
+        `observations` and `masks` are lists, or are stacked as by a Gymnasium vector environment.
+        A recurrent policy needs `state` [N, state_size], and a run with `agent_index` each
+        agent's `index` [N]. To a policy with `by_team` the batch is one team, unless `team` [N]
+        numbers several.
+        """
+        seen, layout = unstacked(observations, self.spec.observation_space), self.spec.actions
+        count = len(seen)
+        table = read_observations(self.spec, seen)
+        if self._model.by_team:
+            table[TEAM_KEY] = _read_team(team, count)
+        legal = read_masks(self.spec, seen, [None] * count if masks is None else unstacked(masks))
+        state, index = self._read_state(state, count), self._read_index(index, count)
+        params, values = np.zeros((0, self.spec.output_size), np.float32), np.zeros(0, np.float32)
+        chosen = layout.allocate(0)
+        if count:
+            params, values, state = self._run(table, state, index)
+            chosen = self._choose(params, legal, deterministic)
+        if isinstance(observations, list):
+            actions = [layout.read(chosen, row) for row in range(count)]
+        else:
+            actions = as_batch(layout, chosen)
+        return Decisions(actions, self._probabilities(params, legal), values, state, params)
+
+    def _run_one(self, observation: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if self._model.by_team:
+            raise UsageError("This policy takes its team together. Give the team to act_batch.")
+        table = read_observations(self.spec, [observation])
+        return self._run(table, self._state, np.array([self._index]))
+
+    @torch.no_grad()
+    def _run(
+        self, table: Table, state: np.ndarray, index: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Params [N, outputs], values [N] and next states [N, state_size]."""
+        table = table | ({INDEX_KEY: index} if self.spec.indices else {})
+        outputs = self._model(self._model.tensors(table), self._model.tensor(state))
+        after = state if outputs.state is None else outputs.state.detach().numpy()
+        return outputs.params.detach().contiguous().numpy(), outputs.value.numpy(), after
+
+    def _choose(self, params: np.ndarray, legal: np.ndarray, deterministic: bool) -> Table:
+        layout = self.spec.actions
+        shape = len(params), len(layout.branches) + layout.dimensions
+        noise = None if deterministic else self._generator.random(shape, np.float32)
+        return layout.decode(*self._algorithm.choose(self.spec, params, legal, noise)[:2])
+
+    def _probabilities(self, params: np.ndarray, legal: np.ndarray) -> np.ndarray:
+        if not legal.size:
+            return np.zeros(legal.shape, np.float32)
+        return np.ascontiguousarray(self._algorithm.probabilities(self.spec, params, legal))
+
+    def _read_state(self, state: Any, count: int) -> np.ndarray:
+        shape = count, self.state_size
+        given = np.zeros((count, 0)) if state is None else as_array(state)
+        if count and (given.shape != shape or not np.isfinite(given).all()):
+            raise UsageError(
+                f"state must be finite and of shape {shape}: zeros for an agent that is just "
+                "born, and otherwise its row of the last call's state."
+            )
+        return given.astype(np.float32).reshape(shape)
+
+    def _read_index(self, index: Any, count: int) -> np.ndarray:
+        if self.spec.indices < 2 or not count:
+            return np.zeros(count, np.int64)
+        given = as_array(index)
+        is_sound = given.shape == (count,) and given.dtype.kind in "iu"
+        if not is_sound or given.min() < 0 or given.max() >= self.spec.indices:
+            raise UsageError(
+                f"The run was trained with agent_index, so index must give the {count} agents' "
+                f"places in the environment, each from 0 to {self.spec.indices - 1}."
+            )
+        return given.astype(np.int64)
+
+
+def _read_team(team: Any, count: int) -> np.ndarray:
+    given = np.zeros(count, np.int64) if team is None else as_array(team)
+    if given.shape != (count,) or (count and given.dtype.kind not in "iu"):
+        raise UsageError(f"team must be {count} whole numbers, equal for the agents of one team.")
+    return given.astype(np.int64)
+
+
+def load(
+    run: str | os.PathLike[str],
+    population: int | str = 0,
+    config: Config | type[Config] | None = None,
+    *,
+    seed: int | None = None,
+) -> Agent:
+    """One population of `RUN`, `RUN:best` or `RUN:UPDATE`, by index or name, on the CPU.
+
+    It needs neither Ray nor the environment. Pass `config` again if the run's Trinity cannot
+    be imported. `seed` seeds the agent's actions.
+    """
+    lineup = Lineup.open(run, config)
+    return agent_of(lineup, find_population(lineup, population, run), seed)
+
+
+def find_population(lineup: Lineup, population: int | str, run: str | os.PathLike[str]) -> int:
+    """The index of a population that has weights."""
+    names = [player.name for player in lineup.players]
+    if population not in names and population not in range(len(names)):
+        raise UsageError(
+            f"{run} has no population {population!r}. Give an index from 0 to {len(names) - 1}, "
+            f"or one of: {', '.join(names)}.{suggest(str(population), names)}"
+        )
+    number = names.index(population) if isinstance(population, str) else population
+    if lineup.players[number].script is not None:
+        raise UsageError(f"Population '{names[number]}' is scripted and has no weights.")
+    return number
+
+
+def agent_of(lineup: Lineup, population: int, seed: int | None = None) -> Agent:
+    """An agent in the population's first seat."""
+    player = lineup.players[population]
+    first_seat = int(np.argmax(lineup.seats == population)) % max(1, player.spec.indices)
+    return Agent(player.make_model(), player.algorithm, seed, first_seat)

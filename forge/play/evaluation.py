@@ -1,0 +1,170 @@
+"""Scores frozen players on unseen seeds."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.cluster import Cluster, generators
+from forge.config import Config
+from forge.envs.base import Env
+from forge.envs.source import EnvSource
+from forge.errors import UsageError
+from forge.experience.life_stats import (
+    LifeStats,
+    add_up,
+    episode_statistics,
+    of_survivors,
+    score_of,
+    statistics,
+)
+from forge.play.lineup import Lineup
+from forge.play.match import Match
+from forge.play.measures import measures
+from forge.populations.map_sizes import sized_for
+from forge.populations.mapping import divide, makes_teams, seating
+from forge.populations.players import BASELINES, scripted
+
+WORLDS, TICKS, WARM_UP = 8, 2000, 200
+LONGEST_EPISODE = 100_000
+
+
+def open_lineup(run: str | os.PathLike[str], given: Config) -> Lineup:
+    """A RUN's players, or a baseline in every seat, with `given` over the saved config."""
+    if run not in BASELINES:
+        lineup = Lineup.open(run, given)
+        if vars(given).keys() & {"env", "env_kwargs", "agents", "populations", "slots"}:
+            _reseat(lineup)
+        return lineup
+    with EnvSource(given).probe() as env:
+        fresh = Lineup.new(given, env)
+    players = [scripted(player.name, player.spec, str(run)) for player in fresh.players]
+    return Lineup(given, players, fresh.seats)
+
+
+def evaluate(
+    lineup: Lineup,
+    seed: int = 0,
+    ticks: int | None = None,
+    steps: int | None = None,
+    worlds: int | None = None,
+    deterministic: bool = False,
+    source: EnvSource | None = None,
+    episodes: int | None = None,
+    calls: Sequence[tuple[Any, ...]] = (),
+) -> dict[str, Any]:
+    """Play until `ticks` or `steps` (agent-steps) are spent, or else so many whole `episodes`.
+
+    `calls` are made on the environments first, each as (method, args, kwargs).
+    """
+    if episodes and (ticks or steps):
+        raise UsageError("episodes are played to their end, so leave out ticks and steps.")
+    config, source = lineup.config, source or EnvSource(lineup.config)
+    if ticks is None and steps is None:
+        ticks = TICKS
+    if worlds is None:
+        worlds = _count_worlds(lineup, source, steps)
+    with generators.seeded(seed), Cluster("local", config.threads):
+        env = source.make(worlds)
+        if calls:  # before the match's reset for the first episodes, and after it for what it undid
+            env.reset(seed)
+            _repeat(calls, env)
+        with Match(config, env, lineup.players, seating(lineup.seats, env), seed, True) as match:
+            _repeat(calls, env)
+            if episodes:
+                stats = play_episodes(match, episodes, deterministic)
+            else:
+                stats = play(match, ticks, steps, deterministic)
+            exact = measures(lineup, env, deterministic)
+    populations = {
+        player.name: summarise(stats, config, np.s_[:, index])
+        for index, player in enumerate(lineup.players)
+    }
+    # As in training, opponents that do not learn are left out of the overall figures.
+    scored = [index for index, player in enumerate(lineup.players) if player.learns]
+    overall = summarise(stats, config, np.s_[:, scored] if scored else Ellipsis)
+    overall["env_steps"] = int(stats["ticks"].sum())
+    overall["episodes"] = int(np.sum(stats.get("episodes", 0)))
+    if exact:
+        overall |= {**exact, "measures": list(exact)}
+    return {**overall, **episode_statistics(stats), "populations": populations}
+
+
+def play(
+    match: Match, ticks: int | None, steps: int | None = None, deterministic: bool = False
+) -> LifeStats:
+    """Warm a persistent world up, so that not all lives are young, then count a budget of play."""
+    for _ in range(WARM_UP if match.env.persistent else 0):
+        match.tick(deterministic)
+    match.take_stats()
+    played = acted = 0
+    while played < (ticks or np.inf) and acted < (steps or np.inf):
+        # A tick where nobody acts still costs, so that an empty world cannot run for ever.
+        played, acted = played + 1, acted + max(1, int(match.env.acts.sum()))
+        match.tick(deterministic)
+    return match.take_stats()
+
+
+def play_episodes(match: Match, episodes: int, deterministic: bool = False) -> LifeStats:
+    """Count each world's first episodes, up to a share that is fixed beforehand.
+
+    The first to end, whichever world they were in, would be the short ones.
+    """
+    if match.env.persistent:
+        raise UsageError("This world never resets, so it has no episodes. Give ticks or steps.")
+    worlds = match.env.worlds
+    left = episodes // worlds + (np.arange(worlds) < episodes % worlds)
+    total: LifeStats = {}
+    waited = np.zeros(worlds)
+    while left.any():
+        match.tick(deterministic)
+        stats = {name: sums * (left > 0)[:, None] for name, sums in match.take_stats().items()}
+        total = add_up([total, stats])
+        ended = stats["episodes"].any(1) if "episodes" in stats else False
+        left, waited = left - ended, np.where(ended, 0, waited + (left > 0))
+        if waited.max() > LONGEST_EPISODE:
+            raise UsageError(
+                f"An episode has not ended in {LONGEST_EPISODE:,} ticks. Give the environment a "
+                "time limit, or give ticks or steps in place of episodes."
+            )
+    return total | {name: 0 * sums for name, sums in of_survivors(total).items()}
+
+
+def summarise(stats: LifeStats, config: Config, cells: Any = Ellipsis) -> dict[str, Any]:
+    """`statistics` with the survivors. If no life ended, the return is theirs so far."""
+    result = statistics(stats, config, cells)
+    result["survivors"] = int(stats["survivors"][cells].sum())
+    if result["return"] is None and result["survivors"]:
+        result["return"] = float(stats["survivor_returns"][cells].sum()) / result["survivors"]
+        result["score"] = score_of(result, config)
+    return result
+
+
+def _repeat(calls: Sequence[tuple[Any, ...]], env: Env) -> None:
+    for method, args, kwargs in calls:
+        env.call(method, *args, **kwargs)
+
+
+def _count_worlds(lineup: Lineup, source: EnvSource, steps: int | None) -> int:
+    """A small budget goes to few worlds, so that episodes have time to end. All seats get one."""
+    with contextlib.closing(source.make(1)) as env:
+        agents, episodic = len(env.agents), not env.persistent
+    worlds = min(WORLDS, 1 + steps // (agents * TICKS)) if steps and episodic else WORLDS
+    return max(worlds, -(-len(lineup.seats) // agents))
+
+
+def _reseat(lineup: Lineup) -> None:
+    """Seat saved players in an environment that may have other agents than in training."""
+    config = lineup.config
+    if config.agents != Config.agents or makes_teams(config):
+        config.populations = min(config.populations or len(lineup.players), config.agents)
+    with EnvSource(config).probe() as env:
+        names, seats = divide(config, env)
+    lineup.players = [sized_for(player, env, config) for player in lineup.players]
+    saved = [player.name for player in lineup.players]
+    if any(0 < player.spec.indices < len(env.agents) for player in lineup.players):
+        raise UsageError("The run was trained with agent_index, so it cannot play more agents.")
+    player_of = [saved.index(n) if n in saved else i % len(saved) for i, n in enumerate(names)]
+    lineup.seats = np.array(player_of)[seats]

@@ -1,0 +1,115 @@
+"""Holds a file to `Agent`, on observations from the environment."""
+
+from typing import Any
+
+import numpy as np
+
+from forge.algorithms.base import Algorithm
+from forge.errors import UsageError
+from forge.play.agent import Agent
+from forge.play.export.formats import Runner
+from forge.play.export.graph import ILLEGAL, Graph, action_name
+from forge.play.export.sample import Tick
+from forge.spaces import ActionLayout, Table, box_scaling
+
+TOLERANCE = 1e-4
+"""Of an output's largest size, or of 1. Runtimes add in different orders."""
+
+
+def check(
+    run: Runner, graph: Graph, agent: Agent, algorithm: Algorithm, ticks: list[Tick]
+) -> dict[str, Any]:
+    """Raise an error unless the file acts as the agent does, in batches and row by row."""
+    found, wanted = map(_joined, zip(*_answers(run, graph, agent, ticks), strict=True))
+    policy, layout, largest = type(agent.module).__name__, agent.spec.actions, 0.0
+    for name in "logits", "mean", "value", "next_state":
+        if name not in found:
+            continue
+        if not np.isfinite(wanted[name]).all():
+            raise UsageError(f"{policy} gives NaN or infinity as its {name}. Try RUN:best.")
+        size = np.abs(wanted[name]).max(initial=1, where=wanted[name] > ILLEGAL / 2)
+        error = float(np.abs(found[name] - wanted[name]).max())
+        if not error <= TOLERANCE * size:
+            raise UsageError(
+                f"{policy} cannot be exported: the file's {name} differs from the agent's by "
+                f"{error:.3g}. Its forward must draw no random numbers, keep its memory in "
+                "`state` only, and let no row affect another unless it sets by_team."
+            )
+        largest = max(largest, error / float(size))
+
+    # From the file's own numbers, since rounding may decide between equally good actions.
+    own = [found[name] for name in ("logits", "mean") if name in found]
+    params = np.concatenate([*own, wanted["log_std"]], 1)
+    params[:, : layout.logits] = np.where(wanted["mask"], params[:, : layout.logits], wanted["raw"])
+    chosen = layout.decode(*algorithm.choose(agent.spec, params, wanted["mask"], None)[:2])
+    if _differing(layout, found, chosen).any():
+        raise UsageError(
+            f"The algorithm {algorithm.name} cannot be exported. Without noise, its `choose` must "
+            "take each branch's highest legal logit, and `squash` of the mean."
+        )
+    ties = int(_differing(layout, found, {k: wanted[f"@{k}"] for k in chosen}).sum())
+    return {"checked": len(params), "largest_error": largest, "ties": ties}
+
+
+def _answers(
+    run: Runner, graph: Graph, agent: Agent, ticks: list[Tick]
+) -> list[tuple[Table, Table]]:
+    """The file's and the agent's, for each tick as a batch and for one slot's lives alone."""
+    observations, layout = agent.spec.observations, agent.spec.actions
+    born = np.zeros(agent.state_size, np.float32)
+    states: dict[tuple[int, int], np.ndarray] = {}
+    answers, single = [], agent
+    for tick in ticks:
+        state = np.array([states.get(life, born) for life in tick.lives])
+        seen = [observations.read(tick.obs, row) for row in range(len(state))]
+        decided = agent.act_batch(seen, tick.mask, True, state=state, index=tick.index)
+        logits, mean, log_std = np.split(
+            decided.params, [layout.logits, layout.logits + layout.dimensions], 1
+        )
+        wanted = _by_key(layout, decided.actions) | {
+            "logits": np.where(tick.mask, logits, np.float32(ILLEGAL)),
+            "mean": mean,
+            "value": decided.values,
+            "next_state": decided.state,
+            "raw": logits,
+            "log_std": log_std,
+            "mask": tick.mask,
+        }
+        inputs = graph.inputs(tick.obs, tick.mask, state, tick.index)
+        answers.append((run(inputs), wanted))
+
+        if not graph.by_team and tick.lives[0][0] == ticks[0].lives[0][0]:
+            if tick.lives[0] not in states:
+                single = agent.spawn(int(tick.index[0]))
+            alone = _first(wanted) | {"value": np.array([single.value(seen[0])])}
+            alone |= _by_key(layout, [single.act(seen[0], tick.mask[0], deterministic=True)])
+            answers.append((run(_first(inputs)), alone))
+        states.update(zip(tick.lives, decided.state, strict=True))
+    return answers
+
+
+def _differing(layout: ActionLayout, found: Table, actions: Table) -> np.ndarray:
+    """The rows [N] in which the file's actions are not these."""
+    rows = []
+    for leaf in layout.leaves:
+        ours, theirs = found[action_name(leaf)], actions[leaf.key]
+        ours, theirs = (one.reshape(-1, leaf.size) for one in (ours, theirs))
+        if leaf.dtype.kind == "f":
+            rounding = 2 * np.finfo(leaf.dtype).eps
+            alike = np.isclose(ours, theirs, rounding, TOLERANCE * box_scaling(leaf)[1])
+        else:
+            alike = ours == theirs
+        rows.append(~alike.all(1))
+    return np.any(rows, 0)
+
+
+def _by_key(layout: ActionLayout, actions: list[Any]) -> Table:
+    return {f"@{one.key}": np.array([one.take(a) for a in actions]) for one in layout.leaves}
+
+
+def _first(table: Table) -> Table:
+    return {name: array[:1] for name, array in table.items()}
+
+
+def _joined(tables: tuple[Table, ...]) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

@@ -1,0 +1,120 @@
+"""Writes one population's policy as a file, once that file has passed its check."""
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import forge
+from forge.cluster import Cluster, generators
+from forge.config import Config
+from forge.errors import UsageError
+from forge.experience.rollout import take
+from forge.models.policy import spec_to_json
+from forge.play.agent import agent_of, find_population
+from forge.play.evaluation import open_lineup
+from forge.play.export import sample
+from forge.play.export.check import check
+from forge.play.export.formats import Onnx, Pt2, format_of
+from forge.play.export.graph import Graph
+from forge.play.lineup import Lineup
+from forge.runs import disk
+from forge.spaces import Table, is_sequence
+from forge.trinity.sword import Sword
+from forge.trinity.trinity import role_of, trinity_of
+
+_EXAMPLE_ROWS = 3
+"""torch.export takes a size of 0 or 1 for a constant."""
+
+log = logging.getLogger(__name__)
+
+
+def export_policy(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    population: int | str = 0,
+    config: Config | type[Config] | None = None,
+    *,
+    mask: bool | None = None,
+) -> dict[str, Any]:
+    """Write a population of a RUN to `out`, an .onnx or .pt2 file, and describe that file.
+
+    `population` and `config` are as for `load`. `mask` says whether the file takes one: by
+    default it does if the environment is seen to have masks. An error leaves `out` as it was.
+    """
+    path = Path(out).expanduser()
+    kind = format_of(path)
+    if path.is_dir():
+        raise UsageError(f"'{path}' is a folder. Give a file's name.")
+    lineup = open_lineup(run, config() if isinstance(config, type) else config or Config())
+    names = [player.name for player in lineup.players]
+    if isinstance(population, str) and population not in names and population.isdecimal():
+        population = int(population)
+    number = find_population(lineup, population, run)
+    with generators.seeded(0), Cluster("local", lineup.config.threads):
+        data, facts = _checked_file(kind, lineup, number, mask)
+    _write(path, data)
+    _say_what_is_left_out(lineup, number)
+    about = {"file": str(path), "bytes": len(data), "population": names[number]}
+    return about | {"populations": names} | facts
+
+
+def _checked_file(
+    kind: Onnx | Pt2, lineup: Lineup, population: int, mask: bool | None
+) -> tuple[bytes, dict[str, Any]]:
+    player, agent = lineup.players[population], agent_of(lineup, population)
+    seen = sample.play(lineup, population, getattr(agent.module, "by_team", False) is True)
+    graph = Graph(player, _takes_mask(mask, seen, bool(player.spec.actions.logits)))
+    first, rows = seen.ticks[0], np.zeros(_EXAMPLE_ROWS, int)
+    state = np.zeros((len(rows), agent.state_size), np.float32)
+    example = graph.inputs(take(first.obs, rows), first.mask[rows], state, first.index[rows])
+    batch = "one team" if graph.by_team else "any agents"
+    notes = {"forge": forge.__version__, "algorithm": player.algorithm.name, "batch": batch}
+    data = kind.write(graph, example, json.dumps(notes | spec_to_json(player.spec)))
+
+    runner = kind.open(data, graph)
+    figures = check(runner, graph, agent, player.algorithm, seen.ticks)
+    ends = {"inputs": _described(example), "outputs": _described(runner(example))}
+    return data, {"batch": batch} | ends | figures
+
+
+def _takes_mask(asked: bool | None, seen: sample.Sample, has_choices: bool) -> bool:
+    if asked and not has_choices:
+        raise UsageError("A mask needs discrete actions, and this policy has none.")
+    if asked is False and not all(tick.mask.all() for tick in seen.ticks):
+        raise UsageError("The environment forbids some actions, so the file needs its mask.")
+    return has_choices and (seen.has_masks if asked is None else asked)
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        disk.replace_file(path, data)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def _say_what_is_left_out(lineup: Lineup, population: int) -> None:
+    spec, sword = lineup.players[population].spec, role_of(trinity_of(lineup.config), "sword")
+    if sword.act is not Sword.act:
+        log.warning(f"The file, like a loaded agent, acts without {sword.__name__}.act.")
+    if spec.critic_size:
+        log.warning(
+            "The run's critic is centralised, and the file gives it zeros for what one agent "
+            "cannot see. The actions are exact, but do not rely on `value`."
+        )
+    for leaf in filter(is_sequence, spec.leaves):
+        log.info(
+            f"'{leaf.key}' is a Sequence. Give a row for each item, and zeros after the last: a 1, "
+            "then the item's parts in the order of their keys, with categories one-hot."
+        )
+
+
+def _described(arrays: Table) -> dict[str, Any]:
+    return {
+        name: {"dtype": array.dtype.name, "shape": ["batch", *array.shape[1:]]}
+        for name, array in arrays.items()
+    }

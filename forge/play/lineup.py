@@ -1,0 +1,174 @@
+"""Makes players: new ones from a config, and saved ones from a checkpoint."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from forge.algorithms.base import Algorithm
+from forge.cluster.seeds import mix
+from forge.config.fields import Config, algorithm_class, preset_of, remember
+from forge.config.preset import ALGORITHMS
+from forge.config.saved import encode, restore_config, saved_policy
+from forge.config.values import found
+from forge.envs.base import Env
+from forge.errors import UsageError
+from forge.experience.extra_inputs import ExtraInputs
+from forge.models.policy import CRITIC_KEY, Spec, spec_from_json, spec_to_json
+from forge.populations.map_sizes import same_but_for_size
+from forge.populations.mapping import divide, options_of, refuse_unknown_populations
+from forge.populations.players import Player, scripted
+from forge.runs import checkpoints, own_files
+from forge.trinity.trinity import trinity_of
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Lineup:
+    """A run's players, and the seats that `mapping.seating` spreads over slots."""
+
+    config: Config
+    players: list[Player]
+    seats: np.ndarray
+
+    @classmethod
+    def new(cls, config: Config, env: Env) -> "Lineup":
+        """The players that a config asks for, in an environment that has been reset."""
+        names, seats = divide(config, env)
+        refuse_unknown_populations(config, names)
+        critic = ExtraInputs(env, config.critic, False).now()[env.groups[0]].get(CRITIC_KEY)
+        critic_size = 0 if critic is None else critic.shape[1]
+        indices = len(env.agents) if config.agent_index else 0
+        specs = []
+        for index, name in enumerate(names):
+            team = env.teams[env.team[np.argmax(seats == index) % len(env.agents)]]
+            specs.append(
+                Spec(team.observation_space, team.action_space, name, critic_size, indices)
+            )
+        return cls(config, _make_players(config, specs), seats)
+
+    @classmethod
+    def open(
+        cls, run: str | os.PathLike[str], config: Config | type[Config] | None = None
+    ) -> "Lineup":
+        """The players of a RUN. `config` overrides the saved one."""
+        checkpoint = checkpoints.find(run, ["model"])
+        given = config() if isinstance(config, type) else config
+        saved = checkpoint.meta["config"]
+        restored = restore_config(saved, given)
+        own_files.announce(checkpoint.meta)
+        lost = [key for key in saved["env_kwargs"] if key not in restored.env_kwargs]
+        if lost and restored.env == saved["env"] and "$items" not in lost:
+            log.info(f"env_kwargs replaces the run's, which also set {', '.join(lost)}.")
+        players = _make_players(restored, map(spec_from_json, checkpoint.meta["populations"]))
+        lineup = cls(restored, players, np.array(checkpoint.meta["seats"]))
+        return lineup.with_models(checkpoint.read("model"))
+
+    def with_models(self, models: Sequence[dict[str, Any] | None]) -> "Lineup":
+        """The same players with saved models."""
+        players = [
+            dataclasses.replace(player, saved=saved)
+            for player, saved in zip(self.players, models, strict=False)
+        ]
+        return Lineup(self.config, players, self.seats)
+
+    def describe(self) -> dict[str, Any]:
+        """What `open` needs in a checkpoint's meta, besides the config."""
+        specs = [spec_to_json(player.spec) for player in self.players]
+        return {"populations": specs, "seats": self.seats.tolist()}
+
+    def take_initial_weights(self) -> None:
+        """Follow `init_from`: the population of the same name, or else each in turn."""
+        find = functools.cache(lambda run: checkpoints.find(run, ["model"]))
+        for index, player in enumerate(self.players):
+            run = options_of(self.config, player.name, index).get(
+                "init_from", self.config.init_from
+            )
+            if run is None or player.script is not None:
+                continue
+            specs = map(spec_from_json, find(run).meta["populations"])
+            fitting = {
+                spec.population: saved
+                for spec, saved in zip(specs, find(run).read("model"), strict=True)
+                if saved is not None
+                and spec.actions == player.spec.actions
+                and same_but_for_size(spec.observations, player.spec.observations, self.config)
+            }
+            if not fitting:
+                raise UsageError(
+                    f"init_from: the environment differs. No population of {run}, whose env is "
+                    f"{find(run).meta['config']['env']}, has the spaces of '{player.name}'. "
+                    "Use the same env, env_kwargs and combat."
+                )
+            if find(run).meta["config"]["filter_observations"] != player.filtered:
+                raise UsageError(f"init_from: set filter_observations as it is in {run}.")
+            saved = fitting.get(player.name) or list(fitting.values())[index % len(fitting)]
+            alike = find(run).meta["config"]["algorithm"] == encode(self.config.algorithm, {})
+            player.saved = saved if alike else saved | {"heads": None}
+            _warn_of_other_choosing(find(run).meta["config"]["algorithm"], player, run)
+
+
+def _warn_of_other_choosing(trained_by: Any, player: Player, run: str) -> None:
+    known = isinstance(trained_by, str) and trained_by in ALGORITHMS
+    if known and algorithm_class(trained_by).choose is not type(player.algorithm).choose:
+        log.warning(
+            f"'{player.name}' has the weights of {run}, but {player.algorithm.name} does not turn "
+            f"them into actions as {trained_by} did."
+        )
+
+
+def _first_initial_run(config: Config) -> Iterable[str]:
+    entries = [entry for entry in config.per_population.values() if isinstance(entry, dict)]
+    runs = filter(None, [config.init_from, *(entry.get("init_from") for entry in entries)])
+    return itertools.islice(runs, 1)
+
+
+def follow_initial_architecture(config: Config) -> None:
+    """Default to that of the run that the weights come from, before the environment is read."""
+    for run in _first_initial_run(config):
+        saved = checkpoints.find(run, []).meta["config"]
+        vars(config).setdefault("architecture", saved["architecture"])
+
+
+def follow_initial_run(config: Config) -> None:
+    """Default to the policy of the run that the weights come from, and to its filters."""
+    for run in _first_initial_run(config):
+        saved, preset = checkpoints.find(run, []).meta["config"], preset_of(config)
+        if (policy := saved_policy(saved, config)) != preset.policy:
+            filters = {name: saved[name] for name in ("filter_observations", "scale_returns")}
+            settings = {**preset.settings, **filters}
+            remember(config, preset=dataclasses.replace(preset, policy=policy, settings=settings))
+
+
+def _make_players(config: Config, specs: Iterable[Spec]) -> list[Player]:
+    algorithm = algorithm_class(config.algorithm)(config)
+    return [_make_player(config, algorithm, spec, index) for index, spec in enumerate(specs)]
+
+
+def _make_player(config: Config, algorithm: Algorithm, spec: Spec, index: int) -> Player:
+    options = options_of(config, spec.population, index)
+    if options.get("script") is not None:
+        return scripted(spec.population, spec, options["script"])
+    return Player(
+        spec.population,
+        spec,
+        build=functools.partial(_build, config, options.get("policy")),
+        algorithm=algorithm,
+        learns=not options.get("frozen", False),
+        filtered=config.filter_observations,
+        architecture=config.architecture,
+        seed=mix(config.seed, index),
+    )
+
+
+def _build(config: Config, policy: Any, spec: Spec) -> nn.Module:
+    if policy is None:
+        return trinity_of(config).build_policy(config, spec)
+    return found(policy)(spec)

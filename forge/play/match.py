@@ -1,0 +1,80 @@
+"""Frozen play on unseen seeds: the base of evaluation, tournaments, the viewer and planning."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.cluster.closing import Closing
+from forge.cluster.seeds import unseen_seed
+from forge.config import Config
+from forge.envs.base import Env
+from forge.experience.life_stats import LifeStats
+from forge.populations.players import Player
+from forge.spaces import Table
+from forge.trinity.god import God
+from forge.trinity.sword import Sword
+from forge.trinity.trinity import role_of, trinity_of
+
+
+class Match(Closing):
+    """Players in an environment, in this process, with no learning.
+
+    It resets `env` and closes it at the end. `seating` [slots] indexes `players`. With
+    `own_roles`, the config's God and Sword play, as they did in training.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        env: Env,
+        players: Sequence[Player],
+        seating: np.ndarray,
+        seed: int = 0,
+        own_roles: bool = False,
+    ) -> None:
+        self.env, self.players = env, players
+        # Lives run their course, and what shapes learning has no place here.
+        config = config.replace(
+            device="cpu", precision="float32", topology="native", max_life=None, team_reward=0.0
+        )
+        god, sword = God, Sword
+        if own_roles:
+            god, sword = (role_of(trinity_of(config), role) for role in ("god", "sword"))
+        env.reset(unseen_seed(seed))
+        self._god = god(config, env, players, seating, sword, unseen_seed(seed))
+
+    def close(self) -> None:
+        self._god._close()
+
+    @property
+    def player(self) -> np.ndarray:
+        """Who plays the life in each slot, [slots]."""
+        return self._god._view().player
+
+    def tick(
+        self, deterministic: bool = False, steer: Callable[[list[Table]], None] | None = None
+    ) -> None:
+        """Play one tick. `steer` may edit the actions before the environment gets them."""
+        self._god._tick(False, deterministic, steer)
+
+    def take_stats(self) -> LifeStats:
+        """What lives did since the last take, [worlds, players]."""
+        return self._god._take_stats()
+
+    def inspect(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each slot's value [slots] and action probabilities [slots, logits] for the next tick.
+
+        They are NaN for scripts and for slots that do not act.
+        """
+        return self._god._inspect()
+
+    def get_state(self) -> dict[str, Any]:
+        """The worlds, with the players' generators and recurrent states."""
+        worlds = [self.env.get_state(world) for world in range(self.env.worlds)]
+        return {"worlds": worlds, "god": self._god._get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        for world, saved in enumerate(state["worlds"]):
+            self.env.set_state(world, saved)
+        self._god._set_state(state["god"])

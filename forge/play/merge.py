@@ -1,0 +1,197 @@
+"""Seats the populations of several runs and baselines in the same worlds, in equal shares."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from forge.config import Config
+from forge.envs.base import Env
+from forge.envs.source import EnvSource
+from forge.errors import UsageError
+from forge.models.policy import Spec
+from forge.play.lineup import Lineup
+from forge.populations.map_sizes import sized_for
+from forge.populations.mapping import makes_teams, seating
+from forge.populations.players import BASELINES, Player, scripted
+
+
+@dataclasses.dataclass
+class _Entrant:
+    name: str
+    config: Config
+    players: list[Player]
+    seats: np.ndarray | None = None
+    """The seats that it trained in, if this environment has the same agents; -1 for a seat in
+    which it did not learn."""
+
+
+def merge(runs: Sequence[str], given: Config) -> "Merge":
+    """Open RUNs and baselines. The world is the first trained one's, with `given` over it."""
+    if not runs:
+        raise UsageError("Name at least one RUN, random or forager.")
+    lineups = {run: _open(run, given) for run in runs if run not in BASELINES}
+    config, first = given, next(iter(lineups), None)
+    # In another environment, the saved world's settings and score would make no sense.
+    if first is not None and ("env" not in vars(given) or given.env == lineups[first].config.env):
+        config = Lineup.open(first, given).config
+    # A critic's input belongs to one training set-up, and acting does without it.
+    config = config.replace(critic="local")
+    vars(config).pop("populations", None)  # the entrants bring their own
+    if "agents" in vars(given):
+        config.env_kwargs = {k: v for k, v in config.env_kwargs.items() if k != "team_sizes"}
+    source = EnvSource(config)
+    probe = source.make(1)
+    probe.close()
+    entrants = [_enter(run, lineups.get(run), config, probe) for run in runs]
+    # A side is a team or, where there is one team or we make the teams, an agent.
+    side = (
+        probe.team if len(probe.teams) > 1 and not makes_teams(config) else np.arange(probe.slots)
+    )
+    return Merge(config, entrants, source, side)
+
+
+class Merge:
+    """Entrants in one kind of world. Pass `config`, `players` and `seating` to a `Match`.
+
+    `names` has one entry per entrant, and `entrant_of_player` [players] indexes it. Worlds come
+    in rounds of `round_worlds`, in which every entrant has every seat that could matter.
+    """
+
+    def __init__(
+        self, config: Config, entrants: Sequence[_Entrant], source: EnvSource, side: np.ndarray
+    ) -> None:
+        self.config, self._entrants, self._source = config, entrants, source
+        self.names = [entrant.name for entrant in entrants]
+        self.configs = [config, *(entrant.config for entrant in entrants)]
+        """All that may refer to the user's code."""
+        self.players = [player for entrant in entrants for player in entrant.players]
+        self._counts = [len(entrant.players) for entrant in entrants]
+        self._first_player = np.cumsum([0, *self._counts])
+        self.entrant_of_player = np.repeat(np.arange(len(entrants)), self._counts)
+        self._side, sides = side, int(side.max()) + 1
+        self._own_teams = makes_teams(config)
+        self.two_sided = sides == 2 and not self._own_teams
+        if sides < len(entrants) and not self.two_sided:
+            fix = "Raise --agents" if self._own_teams else "Use a game with more sides"
+            raise UsageError(
+                f"{len(entrants)} entrants need a seat each, and a world of '{source.name}' has "
+                f"{sides}. {fix}, or name fewer entrants."
+            )
+        self._rotations = _rotations(len(entrants), sides)
+        self.round_worlds = 1 if self._own_teams else len(self._rotations)
+        if self._own_teams:
+            self._share, self._spare = divmod(sides, len(entrants))
+            rules = config.env_kwargs | {"team_sizes": self._team_sizes()}
+            self.config = config.replace(env_kwargs=rules)
+            self._source = EnvSource(self.config)
+
+    def among(self, entrants: Sequence[int]) -> "Merge":
+        """Some of the entrants, with the same worlds to themselves."""
+        return Merge(self.config, [self._entrants[i] for i in entrants], self._source, self._side)
+
+    def make_env(self, worlds: int, render: bool = False) -> Env:
+        """New worlds, yet to be reset."""
+        return self._source.make(worlds, render)
+
+    def seating(self, env: Env, first_world: int = 0) -> np.ndarray:
+        """Each slot's player [slots], in a batch that starts at world `first_world`."""
+        seat = self._seat_teams if self._own_teams else self._seat_sides
+        return np.concatenate([seat(env, first_world + world) for world in range(env.worlds)])
+
+    def _team_sizes(self) -> list[int]:
+        """A team per population that has room, then a team for each slot that is left over."""
+        teams = [np.array_split(range(self._share), min(n, self._share)) for n in self._counts]
+        return [len(team) for own in teams for team in own] + [1] * self._spare
+
+    def _seat_teams(self, env: Env, world: int) -> np.ndarray:
+        """One world whose teams we made. Larger teams, spare slots and the bench all go round."""
+        player_of_team = []
+        for first, count in zip(self._first_player, self._counts, strict=False):
+            teams = min(count, self._share)
+            shift = world * (teams if teams < count else 1)
+            player_of_team += [first + (shift + team) % count for team in range(teams)]
+        for spare in range(world * self._spare, (world + 1) * self._spare):
+            turn, entrant = divmod(spare, len(self.names))
+            player_of_team.append(self._first_player[entrant] + turn % self._counts[entrant])
+        return np.array(player_of_team)[env.team[: len(env.agents)]]
+
+    def _seat_sides(self, env: Env, world: int) -> np.ndarray:
+        """One world of any other game. An entrant's populations take turns, round by round."""
+        turn, rotation = divmod(world, len(self._rotations))
+        seats = []
+        for agent, index in enumerate(self._rotations[rotation][self._side]):
+            entrant, team = self._entrants[index], env.team[agent]
+            own = -1 if entrant.seats is None else seating(entrant.seats, env, turn)[agent]
+            if own < 0:
+                fitting = [i for i, player in enumerate(entrant.players) if player.fits(env, team)]
+                names = env.teams[team].name, env.agents[agent]
+                named = [i for i in fitting if entrant.players[i].spec.population in names]
+                own = (named or fitting)[turn % len(named or fitting)]
+            seats.append(self._first_player[index] + own)
+        return np.array(seats)
+
+
+def _rotations(entrants: int, sides: int) -> np.ndarray:
+    """The entrant on each side, [worlds of a round, sides]."""
+    if sides == 2 <= entrants:
+        pairs = itertools.combinations(range(entrants), 2)
+        return np.array([order for pair in pairs for order in (pair, pair[::-1])])
+    return (np.arange(entrants)[:, None] + np.arange(sides)) % entrants
+
+
+def _open(run: str, given: Config) -> Lineup:
+    """A run under its own config. `given` is only for what the run could not save."""
+    try:
+        return _buildable(Lineup.open(run), run)
+    except UsageError:
+        return _buildable(Lineup.open(run, given), run)
+
+
+def _buildable(lineup: Lineup, run: str) -> Lineup:
+    try:
+        for player in lineup.players:
+            if player.script is None:
+                player.make_model()
+    except UsageError as error:
+        raise UsageError(f"Entrant '{run}': {error}") from None
+    return lineup
+
+
+def _enter(name: str, lineup: Lineup | None, config: Config, env: Env) -> _Entrant:
+    """An entrant with those of its learners that fit `env`, which has one world."""
+    if lineup is None:
+        teams = [env.teams[group] for group in env.groups]
+        specs = [Spec(team.observation_space, team.action_space, team.name) for team in teams]
+        return _Entrant(name, config, [scripted(name, spec, name) for spec in specs])
+    lineup.players = [sized_for(player, env, config) for player in lineup.players]
+    for group in env.groups:
+        if not any(player.fits(env, group) for player in lineup.players):
+            team, spec = env.teams[group], lineup.players[0].spec
+            pairs = [
+                ("acts in", spec.action_space, team.action_space),
+                ("observes", spec.observation_space, team.observation_space),
+            ]
+            verb, has, needs = next((pair for pair in pairs if pair[1] != pair[2]), pairs[1])
+            raise UsageError(
+                f"Entrant '{name}' does not fit this world: it {verb} {has}, and team "
+                f"'{team.name}' {verb} {needs}. Entrants must have been trained with the spaces "
+                "that env, env_kwargs and combat give here."
+            )
+        if not any(player.learns and player.fits(env, group) for player in lineup.players):
+            raise UsageError(
+                f"Entrant '{name}' has not learned to play team '{env.teams[group].name}': "
+                "that population was scripted or frozen, and entrants play every side."
+            )
+    if any(0 < player.spec.indices < len(env.agents) for player in lineup.players):
+        raise UsageError(f"Entrant '{name}' was trained with agent_index, among fewer agents.")
+    enters = [one.learns and any(one.fits(env, g) for g in env.groups) for one in lineup.players]
+    players = [
+        dataclasses.replace(player, name=f"{name}/{player.name}")
+        for player in itertools.compress(lineup.players, enters)
+    ]
+    seats = np.where(enters, np.cumsum(enters) - 1, -1)[lineup.seats]
+    fields = ("env", "env_kwargs", "slots")
+    at_home = all(repr(getattr(lineup.config, f)) == repr(getattr(config, f)) for f in fields)
+    return _Entrant(name, lineup.config, players, seats if at_home else None)

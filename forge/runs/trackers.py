@@ -1,0 +1,113 @@
+"""Weights & Biases and MLflow, each through its own client and its own environment variables."""
+
+import fcntl
+import json
+import os
+import re
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+Row = dict[str, float]
+"""One update's numbers by name, `agent_steps` among them."""
+
+_PROJECT = "forge"
+
+
+class Tracker(Protocol):
+    """Opens the service's run of that identity, and makes it if there is none."""
+
+    next_step: int
+    """The service already has the rows before this many agent-steps."""
+
+    def __init__(self, run: Path, identity: str, settings: dict[str, Any]) -> None: ...
+
+    def send(self, rows: Sequence[Row]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class WeightsAndBiases:
+    def __init__(self, run: Path, identity: str, settings: dict[str, Any]) -> None:
+        import wandb
+
+        self._run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", _PROJECT),
+            name=os.environ.get("WANDB_NAME", run.name),
+            dir=os.environ.get("WANDB_DIR", run),
+            id=identity,
+            resume="allow",
+            config=settings,
+            allow_val_change=True,
+            reinit="create_new",  # the script may have a run of its own
+            # The dashboard owns the terminal, and may hide a prompt to log in.
+            settings=wandb.Settings(console="off", quiet=True, login_timeout=30),
+        )
+        self.next_step = self._run.step
+
+    def send(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            self._run.log(row, step=int(row["agent_steps"]), commit=True)
+
+    def close(self) -> None:
+        self._run.finish()
+
+
+class MLflow:
+    def __init__(self, run: Path, identity: str, settings: dict[str, Any]) -> None:
+        from mlflow import MlflowClient
+        from mlflow.entities import Param, RunTag
+
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
+        # Two processes that create one SQLite store together, as a sweep's do, ruin it for good.
+        with Path(tempfile.gettempdir(), f"forge-mlflow-{os.getuid()}.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self._client = client = MlflowClient()
+            known = client.get_experiment_by_name(name)
+            experiment = known.experiment_id if known else client.create_experiment(name)
+        earlier = client.search_runs([experiment], f"tags.forge_id = '{identity}'")
+        tags = {"forge_id": identity}
+        record = earlier[0] if earlier else client.create_run(experiment, None, tags, run.name)
+        self._id = record.info.run_id
+        self.next_step = int(record.data.metrics.get("agent_steps", -1)) + 1
+
+        # A parameter can never change, so a value that a resume has changed becomes a tag.
+        texts = {
+            _mlflow_name(name): value if isinstance(value, str) else json.dumps(value)
+            for name, value in settings.items()
+        }
+        first = record.data.params
+        new = [Param(name, text) for name, text in texts.items() if name not in first]
+        changed = [
+            RunTag(f"resumed.{name}", text)
+            for name, text in texts.items()
+            if first.get(name, text) != text or f"resumed.{name}" in record.data.tags
+        ]
+        client.log_batch(self._id, params=new, tags=changed)
+        client.update_run(self._id, "RUNNING")
+
+    def send(self, rows: Sequence[Row]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        metrics = [
+            Metric(_mlflow_name(name), float(value), now, int(row["agent_steps"]))
+            for row in rows
+            for name, value in row.items()
+        ]
+        self._client.log_batch(self._id, metrics)
+
+    def close(self) -> None:
+        self._client.set_terminated(self._id)
+
+
+def _mlflow_name(name: str) -> str:
+    """MLflow refuses a whole batch for one name with a sign, or one that is no plain path."""
+    parts = (re.sub(r"[^\w.\- :]|^\.|^$", "_", part) for part in name.split("/"))
+    return "/".join(parts)[:240]
+
+
+TRACKERS: dict[str, type[Tracker]] = {"wandb": WeightsAndBiases, "mlflow": MLflow}
+"""By the name of the module, which is also that of the extra."""

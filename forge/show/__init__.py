@@ -1,1 +1,0 @@
-"""Plays matches to feed the viewer and the figures."""

@@ -1,0 +1,1 @@
+"""Sweeps, and the statistics, figures and tables that compare runs."""

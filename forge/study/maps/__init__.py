@@ -1,0 +1,1 @@
+"""What agents do on a map of tiles, and the figures of it."""

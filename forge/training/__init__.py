@@ -1,0 +1,1 @@
+"""The runners, and what a run needs around its loop: set-up, placement, resume and stopping."""

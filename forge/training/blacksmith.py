@@ -1,0 +1,105 @@
+"""What the runners share: the viewer, clearing buffers, and closing."""
+
+import contextlib
+import gc
+from typing import Any
+
+from forge.cluster import runtime
+from forge.cluster.closing import Closing
+from forge.cluster.cluster import object_store_bytes
+from forge.config import Config
+from forge.config.topology import learns_apart
+from forge.errors import UsageError
+from forge.machine import tree_memory
+from forge.training.resources import Resources
+from forge.trinity.role import Role
+
+CLEAR_EVERY = 32
+
+
+class Blacksmith(Role, Closing):
+    """Base of the runners `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.config, self._resources = config, Resources(config)
+        self._feed: Any = None
+
+    def close(self) -> None:
+        """Stop the workers, and Ray if it was started for them."""
+        self._resources.close()
+
+    def render(self, port: int | None = None) -> str:
+        """Show the first world of a local realm in the viewer from now on. Gives its address."""
+        from forge.display.live import LiveFeed
+
+        resources = refuse_closed(self)
+        if resources.cluster.mode != "local" or learns_apart(self.config):
+            raise UsageError(
+                "render needs a realm in this process: set render=True in the config. "
+                "To follow a run on Ray, use python -m forge.watch RUN."
+            )
+        if self._feed is None:
+            (role, names), world = self._watched(), resources.source.name
+            if role.env.render(0) is None:
+                raise UsageError(
+                    f"'{world}' draws no pictures. It needs render_mode=\"rgb_array\", "
+                    "and the config needs render=True."
+                )
+            folder = getattr(self, "run_dir", None)
+            feed = LiveFeed(
+                names,
+                world if folder is None else folder.name,
+                port,
+                stopping=lambda: resources.signals.received is not None,
+                note=self._shown,
+            )
+            feed.camera.skip()  # it is first called after a tick, when lives are under way
+            self._feed = resources.enter_context(contextlib.closing(feed))
+            role._on_tick = feed.on_tick
+        return self._feed.url
+
+    def _watched(self) -> tuple[Any, list[str]]:
+        """The local object whose `_on_tick` feeds the viewer, and the players' names."""
+        raise NotImplementedError
+
+    def _progress(self) -> float:
+        """The share of its budget that a runner has spent, if it trains."""
+        return 0.0
+
+    def _shown(self) -> str:
+        """What the viewer shows, in words."""
+        world = f"{self._resources.source.name}, world 1 of {self.config.envs:,}"
+        pantheon = getattr(self, "pantheon", None)
+        if pantheon is None:
+            return f"{type(self).__name__} on {world}"
+        return (
+            f"Training on {world}\n"
+            f"Update {pantheon.updates:,} after {pantheon.agent_steps:,} agent-steps\n"
+            f"{min(1, self._progress()):.0%} of the budget spent"
+        )
+
+    @runtime
+    def clear_buffers(self) -> dict[str, float]:
+        """Drop finished rollouts, logs and object references everywhere, and report memory."""
+        # The young generations only: a full pass over torch's objects takes a tenth of a second.
+        gc.collect(1)
+        return {
+            "memory_mb": tree_memory() / 1e6,
+            "object_store_mb": object_store_bytes(self._resources.cluster) / 1e6,
+        }
+
+
+def refuse_closed(smith: Blacksmith) -> Resources:
+    if smith._resources.closed:
+        raise UsageError(f"This {type(smith).__name__} has been closed. Make a new one.")
+    return smith._resources
+
+
+def as_config(config: Any) -> Config:
+    """A copy of a config, or an instance of a config class."""
+    if isinstance(config, type) and issubclass(config, Config):
+        return config()
+    if config is not None and not isinstance(config, Config):
+        raise UsageError(f"config must be a forge.Config, not {config!r}.")
+    return Config() if config is None else config.replace()

@@ -1,0 +1,287 @@
+"""The training runner. Every algorithm and topology goes through this one loop."""
+
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from forge.cluster import Lost, generators, runtime
+from forge.cluster.seeds import mix
+from forge.config.fields import Config, later_value, preset_of
+from forge.kernels import compiling
+from forge.play.evaluation import evaluate
+from forge.play.lineup import follow_initial_architecture
+from forge.runs.dashboard import Dashboard
+from forge.runs.loggers import Callback
+from forge.runs.metrics import read_metrics, shown
+from forge.training.blacksmith import CLEAR_EVERY, Blacksmith, as_config, refuse_closed
+from forge.training.realm_pool import AllFailed
+from forge.training.resume import Resume
+from forge.training.run_writer import RunWriter
+from forge.training.scoreboard import Scoreboard
+from forge.training.setup import RunSetup
+from forge.training.stopping import progress
+from forge.trinity.messages import Report, add_reports
+from forge.trinity.role import own_state, set_own_state, take_figures
+from forge.trinity.trinity import Trinity
+
+Metrics = dict[str, Any]
+
+PICTURES_EVERY = 256
+_PANTHEON_STREAM = 2**31
+"""Parts its seeds from those that are mixed with a world's or a player's index."""
+
+log = logging.getLogger(__name__)
+
+
+def _supervised(run: Callable[["Native"], Metrics]) -> Callable[["Native"], Metrics]:
+    """Clock an update, seed it, and try it again with new realms if none got through."""
+
+    @functools.wraps(run)
+    def supervised(self: "Native") -> Metrics:
+        signals = refuse_closed(self).signals
+        signals.forget_old()
+        self._mid_update, self._update_began = True, time.perf_counter()
+        self._steps_before = self.pantheon.agent_steps
+        compiling.take_seconds()
+        # A Pantheon that draws from the global generators must resume exactly too.
+        with generators.seeded(mix(self.config.seed, self.pantheon.updates, _PANTHEON_STREAM)):
+            while True:
+                if self._realms.failures or self.pantheon._edited:
+                    self._broadcast()
+                with contextlib.suppress(AllFailed):
+                    return run(self)
+                if signals.received is not None:
+                    raise Lost("The signal has taken the workers too.")
+
+    return supervised
+
+
+class Native(Blacksmith):
+    """Trains a config's populations. `pantheon` holds the weights, `run_dir` is the folder."""
+
+    def __init__(
+        self,
+        config: Config | type[Config] | None = None,
+        trinity: Trinity | type[Trinity] | None = None,
+    ) -> None:
+        given = as_config(config)
+        if trinity is not None:
+            given.trinity = trinity
+        resume = Resume.asked_for(given)
+        if resume is None:
+            follow_initial_architecture(given)
+        super().__init__(given if resume is None else resume.config)
+        self._seconds = self._seconds_at_launch = self._update_began = 0.0
+        self._mid_update, self._steps_before, self._noted_calls = False, 0, False
+        resources = self._resources
+        with contextlib.ExitStack() as start:
+            with resume.blaming_another_environment() if resume else contextlib.nullcontext():
+                probe = start.enter_context(resources.starting())
+                self._setup = setup = RunSetup(self.config, probe, resume, resources)
+            self.pantheon = pantheon = setup.pantheon
+            self._scoreboard = Scoreboard(setup.config, setup.playing.players)
+            if resume is not None:
+                self._restore_driver(resume.checkpoint.read("trainer"))
+            writer = RunWriter(setup.lineup, resources.source.name, resume)
+            self._writer = resources.enter_context(contextlib.closing(writer))
+            self.run_dir: Path = writer.path
+
+            resources.close_probe()
+            self._realms = setup.start_realms(resources)
+            self._realms.step("load", pantheon._broadcast())
+            if resume is not None:
+                resume.restore_realms(self._realms, setup.realms)
+            writer.begin(setup.config, pantheon.updates, pantheon.agent_steps)
+            self._save_if_needed()
+
+    @_supervised
+    def run(self) -> Metrics:
+        """One update. Gives its metrics, which also go to the run folder."""
+        pantheon, realms = self.pantheon, self._realms
+        report = realms.collect()
+        for round in pantheon._rounds(report):
+            gradients = realms.summed_gradients(round)
+            pantheon._apply(gradients)
+        selection = pantheon._conclude(report)
+        with self._recording(report, selection) as metrics:
+            self._broadcast(report)
+            metrics |= self._evaluate_if_due()
+            if pantheon.updates % CLEAR_EVERY == 0:
+                metrics |= self.clear_buffers()
+        return metrics
+
+    def train(self, show: bool = False, callback: Callback | None = None) -> Metrics:
+        """Run to the budget, save, and give the last metrics. `show` draws the dashboard.
+
+        `callback` gets each update's metrics. After Ctrl-C or SIGTERM it finishes the update,
+        saves, and raises KeyboardInterrupt or SystemExit(143).
+        """
+        metrics: Metrics = {}
+        signals = self._resources.signals
+        with signals.deferred(), contextlib.ExitStack() as stack:
+            stack.enter_context(self._writer.loggers.calling(callback))
+            dashboard = stack.enter_context(Dashboard(self.run_dir.name)) if show else None
+            first, started = self._progress(), time.monotonic()
+            try:
+                while self._progress() < 1 and signals.received is None:
+                    metrics = self.run()
+                    if dashboard is not None:
+                        done, spent = min(1, self._progress()), time.monotonic() - started
+                        left = spent * (1 - done) / max(done - first, 1e-9)
+                        dashboard.show(shown(metrics), done, left)
+            except Lost:
+                if signals.received is None:
+                    raise
+            self._save_if_needed()
+        return metrics or next(reversed(read_metrics(self.run_dir)), {})
+
+    def step(self) -> None:
+        """One tick in every realm, with no learning."""
+        refuse_closed(self)
+        if self.pantheon._edited:
+            self._writer.saved_update = None
+            self._broadcast()
+        self._realms.step("tick")
+
+    def call_envs(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method on every environment, between updates, and list the results.
+
+        A replaced realm gets the last call of each method again, for each set of keywords.
+        """
+        refuse_closed(self)
+        return self._realms.call_envs(method, args, kwargs)
+
+    def evaluate(
+        self, seed: int = 0, ticks: int | None = None, *, curriculum: bool | None = None
+    ) -> Metrics:
+        """Score the current weights on unseen seeds. Training goes on as if it had not happened.
+
+        With `curriculum`, by default `eval_curriculum`, it repeats `call_envs` on its worlds.
+        """
+        calls = list(self._realms.last_env_calls.values())
+        if curriculum is None:
+            curriculum = later_value(self.config, "eval_curriculum")
+        if calls and curriculum is None and not self._noted_calls:
+            self._noted_calls = True
+            log.warning(
+                "Evaluation plays the environment as it is configured, without the calls of "
+                "call_envs. To choose, set eval_curriculum, or use evaluate(curriculum=...)."
+            )
+        lineup = self._setup.lineup.with_models(self.pantheon._export())
+        ticks, source = ticks or self.config.eval_ticks, self._resources.source
+        return evaluate(lineup, seed, ticks, source=source, calls=calls if curriculum else ())
+
+    def save(self) -> None:
+        """Write a checkpoint now."""
+        refuse_closed(self)
+        parts, inexact = self._driver_parts(), None
+        if self._mid_update:
+            inexact = "it was saved during an update, without the worlds"
+        else:
+            parts["realms"] = self._realms.saved_states()
+            inexact = self._setup.never_exact
+            if inexact is None and len(parts["realms"]) < self._setup.realms:
+                inexact = "workers were lost, and their worlds with them"
+        self._writer.save(self.pantheon.updates, parts, inexact)
+        self.run_dir = self._writer.path
+
+    def clear_buffers(self) -> dict[str, float]:
+        self._realms.gather("clear")
+        return super().clear_buffers()
+
+    def close(self) -> None:
+        """Save what is new, then stop the workers."""
+        try:
+            if not self._resources.closed:
+                self._save_if_needed()
+                if not self._mid_update and self._resources.signals.received is None:
+                    self._realms.gather("close")
+        finally:
+            super().close()
+
+    def _watched(self) -> tuple[Any, list[str]]:
+        return self._realms.local[0].god, [player.name for player in self._setup.playing.players]
+
+    # The parts of an update
+
+    def _broadcast(self, report: Report | None = None) -> None:
+        """Replace failed realms, and give every Sword the weights. `report` gets their figures."""
+        if self._resources.signals.received is None:
+            self._realms.restart_failed()
+        loaded = self._realms.load(self.pantheon._broadcast())
+        if report is not None:
+            both = add_reports([report, loaded])
+            report.figures, report.compiling = both.figures, both.compiling
+
+    @runtime
+    def _evaluate_if_due(self) -> Metrics:
+        if not self.config.eval_every or self.pantheon.updates % self.config.eval_every:
+            return {}
+        result = self.evaluate()
+        names = "score", "lifetime", "return", "team_return", "episode_length"
+        return {f"eval/{name}": result[name] for name in (*names, *result.get("measures", ()))}
+
+    @contextlib.contextmanager
+    def _recording(self, report: Report, first: Metrics) -> Iterator[Metrics]:
+        """The update counts by now, so it gets its line even if the run stops in the block."""
+        pantheon = self.pantheon
+        metrics: Metrics = {"update": pantheon.updates, "agent_steps": pantheon.agent_steps}
+        metrics |= dict.fromkeys(["seconds", "agent_steps_per_s"]) | first
+        try:
+            yield metrics
+        finally:
+            self._record(report, metrics)
+
+    @runtime
+    def _record(self, report: Report, metrics: Metrics) -> None:
+        pantheon, writer = self.pantheon, self._writer
+        report.figures |= take_figures(pantheon, "pantheon") | take_figures(self, "blacksmith")
+        metrics |= {"restarts": self._realms.restarts, **self._scoreboard.metrics(report)}
+        elapsed = time.perf_counter() - self._update_began
+        seconds = max(elapsed - report.compiling - compiling.take_seconds(), elapsed / 1000)
+        self._seconds += seconds
+        metrics["seconds"] = self._seconds
+        metrics["agent_steps_per_s"] = (pantheon.agent_steps - self._steps_before) / seconds
+        writer.metrics.write(metrics)
+        self._mid_update = False
+
+        if self.config.eval_every or self._scoreboard.settled:
+            score = metrics.get("eval/score" if self.config.eval_every else "score")
+            writer.offer_best(pantheon.updates, score, self._driver_parts)
+        if pantheon.updates % PICTURES_EVERY == CLEAR_EVERY and preset_of(self.config).pictures:
+            for tag, pixels in self._realms.pictures().items():
+                writer.metrics.image(tag, pixels, pantheon.agent_steps)
+        if writer.checkpoint_due:
+            self.save()
+        writer.loggers.call_back(metrics)
+
+    # Budgets and checkpoints
+
+    def _progress(self) -> float:
+        spent = {"steps": self.pantheon.agent_steps, "updates": self.pantheon.updates}
+        return progress(self.config, seconds=self._seconds - self._seconds_at_launch, **spent)
+
+    def _save_if_needed(self) -> None:
+        # Half an update is not worth the exact checkpoint that it would replace.
+        edited = self.pantheon._edited and not self._mid_update
+        if self._writer.saved_update != self.pantheon.updates or edited:
+            self.save()
+
+    def _driver_parts(self) -> dict[str, Any]:
+        trainer = {
+            "pantheon": self.pantheon._get_state(),
+            **self._scoreboard.get_state(),
+            "seconds": self._seconds,
+            **own_state(self),
+        }
+        return {"model": self.pantheon._export(), "trainer": trainer}
+
+    def _restore_driver(self, trainer: dict[str, Any]) -> None:
+        self.pantheon._set_state(trainer["pantheon"])
+        self._scoreboard.set_state(trainer, self.pantheon.updates)
+        self._seconds = self._seconds_at_launch = trainer["seconds"]
+        set_own_state(self, trainer)

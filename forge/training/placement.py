@@ -1,0 +1,136 @@
+"""Decides how many realms run, on which device, and whether the run fits the machine."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from forge.algorithms.base import Algorithm
+from forge.config.fields import Config, origins, preset_of
+from forge.config.topology import learns_apart, workers
+from forge.envs.base import Env
+from forge.envs.sizes import world_bytes
+from forge.errors import UsageError
+from forge.models.model import Model
+
+PROCESS_BYTES = 300e6
+"""What Python, torch and numba take in one worker."""
+GPU_WORTHY_PARAMETERS = 500_000
+BFLOAT16_WORTHY_PARAMETERS = 100_000
+"""On a CPU, smaller policies lose more to the casts than they gain in the products."""
+_DEFAULT_SLOTS, _DEFAULT_BATCH = 1024, 8192
+_BYTES_PER_WEIGHT = 64
+
+
+def refuse_conflicts(config: Config) -> None:
+    if config.realms is not None and config.realms > config.envs:
+        raise UsageError(f"realms must be from 1 to envs ({config.envs}), not {config.realms}.")
+    if config.asynchronous and config.topology == "sharded":
+        raise UsageError("asynchronous does not work with topology=sharded. Use native or rapid.")
+    if learns_apart(config) and config.gods > (config.realms or config.envs):
+        raise UsageError(f"gods must be from 1 to realms ({config.realms or config.envs}).")
+    if config.render and learns_apart(config):
+        raise UsageError("render does not work with topology=rapid or asynchronous. Use watch.")
+    if config.resume == "auto" and config.run_dir is None:
+        raise UsageError("resume=auto needs run_dir, the folder to look in.")
+
+
+def fit_batch(config: Config, env: Env) -> None:
+    """Shrink the default `envs` and `horizon` for many agents, unless the world has tuned them."""
+    agents, settled = len(env.agents), vars(config).keys() | preset_of(config).settings.keys()
+    if "envs" not in settled:
+        config.envs = max(config.realms or 2, min(config.envs, _DEFAULT_SLOTS // agents))
+    if "horizon" not in settled:
+        config.horizon = max(16, min(config.horizon, _DEFAULT_BATCH // (config.envs * agents)))
+
+
+def refuse_oversized(config: Config, memory: int) -> None:
+    """A first estimate for the worlds and the default policies, before any is made."""
+    if config.trinity is None:
+        _refuse(_BYTES_PER_WEIGHT * config.hidden**2 * (config.populations or 1), memory)
+    _refuse(config.envs * world_bytes(config), memory)
+
+
+def refuse_oversized_critic(config: Config, env: Env, memory: int) -> None:
+    """Every row stores all agents' observations, so this grows with the square of their number."""
+    width = len(env.agents) * max(sum(leaf.size for leaf in lay.leaves) for lay in env.obs_layouts)
+    _refuse(4.0 * width * len(env.agents) * config.envs * (config.horizon + 1), memory)
+
+
+def count_realms(config: Config, data: float, weights: int, cores: int, memory: int) -> int:
+    """The realms asked for, or as many as the cores and the memory allow. Sizes are in bytes."""
+
+    def needed(realms: int) -> float:
+        processes = 0 if config.ray == "local" else workers(config, realms) + 1
+        # The Pantheon has Adam's moments and copies; each Sword has weights and gradients.
+        return data + (8 + 3 * workers(config, realms)) * weights + PROCESS_BYTES * processes
+
+    realms = 1 if config.render else config.realms
+    if realms is None:
+        fewest = config.gods if learns_apart(config) else 1
+        realms = max(fewest, min(config.envs // origins(config).batch, cores))
+        while realms > fewest and (
+            workers(config, realms) * config.threads > cores or needed(realms) > memory
+        ):
+            realms -= 1
+    _refuse(needed(realms), memory)
+    return realms
+
+
+def data_bytes(config: Config, algorithm: Algorithm, env: Env, models: Sequence[Model]) -> float:
+    """An estimate of the environments' arrays, the rollouts and one minibatch, in all realms."""
+    slots = config.envs * len(env.agents)
+    leaves = [layout.leaves for layout in env.obs_layouts]
+    stored = max(sum(leaf.size * min(4, leaf.dtype.itemsize) for leaf in group) for group in leaves)
+    extra = max(4 * (model.state_size + model.spec.critic_size) for model in models) + 64
+    rows = slots * algorithm.ticks_held
+    copies = 4 if learns_apart(config) else 1
+    minibatch = rows / config.minibatches / len(models) * 4 * (stored + 8 * config.hidden)
+    return 2.0 * slots * stored + copies * rows * (stored + extra) + minibatch
+
+
+def choose_device(config: Config, models: Sequence[Model], gpus: int) -> str:
+    """`auto` takes a GPU for convolutions and for large policies, where it beats the transfers."""
+    if config.device == "auto":
+        heavy = any(
+            len(model.flat) >= GPU_WORTHY_PARAMETERS
+            or any(isinstance(layer, nn.Conv2d) for layer in model.policy.modules())
+            for model in models
+        )
+        # Ray counts every maker's cards, whatever torch was built for.
+        return "cuda" if gpus and heavy and torch.backends.cuda.is_built() else "cpu"
+    named = re.fullmatch(r"cpu|cuda(?::(\d+))?", config.device)
+    if not named:
+        raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not '{config.device}'.")
+    if config.device != "cpu" and int(named[1] or 0) >= gpus:
+        raise UsageError(
+            f"device is {config.device}, but torch finds {gpus} CUDA devices. Use --device cpu, "
+            "or install a CUDA build of torch on a machine with a GPU."
+        )
+    if named[1] and config.ray != "local":
+        raise UsageError("Ray hands out the cards: use --device cuda, and CUDA_VISIBLE_DEVICES.")
+    return config.device
+
+
+def choose_precision(config: Config, models: Sequence[Model] = ()) -> str:
+    """`auto` is bfloat16 where it is native, but on a CPU only for policies that gain from it."""
+    if config.precision != "auto":
+        return config.precision
+    if config.ray == "remote":  # its nodes may have other processors and cards than this one
+        return "float32"
+    if config.device.startswith("cuda"):
+        native = torch.cuda.get_device_capability(config.device)[0] >= 8
+    else:
+        has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        large = any(len(model.flat) >= BFLOAT16_WORTHY_PARAMETERS for model in models)
+        native = (preset_of(config).bfloat16 or large) and has_it()
+    return "bfloat16" if native else "float32"
+
+
+def _refuse(needed: float, memory: int) -> None:
+    if needed > memory:
+        raise UsageError(
+            f"This config needs an estimated {needed / 1e9:.1f} GB of memory, and "
+            f"{memory / 1e9:.1f} GB are available. Lower envs, agents, horizon, hidden or realms."
+        )

@@ -1,0 +1,134 @@
+"""Realms, or learning Gods, that are replaced when they fail."""
+
+import dataclasses
+import logging
+import traceback
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.cluster import Ascend, Lost
+from forge.cluster.seeds import mix
+from forge.experience.life_stats import add_up
+from forge.trinity.messages import Broadcast, Gradient, Report, Round, add_reports
+from forge.trinity.realm_spec import RealmSpec, WorldRange
+
+log = logging.getLogger(__name__)
+
+
+class AllFailed(Exception):
+    """No realm got through, so the update must be tried again with replacements."""
+
+
+class RealmPool(Ascend):
+    """An Ascend whose disciples are built as `factory(realm_spec, *ranges)`.
+
+    `restarts` counts those replaced. Those lost together, as with a node, are one failure.
+    """
+
+    def __init__(
+        self,
+        factory: type,
+        realm_spec: RealmSpec,
+        ranges: Sequence[Sequence[WorldRange]],
+        patience: float = 1,
+        gpus: float = 0,
+    ) -> None:
+        """`patience` stretches the timeout for disciples that wait for disciples of their own."""
+        self._realm_spec, self._ranges = realm_spec, [list(share) for share in ranges]
+        self.last_env_calls: dict[tuple[str, ...], tuple[Any, ...]] = {}
+        self.restarts = self._failure_count = 0
+        super().__init__(
+            None if realm_spec.steps_on_device else realm_spec.cluster,
+            factory,
+            [(realm_spec, *share) for share in ranges],
+            seeds=[share[0].seed(realm_spec.config) for share in ranges],
+            timeout=realm_spec.config.timeout * patience,
+            gpus=gpus,
+        )
+
+    def collect(self) -> Report:
+        """Have every realm play a rollout, and add up their reports."""
+        report = self._summed("collect", add=add_reports) or Report()
+        self._allow(report.failures)
+        if not report.stats:
+            raise AllFailed
+        return report
+
+    def summed_gradients(self, round: Round) -> dict[int, Gradient]:
+        # In this process a failure to learn is a bug in the loss, which a new realm would repeat.
+        tolerate = self._realm_spec.cluster.mode != "local"
+        if (gradients := self._summed("learn", round, add=add_up, tolerate=tolerate)) is None:
+            raise AllFailed
+        return gradients
+
+    def load(self, broadcast: Broadcast) -> Report:
+        """Give every Sword the weights, and add up the figures that they hand in."""
+        return self._summed("load", broadcast, add=add_reports) or Report()
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        """Those of the first living realm."""
+        answers = self.step("pictures", to=self.living[:1], tolerate=True)
+        return next(iter(answers.values()), {})
+
+    def restart_failed(self) -> None:
+        """`replace_failed`, unless the run has had too many failures."""
+        self._allow(list(self.failures.values()))
+        self.replace_failed()
+
+    def replace_failed(self) -> dict[int, BaseException]:
+        """Replace every failed disciple, with fresh seeds, and say why each failed."""
+        failures = dict(self.failures)
+        for index in failures:
+            self._ranges[index] = ranges = [
+                dataclasses.replace(world_range, generation=mix(world_range.generation, 1))
+                for world_range in self._ranges[index]
+            ]
+            self.replace(
+                index, (self._realm_spec, *ranges), ranges[0].seed(self._realm_spec.config)
+            )
+            for call in self.last_env_calls.values():
+                self.distribute("call_envs", *call, to=[index])
+        return failures
+
+    def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Call a method on every environment, and remember the call for replacements."""
+        answers = self.step("call_envs", method, args, kwargs)
+        kind = method, *sorted(kwargs)  # a call with other keywords sets other things
+        self.last_env_calls.pop(kind, None)
+        self.last_env_calls[kind] = method, args, kwargs
+        return [result for results in answers.values() for result in results]
+
+    def saved_states(self) -> list[dict[str, Any]]:
+        """The state of each realm that answers."""
+        return [state for states in self.gather("get_state") for state in states]
+
+    def gather(self, method: str, *args: Any) -> list[Any]:
+        """The answers of the disciples that do not fail."""
+        return list(self.step(method, *args, tolerate=True).values())
+
+    def _summed(self, method: str, *args: Any, add: Any, tolerate: bool = True) -> Any:
+        fan_in = self._realm_spec.config.fan_in
+        return self.total(method, *args, add=add, fan_in=fan_in, tolerate=tolerate)
+
+    def _allow(self, failures: Sequence[BaseException]) -> None:
+        """Announce the replacements, or raise the failure that is past the limit."""
+        loss_counted = False
+        for failure in failures:
+            lost = isinstance(failure, Lost)
+            self._failure_count += not (lost and loss_counted)
+            loss_counted |= lost
+            if self._failure_count > self._realm_spec.config.max_restarts:
+                log.error(
+                    f"A realm failed after {self.restarts} restarts (max_restarts). Stopping."
+                )
+                raise failure
+            self.restarts += 1
+            # The first of the user's exceptions is shown whole; later ones are likely the same.
+            lines = (
+                traceback.format_exception(failure)
+                if self.restarts == 1 and not lost
+                else traceback.format_exception_only(failure)[:1]
+            )
+            log.warning(f"Replacing a realm (restart {self.restarts}). {''.join(lines).strip()}")

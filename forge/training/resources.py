@@ -1,0 +1,65 @@
+"""What a runner holds until it is closed: its Ray, its environment's source and its signals."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+from forge.cluster import Cluster, generators
+from forge.config import Config
+from forge.config.fields import code_of
+from forge.config.garbage import collector_paused
+from forge.config.values import need
+from forge.envs.base import Env
+from forge.envs.source import EnvSource
+from forge.machine import available_memory, usable_cores
+from forge.training import placement
+from forge.training.booting import booting
+from forge.training.stopping import Signals
+
+
+class Resources(contextlib.ExitStack):
+    """Whatever else is entered on it is closed with them."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self._config, self.signals, self.closed = config, Signals(), False
+        self._probing = contextlib.ExitStack()
+
+    def close(self) -> None:
+        self.closed = True
+        super().close()
+
+    @contextlib.contextmanager
+    def starting(self) -> Iterator[Env]:
+        """Give one world to plan with. If starting fails, all that was started is closed."""
+        config = self._config
+        try:
+            # Caps this process's threads now, as even the initial weights depend on their number.
+            self.enter_context(Cluster("local", config.threads))
+            need([config.env, config.env_kwargs])
+            placement.refuse_oversized(config, self.cores_and_memory()[1])
+            with booting(config), collector_paused(), generators.seeded(config.seed):
+                self.source = EnvSource(config)
+                placement.refuse_conflicts(config)
+                with self._probing:
+                    yield self._probing.enter_context(self.source.probe())
+        except BaseException:
+            self.close()
+            raise
+
+    def close_probe(self) -> None:
+        """Call this before the first world opens, as some simulators allow only one at a time."""
+        self._probing.close()
+
+    @functools.cached_property
+    def cluster(self) -> Cluster:
+        """Started on first use, so that a bad config is refused without waiting for Ray."""
+        config = self._config
+        mode = "local" if config.render else config.ray
+        return self.enter_context(Cluster(mode, config.threads, code_of(config)))
+
+    def cores_and_memory(self) -> tuple[int, int]:
+        """Usable cores, and bytes."""
+        if self._config.ray == "remote":
+            return self.cluster.cores, self.cluster.memory
+        return usable_cores(), available_memory()

@@ -1,0 +1,141 @@
+"""Finds the checkpoint that a config continues, and decides how much of it still applies."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from forge.config.fields import BUDGETS, WORLD_FIELDS, Config, algorithm_class, origins
+from forge.config.saved import differences, restore_config, save_config, unapplied_edits
+from forge.errors import EnvError, UsageError
+from forge.models.policy import spec_from_json, spec_to_json
+from forge.play.lineup import Lineup
+from forge.runs import checkpoints, own_files
+from forge.runs.folder import holds_run
+from forge.training.realm_pool import RealmPool
+
+_SEATS = ("mapping", "per_population")
+_POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index", "algorithm")
+_PER_LAUNCH = {*BUDGETS, "resume", "init_from", "run_dir", "render"}
+_RESOLVED = {"realms", "device", "precision", "critic"}
+"""config.json has what `auto` or None came to."""
+_LAYOUT = ("envs", "topology", "swords", "algorithm", "league", "league_size", "es_pairs")
+
+log = logging.getLogger(__name__)
+
+
+class Resume:
+    """A checkpoint, with `config`: the saved one under the fields that were given."""
+
+    def __init__(self, run: str, given: Config) -> None:
+        self.checkpoint = checkpoints.find(run)
+        self.config = restore_config(self.checkpoint.meta["config"], given)
+        own_files.announce(self.checkpoint.meta)
+        # A class's run_dir is for new runs; only a flag or a keyword starts a branch.
+        branch = None if "run_dir" in origins(given).inherited else given.run_dir
+        self.config.run_dir = branch or str(self.checkpoint.run)
+        self.config.resume, self.config.init_from = run, None
+        self.config.render = given.render
+        self.in_place = Path(self.config.run_dir).expanduser().resolve() == self.checkpoint.run
+        if self.in_place and not self.checkpoint.is_latest:
+            raise UsageError(
+                f"{run} is not the run's latest checkpoint, and continuing in its folder would "
+                "overwrite what came after. Give a new --run-dir."
+            )
+        if edits := [name for name in unapplied_edits(self.config) if name not in _PER_LAUNCH]:
+            log.warning(
+                f"The config class has other values for {', '.join(edits)} now, and the run keeps "
+                "its saved ones. To take the new ones, pass the class again with --config."
+            )
+        saved, now = self.checkpoint.meta["config"], save_config(self.config)
+        self._changes = {
+            name: f"{name} was {saved[name]} and is now {now[name]}"
+            for name in differences(saved, now)
+        }
+        if self.checkpoint.is_latest:
+            self._warn_of_edited_record(saved, now)
+
+    @classmethod
+    def asked_for(cls, config: Config) -> "Resume | None":
+        if config.resume == "auto":
+            found = config.run_dir is not None and holds_run(config.run_dir)
+            return cls(str(config.run_dir), config) if found else None
+        return None if config.resume is None else cls(config.resume, config)
+
+    def restore_models(self, lineup: Lineup) -> None:
+        """Give the players their saved models, or name the fields that stand in the way."""
+        if self._changed("filter_observations"):
+            raise self._misfit(self._changed("filter_observations"))
+        own = [name for name in self.config.fields if name not in Config.fields]
+        suspects = self._changed(*WORLD_FIELDS, *_SEATS, *_POLICY, *own)
+        # Through a Spec, so that a key which the run lacks takes its default.
+        specs = (spec_from_json(spec) for spec in self.checkpoint.meta["populations"])
+        if lineup.describe()["populations"] != list(map(spec_to_json, specs)):
+            raise self._misfit(suspects or ["the environment's spaces or teams have changed"])
+        for player, saved in zip(lineup.players, self.checkpoint.read("model"), strict=True):
+            player.saved = saved
+            if saved is not None and player.script is None and suspects:
+                try:
+                    player.make_model()
+                except UsageError:
+                    raise self._misfit(suspects) from None
+
+    def restore_realms(self, pool: RealmPool, realms: int) -> None:
+        """Put the worlds back, and say so where the resume is not exact."""
+        checkpoint = self.checkpoint
+        saved: list[Any] = checkpoint.read("realms") if checkpoint.has("realms") else []
+        if news := self._changed(*sorted(self._changes.keys() - _PER_LAUNCH)):
+            log.info(f"Changed since the checkpoint: {'; '.join(news)}.")
+        start = f"Resuming at update {checkpoint.update}"
+        if new_worlds := self._changed(*WORLD_FIELDS):
+            saved = [realm | {"worlds": []} for realm in saved]
+        changes = self._changed(*_LAYOUT, *_SEATS)
+        if realms != checkpoint.meta["realms"]:
+            changes.append(f"realms was {checkpoint.meta['realms']} and is now {realms}")
+        if saved:
+            pool.step("set_state", saved, not changes)
+        why = checkpoint.meta["inexact"] or "; ".join(new_worlds or changes)
+        if not any(realm["worlds"] for realm in saved):
+            log.warning(f"{start}, inexactly: the environments restart their episodes ({why}).")
+        elif why:
+            log.warning(f"{start} in the saved worlds, but inexactly ({why}).")
+        else:
+            log.info(f"{start}.")
+
+    def _warn_of_edited_record(self, saved: dict[str, Any], now: dict[str, Any]) -> None:
+        """config.json looks like a place to change settings, but is only a record."""
+        fixed = algorithm_class(self.config.algorithm)(self.config).fixed_fields()
+        ignored = _PER_LAUNCH - {*BUDGETS} | _RESOLVED | fixed.keys()
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+            record = json.loads((self.checkpoint.run / "config.json").read_bytes())
+            edits = set(differences(saved, record)) & set(differences(now, record))
+            for name in sorted(edits - ignored):
+                flag = "--" + name.replace("_", "-")
+                log.warning(
+                    f"config.json has {name} = {record[name]}, but it is only a record, and the "
+                    f"run goes on with {now[name]}. To change that, give {flag}."
+                )
+
+    @contextlib.contextmanager
+    def blaming_another_environment(self) -> Iterator[None]:
+        """The saved settings suit the saved world, so a refusal would name them, and not it."""
+        try:
+            yield
+        except UsageError as error:
+            if "env" not in self._changes or isinstance(error, EnvError):
+                raise
+            raise UsageError(
+                f"The environment differs from that of {self.checkpoint.run}: "
+                f"{self._changes['env']}. Resume without --env, or start a new run. ({error})"
+            ) from None
+
+    def _changed(self, *names: str) -> list[str]:
+        return [self._changes[name] for name in names if name in self._changes]
+
+    def _misfit(self, changes: list[str]) -> UsageError:
+        return UsageError(
+            f"The weights of {self.checkpoint.run} do not fit this config: {'; '.join(changes)}. "
+            "Resume without that change, or start a new run."
+        )

@@ -1,0 +1,150 @@
+"""Writes a run's folder: its config, its metrics, and its latest and best checkpoints."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from forge.config.fields import WORLD_FIELDS, Config, later_value
+from forge.config.saved import differences, save_config
+from forge.errors import UsageError
+from forge.play.lineup import Lineup
+from forge.runs import checkpoints, disk, own_files, trees
+from forge.runs.folder import RunFolder
+from forge.runs.loggers import Loggers
+from forge.runs.metrics import MetricsLog
+from forge.training.resume import Resume
+
+_SCALE = {"score", "eval_every", "eval_curriculum", "max_life", *WORLD_FIELDS}
+"""The fields that must be equal for two scores to be compared."""
+
+log = logging.getLogger(__name__)
+
+
+class RunWriter:
+    """Holds the folder's lock until it is closed."""
+
+    def __init__(self, lineup: Lineup, name: str, resume: Resume | None) -> None:
+        self._config = config = lineup.config
+        self._best_score, self._unsaved_best = -math.inf, None
+        self._saved_at = time.monotonic()
+        self.saved_update: int | None = None
+        self._opened = contextlib.ExitStack()
+        self._meta = {"config": save_config(config), **lineup.describe()}
+        self._outdated_best: checkpoints.Checkpoint | None = None
+        self._warned: set[str] = set()
+        self.loggers = Loggers(later_value(config, "log"))
+        self._resumed = resume is not None and resume.in_place
+        if resume is not None:  # for reports, which tell runs apart by it
+            self._meta["config"]["init_from"] = resume.checkpoint.meta["config"].get("init_from")
+        if resume is not None and resume.in_place:
+            self._folder = RunFolder.reopen(resume.checkpoint.run, resume.checkpoint)
+            self.saved_update = resume.checkpoint.update
+            self._meet_saved_best()
+        else:
+            self._folder = RunFolder.create(config.run_dir, name)
+        self._opened.callback(self._folder.close)
+        self._meta |= own_files.describe(self._meta["config"])
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
+
+    def begin(self, resolved: Config, update: int, agent_steps: int) -> None:
+        """Write config.json, and drop any metrics from after `update`."""
+        saved = save_config(resolved)
+        self._folder.write_config(saved)
+        self._meta["realms"] = resolved.realms
+        self.metrics = MetricsLog(self.path, update, agent_steps)
+        self._opened.callback(self.metrics.close)
+        self.loggers.begin(self.path, saved, self._resumed)
+        self._opened.callback(self.loggers.close)
+
+    @property
+    def checkpoint_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._config.checkpoint_seconds
+
+    def offer_best(self, update: int, score: float | None, parts: Callable[[], Any]) -> None:
+        """Keep a copy of a new best, to be written with the next checkpoint. Ties go to the new."""
+        if score is not None and self._best_score <= score < math.inf:
+            self._best_score, self._unsaved_best = score, (update, parts())  # type: ignore[assignment]
+
+    def save(self, update: int, parts: dict[str, Any], inexact: str | None) -> None:
+        """Write a checkpoint. `inexact` says why it cannot be resumed bit for bit."""
+        self.metrics.flush()
+        self._folder.follow_move()
+        self.loggers.follow(self.path)
+        self._meta["folder"] = str(self.path.resolve())
+        # The best goes first. After a kill it may be newer than the latest, but is never lost.
+        if self._unsaved_best is not None:
+            self._save_best(*self._unsaved_best)
+        meta = {**self._meta, "inexact": self._what_is_left_out(parts) or inexact}
+        checkpoints.save(self.path, update, meta, parts, keep=self._config.keep_checkpoints)
+        self._unsaved_best, self.saved_update, self._saved_at = None, update, time.monotonic()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def _meet_saved_best(self) -> None:
+        """Compete with the folder's best, unless its score is of another kind."""
+        place = checkpoints.listed(self.path).get(checkpoints.BEST)
+        if place is not None:
+            with contextlib.suppress(UsageError):
+                if not checkpoints.is_intact(place):
+                    aside = disk.set_aside(place, "damaged")
+                    return log.warning(f"Moved the damaged checkpoint {place.name} to {aside}.")
+                best = checkpoints.find(f"{self.path}:best", [])
+                if _SCALE.isdisjoint(differences(best.meta["config"], self._meta["config"])):
+                    self._best_score = best.meta["score"]
+                else:
+                    self._outdated_best = best
+
+    def _save_best(self, update: int, parts: dict[str, Any]) -> None:
+        if self._outdated_best is not None:
+            place = self.path / checkpoints.FOLDER / self._outdated_best.path.name
+            aside = disk.set_aside(place, "earlier")
+            log.info(f"Scores have another meaning now, so the old best has moved to {aside}.")
+            self._outdated_best = None
+        _drop_unsavable(parts)
+        meta = {"inexact": "the best checkpoint holds no worlds", "score": self._best_score}
+        keep = self._config.keep_checkpoints
+        checkpoints.save(self.path, update, self._meta | meta, parts, best=True, keep=keep)
+
+    def _what_is_left_out(self, parts: dict[str, Any]) -> str | None:
+        """Take out what the user's code keeps from being saved, and warn of it once."""
+        advice = {}
+        for realm in parts.get("realms", []):
+            if problem := realm.pop("problem", None):
+                advice["the environment's get_state failed"] = problem.strip()
+        for name in _drop_unsavable(parts):
+            advice[f"{name} cannot be saved"] = "Use numpy arrays and JSON values, by text keys."
+        for reason in advice.keys() - self._warned:
+            log.warning(f"This run will not resume exactly: {reason}. {advice[reason]}")
+        self._warned.update(advice)
+        return "; ".join(advice) or None
+
+
+def _drop_unsavable(parts: dict[str, Any]) -> list[str]:
+    """Remove the entries of the roles' own `state` that a checkpoint cannot hold, and name them."""
+    dropped = []
+    for role, saved in _roles_in(parts):
+        for owner, state in (role, saved["own"]), ("Algorithm", saved["algorithm"]):
+            for key in list(state):
+                try:
+                    trees.to_json({key: state[key]}, {})
+                except TypeError:
+                    del state[key]
+                    dropped.append(f"{owner}.state[{key!r}]")
+    return dropped
+
+
+def _roles_in(parts: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "Native", parts["trainer"]
+    yield "Pantheon", parts["trainer"]["pantheon"]
+    for realm in parts.get("realms", []):
+        yield "God", realm["god"]
+        swords = [*realm["god"]["swords"], realm.get("learner")]
+        yield from (("Sword", sword) for sword in swords if sword)

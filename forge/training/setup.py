@@ -1,0 +1,200 @@
+"""Everything that a training run decides before its first update."""
+
+import dataclasses
+import inspect
+import logging
+
+import numpy as np
+import torch
+
+from forge.algorithms.base import Algorithm
+from forge.cluster.cluster import require_cores
+from forge.config.fields import Config, algorithm_class, is_shadowed, later_settings, later_value
+from forge.config.settings import Setting
+from forge.config.topology import gpu_share, learns_apart, workers
+from forge.envs.base import Env
+from forge.errors import UsageError
+from forge.experience.extra_inputs import critic_in
+from forge.play.lineup import Lineup, follow_initial_run
+from forge.populations import pbt
+from forge.populations.copies import league_opponents, seat_copies
+from forge.populations.mapping import makes_teams
+from forge.populations.players import groups_of
+from forge.training import device_path, placement
+from forge.training.learning_god import LearningGod
+from forge.training.own_code import check_own_code
+from forge.training.realm_pool import RealmPool
+from forge.training.resources import Resources
+from forge.training.resume import Resume
+from forge.trinity.on_device.realm import DeviceRealm
+from forge.trinity.pantheon import Pantheon
+from forge.trinity.realm import NativeRealm
+from forge.trinity.realm_spec import RealmSpec, WorldRange
+from forge.trinity.trinity import role_of, trinity_of, warn_of_misspellings
+
+log = logging.getLogger(__name__)
+
+
+class RunSetup:
+    """Checks a config against one world and the machine, without starting anything.
+
+    `lineup` has the populations and the config as it was asked for. `playing` adds the league's
+    opponents or the perturbed copies. `config` is what the roles follow: it has every default
+    filled in, no `auto` and no open realm count.
+    """
+
+    def __init__(
+        self, asked: Config, probe: Env, resume: Resume | None, resources: Resources
+    ) -> None:
+        cores, memory = resources.cores_and_memory()
+        if resume is None:
+            follow_initial_run(asked)
+        _take_later_settings(asked)
+        placement.fit_batch(asked, probe)
+        critic = critic_in(probe, asked.critic)
+        if critic == "joint":
+            placement.refuse_oversized_critic(asked, probe, memory)
+        trinity, algorithm = trinity_of(asked), algorithm_class(asked.algorithm)(asked)
+        self._classes = role_of(trinity, "god"), role_of(trinity, "sword"), type(algorithm)
+        warn_of_misspellings(trinity, algorithm)
+
+        self.lineup = Lineup.new(asked, probe)
+        _refuse_unfit(self.lineup, algorithm, probe)
+        if resume is None:
+            self.lineup.take_initial_weights()
+        else:
+            resume.restore_models(self.lineup)
+        self.playing = _with_extra_players(self.lineup, algorithm, len(probe.agents))
+        self._groups = groups_of(self.playing.players, probe)
+
+        self.config = config = asked.replace(**algorithm.fixed_fields())
+        if config.critic == "auto":
+            config.critic = critic
+        for name in Config.fields:  # a user's property stays one
+            if isinstance(inspect.getattr_static(config, name), Setting):
+                vars(config)[name] = getattr(config, name)
+        pantheon = role_of(trinity, "pantheon")
+        self.pantheon: Pantheon = pantheon(config, self.playing.players, type(algorithm))
+        check_own_code(self.lineup, self.pantheon._models, algorithm, probe)
+        models = list(self.pantheon._models.values())
+        data = placement.data_bytes(config, algorithm, probe, models)
+        learning = [one.model for one in self.pantheon._learners.values()]
+        rows = config.envs * len(probe.agents) * algorithm.ticks_held
+        data += algorithm.extra_memory(learning, rows, memory)
+        weights = sum(model.flat.nbytes for model in models)
+        gpus = resources.cluster.gpus if config.ray == "remote" else torch.cuda.device_count()
+        config.device = placement.choose_device(config, models, gpus)
+        batch = probe if resources.source.is_batched else None
+        self._on_device = device_path.stays_on_device(
+            config, asked.device, batch, self.playing, self._classes, models
+        )
+        if self._on_device and config.realms is None:  # one for each card
+            has_cards = config.device == "cuda" and config.ray != "local"
+            config.realms = min(gpus, config.envs) if has_cards else 1
+        self.realms = config.realms = placement.count_realms(config, data, weights, cores, memory)
+        config.precision = placement.choose_precision(config, models)
+
+        self._warn_of_surprises(probe)
+        self.never_exact = algorithm.why_inexact
+        """Why no checkpoint of this run resumes bit for bit, if so."""
+        if not probe.can_save:
+            self.never_exact = probe.why_not_saved
+        elif learns_apart(config):
+            self.never_exact = "the rollouts that were under way are not saved"
+
+    def _warn_of_surprises(self, probe: Env) -> None:
+        config, learners = self.config, self.pantheon._learners
+        if config.recurrent and not any(one.model.state_size for one in learners.values()):
+            log.warning("recurrent has no effect, because your policy has no state_size.")
+        if config.pbt and not makes_teams(config):
+            seats = self.lineup.seats
+            agent = np.arange(len(seats)) % len(probe.agents)
+            for family in pbt.families(learners):
+                if len({frozenset(agent[seats == index].tolist()) for index in family}) > 1:
+                    log.warning(
+                        f"pbt copies weights among {', '.join(learners[i].name for i in family)}, "
+                        "which play different agents. That suits only a game that is the same "
+                        "for all of them."
+                    )
+
+    def start_realms(self, resources: Resources) -> RealmPool:
+        """Start the disciples that the driver talks to: realms, or learning Gods."""
+        config, lineup, cluster = self.config, self.playing, resources.cluster
+        require_cores(cluster, workers(config, self.realms))
+        realm_spec = RealmSpec(
+            config,
+            resources.source,
+            cluster,
+            lineup.players,
+            lineup.seats,
+            self._groups,
+            *self._classes,
+        )
+        ranges = WorldRange(0, config.envs, self.pantheon.updates).split(self.realms)
+        card = gpu_share(config, cluster.gpus)
+        if self._on_device:
+            realm_spec = dataclasses.replace(
+                realm_spec,
+                plain_loss=device_path.is_plain_loss(*self._classes[1:]),
+                steps_on_device=device_path.steps_on_device(config, self.pantheon),
+            )
+            return RealmPool(DeviceRealm, realm_spec, [[one] for one in ranges], gpus=card)
+        if not learns_apart(config):
+            gpus = 0 if config.topology == "sharded" else card
+            return RealmPool(NativeRealm, realm_spec, [[one] for one in ranges], gpus=gpus)
+        shares = [ranges[index :: config.gods] for index in range(config.gods)]
+        return RealmPool(LearningGod, realm_spec, shares, patience=3, gpus=card)
+
+
+def _take_later_settings(config: Config) -> None:
+    """Write them into the config, to be saved with it."""
+    for name, setting in later_settings(config.algorithm).items():
+        if is_shadowed(config, name):
+            log.warning(
+                f"'{name}' is your config's own, so Forge's setting of that name stays at "
+                f"{later_value(config, name, setting)}. To set that one, drop your annotation."
+            )
+        else:
+            vars(config)[name] = later_value(config, name, setting)
+
+
+def _refuse_unfit(lineup: Lineup, algorithm: Algorithm, probe: Env) -> None:
+    config, learners = lineup.config, [player for player in lineup.players if player.learns]
+    if not learners:
+        raise UsageError("Every population is frozen or scripted. Leave one to learn.")
+    if len(lineup.players) > config.envs * len(probe.agents):
+        raise UsageError("There are more populations than agents in all worlds. Raise envs.")
+    if algorithm.by_team and config.topology == "sharded":
+        raise UsageError(f"{algorithm.name} learns by team, and topology=sharded splits teams.")
+    if algorithm.by_team:
+        _check_teams(lineup, algorithm.name, probe)
+    if algorithm.pairs and (config.league or learns_apart(config)):
+        raise UsageError(
+            f"algorithm={algorithm.name} does not work with rapid, asynchronous or league."
+        )
+    algorithm.check([player.spec for player in learners])
+
+
+def _check_teams(lineup: Lineup, algorithm: str, probe: Env) -> None:
+    """A loss sees one population, so a team that is learned from as a whole must be one."""
+    agents, learns = len(probe.agents), np.array([player.learns for player in lineup.players])
+    for world in np.unique(np.resize(lineup.seats, (lineup.config.envs, agents)), axis=0):
+        for index, team in enumerate(probe.teams):
+            if len(set(world[(probe.team == index) & learns[world]])) > 1:
+                raise UsageError(
+                    f"{algorithm} learns by team, and team '{team.name}' is split among "
+                    "populations. Change mapping or populations, or use iql, sac or ppo."
+                )
+    if len(probe.teams) == agents > 1:
+        log.warning(f"{algorithm} learns by team, but each team here is a single agent.")
+
+
+def _with_extra_players(lineup: Lineup, algorithm: Algorithm, agents: int) -> Lineup:
+    """The lineup that plays in training. The populations keep their indices."""
+    config, players, seats = lineup.config, lineup.players, lineup.seats
+    if algorithm.pairs:
+        seats = np.resize(seats, config.envs * agents)
+        players = players + seat_copies(players, seats, agents, algorithm.pairs)
+    elif config.league:
+        players = players + league_opponents(config, players, agents)
+    return Lineup(config, players, seats)

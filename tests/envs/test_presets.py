@@ -1,0 +1,100 @@
+import pytest
+
+from forge import Config, Preset, load
+from forge.envs.source import EnvSource
+from forge.envs.survival import Survival
+from forge.models import GeneralPolicy, SurvivalPolicy
+from tests.helpers import run, swords, weights
+from tests.trinity.skills import Cue
+
+SMALL = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
+
+
+class Unchanged(Survival):
+    def __init__(self, **settings):
+        super().__init__(**settings)
+
+
+class MoreMoves(Survival):
+    def _action_space(self):
+        return type(super()._action_space())(7)
+
+
+class Narrow(GeneralPolicy):
+    def __init__(self, spec, hidden, recurrent):
+        super().__init__(spec, 3, recurrent)
+
+
+class Tuned(Cue):
+    preset = Preset(policy=Narrow, settings={"lr": 0.125}, by_algorithm={"lives": {"lr": 0.25}})
+
+
+def make_tuned(worlds=1):
+    return Tuned(worlds)
+
+
+def policy_of(smith):
+    return type(swords(smith)[0].models[0].policy)
+
+
+def test_a_subclass_of_survival_trains_exactly_as_survival_does(native):
+    plain, subclass = native(), native(env=Unchanged, **SMALL)
+    assert run(subclass, 2)["score"] == run(plain, 2)["lifetime"]
+    assert policy_of(subclass) is SurvivalPolicy
+    assert weights(subclass).tolist() == weights(plain).tolist()
+
+
+def test_a_subclass_with_other_spaces_gets_the_general_policy_and_is_told(native, caplog):
+    assert policy_of(native(env=MoreMoves, **SMALL)) is GeneralPolicy
+    assert "its spaces are not those of Survival" in caplog.text
+
+
+@pytest.mark.parametrize("env", [Tuned, make_tuned])
+def test_a_world_brings_its_policy_and_settings_also_from_behind_a_function(native, env):
+    smith = native(env=env)
+    assert (policy_of(smith), smith.config.lr) == (Narrow, 0.125)
+    assert native(env=env, algorithm="lives").config.lr == 0.25
+    assert native(env=env, lr=0.5).config.lr == 0.5
+
+
+def test_survivals_tuning_for_ppo_does_not_reach_lives_or_es():
+    lives, es = Config(algorithm="lives"), Config(algorithm="es")
+    assert (lives.gamma, lives.entropy, lives.anneal_steps) == (0.97, 0.03, 50_000_000)
+    assert es.anneal_steps == 50_000_000
+
+
+def test_a_saved_run_keeps_its_policy_when_the_worlds_default_changes(native, monkeypatch):
+    smith = native(env=Tuned, horizon=4)
+    smith.run(), smith.close()
+    monkeypatch.setattr(Tuned, "preset", Preset())
+    assert Config(env=Tuned).lr != 0.125
+    assert type(load(smith.run_dir).module) is Narrow
+    resumed = native(resume=str(smith.run_dir))
+    assert (policy_of(resumed), resumed.config.lr) == (Narrow, 0.125)
+
+
+class Measured(Tuned):
+    depth = 3.0
+    preset = Preset(settings={"strict": False}, measures=lambda env, _: {"depth": env.depth})
+
+    def __init__(self):
+        super().__init__(1)
+
+
+def test_a_worlds_own_measures_get_that_world_and_reach_the_metrics(native):
+    assert native(env=Measured, horizon=4, eval_every=1, eval_ticks=2).run()["eval/depth"] == 3
+
+
+def test_a_preset_sets_how_a_world_named_by_path_is_checked():
+    assert not EnvSource(Config(env=f"{__name__}:Measured")).is_strict
+
+
+def test_a_flag_that_a_subclasss_own_default_would_hide_gets_a_warning(native, caplog):
+    class Few(Survival):
+        def __init__(self, worlds, agents=8):
+            super().__init__(worlds, agents, 2)
+
+    native(env=Few)
+    assert "keeps its own" not in caplog.text
+    native(env=Few, agents=128)
+    assert "agents=128 is Forge's default" in caplog.text and "keeps its own 8" in caplog.text

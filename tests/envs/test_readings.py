@@ -1,0 +1,152 @@
+"""Masks under other names, text, sequences and casts."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence, Text
+
+import forge
+from forge import EnvError
+from tests.envs.digits import Pair, Parallel, Single, Turns
+from tests.envs.toys import LINE, Fixed, start, step
+
+MASK, BYTE = np.int8([0, 1, 0]), Box(0, 255, (1,), np.uint8)
+WITH_MASK = Dict(obs=LINE, mask=MultiBinary(3)), {"obs": [0.0], "mask": MASK}
+
+
+def with_method(cls, method, name="action_masks"):
+    return type("Masked", (cls,), {name: method})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        with_method(Single, lambda self: MASK.astype(bool)),
+        with_method(Single, lambda self: torch.tensor(MASK)),
+        with_method(Pair, lambda self: [MASK.tolist()] * 2, "get_avail_actions"),
+        with_method(Parallel, lambda self: dict.fromkeys(self.agents, MASK)),
+        with_method(Parallel, lambda self, agent: MASK),
+        with_method(Turns, lambda self: MASK),
+        lambda: Fixed(*WITH_MASK),
+        lambda: Fixed(LINE, [0.0], info={"mask": MASK}),
+    ],
+)
+def test_masks_come_from_a_method_or_a_short_key_but_not_in_released_runs(make):
+    env = start(make)
+    step(env, np.random.default_rng(0))
+    assert (env.masks[0][env.acts] == MASK).all() and "mask" not in env.obs[0]
+    assert start(make, architecture=1).masks[0].all()
+
+
+def test_a_method_is_left_alone_beside_a_mask_or_if_it_is_a_stub():
+    def stub(self):
+        raise NotImplementedError
+
+    assert start(with_method(Single, stub)).masks[0].all()
+    broken = with_method(Fixed, lambda self: 1 / 0)
+    assert (start(lambda: broken(LINE, [0.0], info={"action_mask": MASK})).masks[0] == MASK).all()
+
+
+def test_a_short_key_that_is_something_else_stays_an_observation():
+    other_size = Fixed(Dict(obs=LINE, mask=MultiBinary(2)), {"obs": [0.0], "mask": [0, 1]})
+    beside_a_mask = Fixed(*WITH_MASK, info={"action_mask": [1, 1, 1]})
+    no_flags = Fixed(Dict(obs=LINE, mask=Box(0, 1, (3,))), {"obs": [0.0], "mask": MASK / 2})
+    for made in other_size, beside_a_mask, no_flags:
+        env = start(lambda: made)  # noqa: B023
+        assert "mask" in env.obs[0] and env.masks[0].all()
+    assert start(lambda: Fixed(LINE, [0.0], info={"mask": 0.0})).masks[0].all()
+
+
+def test_a_short_key_that_fits_rows_and_actions_is_refused():
+    space = Dict(units=Box(0, 1, (3, 2)), mask=MultiBinary(3))
+    seen = {"units": np.zeros((3, 2), np.float32), "mask": MASK}
+    with pytest.raises(EnvError, match=r"'agent'.*'mask' fits both.*'action_mask'.*'units_mask'"):
+        start(lambda: Fixed(space, seen))
+    no_rows_in_use = start(lambda: Fixed(space, seen | {"mask": 0 * MASK}))
+    assert "mask" in no_rows_in_use.obs[0] and no_rows_in_use.masks[0].all()
+
+
+def test_a_boolean_mask_for_switches_is_refused():
+    with pytest.raises(EnvError, match=r"'action_mask' is boolean.*np\.where"):
+        start(lambda: Fixed(LINE, [0.0], MultiBinary(3), {"action_mask": MASK == 1}))
+
+
+@pytest.mark.parametrize("architecture", [1, 2])
+def test_a_loaded_agent_reads_the_short_key_as_its_run_did(native, architecture):
+    smith = native(env=lambda: Fixed(*WITH_MASK), horizon=4, updates=1, architecture=architecture)
+    smith.train()
+    agent = forge.load(smith.run_dir, seed=0)
+    assert {agent.act(WITH_MASK[1]) for _ in range(30)} == ({0, 1, 2}, {1})[architecture - 1]
+
+
+def test_text_is_left_out_with_a_note(caplog):
+    space = Dict(word=Text(3), inner=Dict(name=Text(3), digit=Discrete(3)))
+    env = start(lambda: Fixed(space, {"word": "x", "inner": {"name": "y", "digit": 2}}))
+    assert {key: array.tolist() for key, array in env.obs[0].items()} == {"inner.digit": [2]}
+    assert "'word' is text" in caplog.text and "'inner.name' is text" in caplog.text
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_sequence_is_padded_after_its_items(stack):
+    space = Sequence(Dict(kind=Discrete(2, start=1), place=LINE), stack=stack)
+    items = ({"kind": 2, "place": [0.5]}, {"kind": 1, "place": [0.0]})
+    if stack:
+        items = {"kind": np.array([2, 1]), "place": np.float32([[0.5], [0]])}
+    env = start(lambda: Fixed(space, items), max_items=3)
+    assert env.obs[0]["obs"][0].tolist() == [[1, 0, 1, 0.5], [1, 1, 0, 0], [0, 0, 0, 0]]
+    with pytest.raises(EnvError, match=r"key 'obs' has 2 items, and the limit is 1.*--max-items"):
+        start(lambda: Fixed(space, items), max_items=1)
+
+
+def test_a_sequence_may_be_empty_and_names_a_bad_item():
+    space = Dict(near=Sequence(Discrete(2)))
+    assert not start(lambda: Fixed(space, {"near": ()})).obs[0]["near"].any()
+    with pytest.raises(EnvError, match=r"key 'near' has an item whose .* is 5, outside 0 to 1"):
+        start(lambda: Fixed(space, {"near": (0, 5)}))
+
+
+@pytest.mark.parametrize(
+    ("space", "shown", "harm"),
+    [
+        (BYTE, np.array([0.5]), "loses its fractions.*float32"),
+        (BYTE, np.array([300]), "does not fit in it"),
+        (BYTE, [-1], "does not fit in it"),
+        (Discrete(3), 1.5, "loses its fractions"),
+    ],
+)
+def test_a_later_value_that_a_cast_would_change_is_refused(space, shown, harm):
+    env = start(lambda: Fixed(space, np.zeros(space.shape)))
+    env.envs[0].observation = shown
+    with pytest.raises(EnvError, match=f"'agent' at tick 1: observation key 'obs' has .*{harm}"):
+        step(env)
+
+
+@pytest.mark.parametrize("value", [0.5, 300, -1])
+def test_a_box_that_cannot_hold_its_first_value_is_read_as_floats(value, caplog):
+    env = start(lambda: Fixed(Dict(a=BYTE, b=BYTE), {"a": [value], "b": [1]}))
+    assert env.obs[0]["a"] == value and env.obs[0]["b"].dtype == np.uint8
+    assert "'a' does not fit its Box's dtype" in caplog.text
+
+
+@pytest.mark.parametrize(("shade", "stored"), [(99.5, 99), (0.5, 0.5)])
+def test_a_picture_drops_its_fractions_unless_they_are_all_it_has(shade, stored):
+    env = start(lambda: Fixed(Box(0, 255, (8, 8), np.uint8), np.full((8, 8), shade)))
+    assert (env.obs[0]["obs"] == stored).all()
+
+
+def test_whole_numbers_may_come_as_floats_and_released_runs_keep_their_cast():
+    space = Box(0, 255, (1,), np.uint8)
+    assert start(lambda: Fixed(space, np.array([7.0]))).obs[0]["obs"] == 7
+    assert start(lambda: Fixed(space, np.array([7.5])), architecture=1).obs[0]["obs"] == 7
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tensors_with_gradients_are_observations(dtype):
+    shown = torch.ones(1, dtype=dtype, requires_grad=True) * 2
+    assert start(lambda: Fixed(Dict(x=LINE), {"x": shown})).obs[0]["x"] == 2
+    assert start(lambda: Fixed(LINE, [shown[0]])).obs[0]["obs"] == 2
+
+
+def test_an_info_too_large_for_a_float_is_left_out():
+    env = start(lambda: Fixed(LINE, [0.0], info={"huge": 10**400, "fine": torch.tensor(2)}))
+    assert env._seatings[0].infos == {"agent": {"fine": 2}}

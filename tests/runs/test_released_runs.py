@@ -1,0 +1,106 @@
+"""Runs that release 0.1.0 saved load, evaluate and resume as they did there.
+
+tests/fixtures/make.py made them, and the expected values, with that release.
+"""
+
+import json
+import logging
+import pkgutil
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from forge import Config, Native, load
+from forge.models import GeneralPolicy
+from tests.fixtures import measure, users
+from tests.fixtures.measure import FIXTURES, RUNS
+
+EPISODIC = ("es", "box-actions", "turn-based", "own-classes")
+each_run = pytest.mark.parametrize("name", RUNS)
+
+
+def expected(name):
+    return json.loads((FIXTURES / "expected" / f"{name}.json").read_text())
+
+
+def still_right(name, figures, changed=("lifetime",)):
+    """Where lives end in episodes, the release's lifetime was wrong: it was steps per death."""
+    if name not in EPISODIC:
+        return figures
+    return {key: value for key, value in figures.items() if key.split("/")[-1] not in changed}
+
+
+def copy_of(name, tmp_path):
+    return shutil.copytree(RUNS[name][0], tmp_path / name)
+
+
+def assert_holds(found, wanted):
+    """Later releases may add figures. Another CPU rounds differently."""
+    for key, value in wanted.items():
+        close = None if value is None else pytest.approx(value, rel=1e-3, abs=1e-4)
+        assert found[key] == close, key
+
+
+@each_run
+def test_it_loads_to_the_same_weights_and_answers(name):
+    (folder, populations), wanted = RUNS[name], expected(name)
+    assert measure.digest(measure.weights(folder, populations)) == wanted["weights"]
+    answers = measure.answers(load(folder, populations[-1]), json.loads(wanted["observation"]))
+    assert answers == pytest.approx(wanted["answers"], rel=1e-4, abs=1e-5)
+
+
+@each_run
+def test_it_evaluates_to_the_same_figures(name):
+    assert_holds(measure.evaluation(RUNS[name][0]), still_right(name, expected(name)["evaluation"]))
+
+
+@each_run
+def test_it_resumes_exactly(name, tmp_path, caplog):
+    folder, populations = copy_of(name, tmp_path), RUNS[name][1]
+    before = measure.weights(folder, populations)
+    # The release saved no sums over whole lives, so the means over episodes start at the resume.
+    metrics = still_right(name, expected(name)["metrics"], ("lifetime", "return", "score"))
+    with caplog.at_level(logging.WARNING, "forge"):
+        assert_holds(measure.resume(folder), metrics)
+    assert not [text for text in caplog.messages if "inexact" in text]
+
+    moved = safetensors.numpy.load_file(FIXTURES / "expected" / f"{name}.safetensors")
+    after, wanted = measure.weights(folder, populations), before | moved
+    assert moved and after.keys() == wanted.keys()
+    for key, array in after.items():
+        np.testing.assert_allclose(array, wanted[key], atol=5e-5, err_msg=key)
+
+
+def test_a_users_fields_keep_their_meaning(tmp_path):
+    with Native(Config(resume=copy_of("own-classes", tmp_path))) as smith:
+        config = smith.config
+    assert type(config) is users.OwnConfig
+    assert (config.tau, config.log, config.optimizer) == (0.25, True, "momentum")
+
+
+def test_whatever_was_public_is_found_by_its_saved_path(tmp_path):
+    with Native(Config(resume=copy_of("private-paths", tmp_path))) as smith:
+        named = dict(smith.config.named)
+    assert len(named) > 40
+    assert [name for name in named if named[name] is not pkgutil.resolve_name(name)] == []
+
+
+def test_a_subclass_of_survival_keeps_the_general_policy_and_one_population(tmp_path):
+    folder = copy_of("subclass", tmp_path)
+    with Native(Config(resume=folder)) as smith:
+        assert smith.config.filter_observations
+        assert len(smith.run()["populations"]) == 1
+    assert type(load(folder).module) is GeneralPolicy
+
+
+def test_a_run_of_format_1_loads_and_resumes(native, tmp_path):
+    folder = copy_of("format-1", tmp_path)
+    wanted = json.loads((folder / "expected.json").read_text())
+    agent = load(folder, 1)
+    obs = {key: np.array(value) for key, value in wanted["observation"].items()}
+    assert agent.value(obs) == pytest.approx(wanted["value"], abs=1e-5)
+    assert agent.act(obs, deterministic=True).tolist() == wanted["action"]
+    assert load(f"{folder}:best").spec.population == "0"
+    assert_holds(native(resume=folder).run(), wanted["next"])

@@ -1,0 +1,263 @@
+import contextlib
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import optuna
+import pytest
+from rich.console import Console
+
+from forge import UsageError, load, sweep
+from forge.runs import checkpoints
+from forge.runs.folder import RunFolder
+from forge.runs.metrics import read_metrics
+from forge.study.sweeping.axes import read_axes
+from forge.study.sweeping.folder import run_name
+from tests.cluster.nodes import ray_namespace
+from tests.fixtures.measure import RUNS
+
+TOYS = Path(__file__).with_name("toys.py")
+SMALL = ["--config", f"{TOYS}:Small"]
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def command(out, capfd):
+    """Runs a sweep in this process, and gives its JSON with the exit code under `code`."""
+
+    def command(flags, *more, ray="local"):
+        capfd.readouterr()
+        try:
+            code = sweep.main(
+                [*SMALL, "--out", str(out), "--json", "--ray", ray, *flags.split(), *more]
+            )
+        except KeyboardInterrupt:
+            code = 130
+        return json.loads(capfd.readouterr().out) | {"code": code}
+
+    return command
+
+
+def column(result, name):
+    return [run[name] for run in result["runs"]]
+
+
+def launches(result):
+    return [len(list(Path(run).glob("events.*"))) for run in column(result, "run_dir")]
+
+
+def test_a_grid_trains_what_train_would_and_repeats_nothing(command, native):
+    first = command("--grid env_kwargs.level=1,3 lr=1e-3,0.001 --seeds 2 --seed 5")
+    assert (first["code"], column(first, "seed")) == (0, [5, 5, 6, 6])
+    assert column(first, "status") == ["finished"] * 4
+    assert first["summary"][0] == {
+        "settings": {"env_kwargs.level": 3, "lr": 0.001},
+        **{"runs": 2, "metric": "score", "iqm": 3, "interval": [3, 3], "mean": 3},
+    }
+    alone = native(sweep.cli.config_class(SMALL[1]), env_kwargs={"level": 3}, seed=6)
+    last = first["runs"][-1]["run_dir"]
+    assert alone.train()["value_loss"] == read_metrics(last)[-1]["value_loss"]
+
+    more = command("--grid lr=1e-3 env_kwargs.level=1,3 seed=5,6,7")
+    assert launches(more) == [1] * 6 and more["summary"][0]["runs"] == 3
+    longer = command("--grid lr=1e-3 env_kwargs.level=3 --seed 6 --updates 12")
+    assert launches(longer) == [2] and len(read_metrics(last)) == 12
+
+    with pytest.raises(UsageError, match="trained with hidden=4, and this sweep has 8"):
+        command("--grid lr=1e-3 env_kwargs.level=3 --seed 6 --hidden 8")
+    with pytest.raises(UsageError, match="holds another sweep"):
+        command("--grid lr=1e-3")
+
+
+def test_a_setting_goes_only_to_the_algorithms_that_have_it(command):
+    tuned = f"{TOYS}:Tuned"
+    result = command(f"--grid knob=1,2 algorithm=ppo,{tuned} --updates 1")
+    assert column(result, "settings") == [
+        {"algorithm": "ppo"},
+        {"algorithm": tuned, "knob": 1},
+        {"algorithm": tuned, "knob": 2},
+    ]
+    assert checkpoints.find(result["runs"][2]["run_dir"]).meta["config"]["knob"] == 2
+    with pytest.raises(UsageError, match="holds another sweep"):  # so the flag itself was taken
+        command(f"--grid algorithm=ppo,{tuned} --knob 3")
+
+
+def test_an_axis_may_be_an_entry_of_a_later_setting(command):
+    result = command("--grid optimizer_kwargs.momentum=0,0.9 --optimizer sgd --updates 1")
+    saved = [checkpoints.find(run).meta["config"] for run in column(result, "run_dir")]
+    assert [one["optimizer_kwargs"] for one in saved] == [{"momentum": 0}, {"momentum": 0.9}]
+
+
+def test_runs_that_start_from_a_released_run_go_on(command):
+    flags = f"--grid lr=1e-3 --env gym:CartPole-v1 --hidden 8 --init-from {RUNS['es'][0]}"
+    for updates in "1", "2":
+        assert column(command(flags, "--updates", updates), "status") == ["finished"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--grid lr=1e-3,fast", "lr must be a number"),
+        ("--grid lr=0,001", "commas"),
+        ("--grid entrpy=0,1", "Did you mean 'entropy'"),
+        ("--grid knob=1,2", "not a setting"),
+        ("--grid lr", "Cannot read the axis"),
+        ("--grid lr=1 --lr 2", "both a flag and an axis"),
+        ("--grid env=gym:CartPole-v1,gym:CartPole-v9", "CartPole-v9"),
+        ("--grid env_kwargs.levle=1", "takes no keyword 'levle'"),
+        ("--grid algorithm=ppo,es --asynchronous", "With algorithm=es: .* asynchronous"),
+        ("--grid log=none,wnadb", "Did you mean 'wandb'"),
+        ("--grid lr=0.1..1", "--search"),
+        ("--grid lr=1,2 --seeds 10000", "at most 10,000"),
+        ("--grid run_dir=a,b", "cannot be an axis"),
+        ("--search gamma=0.9..1.1", "gamma must be"),
+        ("--search lr=1..0.1", "to a higher one"),
+        ("--search lr=0..1:log", "above 0"),
+    ],
+)
+def test_a_bad_value_is_refused_before_anything_starts(command, out, flags, message):
+    with pytest.raises(UsageError, match=message):
+        command(flags)
+    assert not out.exists()
+
+
+def test_axes_are_read_as_people_type_them():
+    words = ["gae-lambda=0.9,", "0.95", 'env_kwargs={"a": [1, 2], "b": "x,]"},{}']
+    assert read_axes(words) == {
+        "gae_lambda": ["0.9", "0.95"],
+        "env_kwargs": ['{"a": [1, 2], "b": "x,]"}', "{}"],
+    }
+    names = {run_name({"tag": text}, 0) for text in ("a/b", "a b", "a-b", "../..", "é" * 300)}
+    assert len(names) == 5 and all("/" not in name and len(name) < 200 for name in names)
+
+
+def test_a_second_sweep_on_the_folder_is_refused(command, out):
+    out.mkdir()
+    with contextlib.closing(RunFolder(out)), pytest.raises(UsageError, match="Another sweep"):
+        command("--seeds 2")
+
+
+def test_ctrl_c_saves_and_the_same_command_goes_on(command):
+    os.environ["PRESS_CTRL_C"] = "1"  # the game takes it out as it presses
+    cut = command("--grid env_kwargs.level=1,2,3")
+    assert (cut["code"], column(cut, "status")) == (130, ["finished", "stopped", "waiting"])
+    assert checkpoints.find(cut["runs"][1]["run_dir"]).update == 5
+    whole = command("--grid env_kwargs.level=1,2,3")
+    assert column(whole, "value") == [1, 2, 3] and launches(whole) == [1, 2, 1]
+
+
+def test_seconds_count_over_all_launches(command):
+    run = command("--updates 2")["runs"][0]["run_dir"]
+    spent = read_metrics(run)[-1]["seconds"]
+    assert launches(command(f"--updates none --seconds {spent}")) == [1]
+    command(f"--updates none --seconds {spent + 1e-6}")
+    assert len(read_metrics(run)) == 3
+
+
+def test_the_live_table_shows_a_value_as_text(out, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: True
+    monkeypatch.setattr("forge.study.sweeping.board.REDRAW_SECONDS", 0)
+    monkeypatch.setattr(
+        "forge.runs.dashboard.Console",
+        lambda **how: Console(force_interactive=True, force_terminal=True, width=100, **how),
+    )
+    with contextlib.redirect_stdout(screen):
+        sweep.main([*SMALL, "--out", str(out), "--ray", "local", "--grid", "env_kwargs.tag=[red]x"])
+    assert all(text in screen.getvalue() for text in ("env_kwargs.tag=[red]x", " 50%  1 running"))
+
+
+def test_a_search_gives_up_poor_trials_and_goes_on_where_it_stopped(command, out):
+    flags = "--search env_kwargs.level=0.1..10:log hidden=2..6 recurrent=false --minimize"
+    first = command(f"{flags} --trials 9")
+    levels = [settings["env_kwargs.level"] for settings in column(first, "settings")]
+    assert first["summary"][0]["iqm"] == pytest.approx(min(levels))
+    pruned = [run for run in first["runs"] if run["status"] == "pruned"]
+    assert pruned and all(len(read_metrics(run["run_dir"])) == 2 for run in pruned)
+
+    more = command(f"{flags} --trials 10")
+    assert column(more, "status")[:9] == column(first, "status") and launches(more) == [1] * 10
+    assert more["runs"][9]["settings"]["env_kwargs.level"] not in levels
+    journal = optuna.storages.journal.JournalFileBackend(str(out / "optuna.log"))
+    study = optuna.load_study(study_name="sweep", storage=optuna.storages.JournalStorage(journal))
+    assert study.best_value == more["summary"][0]["iqm"]
+    for change, message in ("--metric entropy", "judged by score"), ("--updates 20", "updates=10"):
+        with pytest.raises(UsageError, match=message):
+            command(f"{flags} {change}")
+
+
+def test_a_trial_that_was_cut_short_goes_on_with_its_seeds(command):
+    flags = "--search lr=1e-4..1e-2 env_kwargs.level=2 --trials 1 --seeds 2"
+    os.environ["PRESS_CTRL_C"] = "1"  # the game takes it out as it presses
+    cut = command(flags)
+    assert column(cut, "status") == ["stopped", "waiting"]
+    with pytest.raises(UsageError, match="judged by score"):
+        command(f"{flags} --metric kl")
+    whole = command(flags)
+    assert column(whole, "settings") == column(cut, "settings") and launches(whole) == [2, 1]
+    assert whole["summary"][0]["runs"] == 2
+
+
+def test_a_search_stops_at_a_metric_that_does_not_exist(command):
+    with pytest.raises(UsageError, match="Did you mean 'score'"):
+        command("--search lr=0..1 --trials 3 --metric scroe")
+    assert launches(command("--search lr=0..1 --trials 2")) == [1, 1]
+
+
+def test_on_ray_a_failed_run_stops_no_other(command, private_ray):
+    result = command("--grid env_kwargs.fault=raise,crash,no realms=1 --jobs 2", ray="default")
+    assert (result["code"], column(result, "status")) == (1, ["failed", "failed", "finished"])
+    raised, crashed, sound = result["runs"]
+    assert raised["error"] == "RuntimeError: the dial came off" and "died" in crashed["error"]
+    assert "toys.py" in Path(raised["run_dir"], "error.txt").read_text()
+    assert checkpoints.find(sound["run_dir"]).meta["config"]["_class"] == SMALL[1]
+    assert load(sound["run_dir"]) is not None
+
+    wide = command("--grid env_kwargs.fault=no realms=2", ray="default")
+    saved = checkpoints.find(wide["runs"][0]["run_dir"]).meta["config"]
+    assert (wide["code"], saved["ray"], saved["realms"]) == (0, "default", 2)
+
+
+def test_a_killed_sweep_goes_on(command, out):
+    flags = "--grid updates=1,100000 --jobs 1"
+    words = [sys.executable, "-m", "forge.sweep", *SMALL, "--out", out, *flags.split()]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if line.startswith("running   updates=100000"))
+        os.kill(process.pid, signal.SIGKILL)
+    again = command("--grid updates=1,2")
+    assert column(again, "status") == ["finished"] * 2 and launches(again) == [1, 1]
+
+
+TUNE = """
+import json, sys
+import ray
+from ray import tune
+import forge.train
+
+config, folder = sys.argv[1:]
+
+def trial(values):
+    forge.train.main(["--config", config, "--log", "ray.tune:report", "--realms", "1",
+                      "--env-kwargs", json.dumps(values), "--run-dir", folder])
+
+ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
+options = tune.RunConfig(stop={"update": 4}, verbose=0)
+space = {"level": tune.grid_search([3])}
+(result,) = tune.Tuner(trial, param_space=space, run_config=options).fit()
+print(json.dumps([result.error, result.metrics["update"], result.metrics["score"]]))
+"""
+
+
+def test_train_reports_to_a_tune_trial_which_stops_it(out):
+    with ray_namespace() as space:
+        (space.home / "tuning.py").write_text(TUNE)
+        printed = space.run(sys.executable, "tuning.py", SMALL[1], out)
+    assert "[null, 4, 3.0]" in printed and checkpoints.find(out).update == 4
