@@ -53,6 +53,16 @@ def test_so_does_vmas(native):
     compare_paths(native, GAME | {"env": "vmas:balance", "critic": "state"}, updates=2)
 
 
+def test_the_warm_up_lasts_until_as_many_have_died_as_are_alive(native):
+    crowded = {"agents": 20, "envs": 16, "horizon": 2, "lr": 0}
+    smith = native(on_device=True, **SURVIVAL | crowded)
+    lines = [smith.run() for _ in range(12)]
+    deaths = np.cumsum([line["deaths"] for line in lines])
+    warm = ["warming_up" not in line for line in lines]
+    assert deaths[~np.array(warm)].max() > 50 and warm[-1]
+    assert warm == (deaths >= 20 * 16).tolist()
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_run_resumes_and_plays_on_the_other_path(native, tmp_path, device):
     settings = WORLDS["combat"] | ONE_STEP

@@ -194,6 +194,14 @@ def test_a_search_gives_up_poor_trials_and_goes_on_where_it_stopped(command, out
             command(f"{flags} {change}")
 
 
+def test_a_search_judges_no_run_that_is_warming_up(command, monkeypatch):
+    monkeypatch.setattr(optuna.Trial, "should_prune", lambda trial: True)
+    world = "--env survival --agents 2 --populations 1 --horizon 1"
+    (run,) = command(f"{world} --search lr=1e-4..1e-2 --trials 1 --updates 80")["runs"]
+    warm = ["warming_up" not in line for line in read_metrics(run["run_dir"])]
+    assert run["status"] == "pruned" and warm == [False] * 31 + [True]
+
+
 def test_a_trial_that_was_cut_short_goes_on_with_its_seeds(command):
     flags = "--search lr=1e-4..1e-2 env_kwargs.level=2 --trials 1 --seeds 2"
     os.environ["PRESS_CTRL_C"] = "1"  # the game takes it out as it presses
