@@ -172,7 +172,7 @@ class Config:
     asynchronous: bool = field(bool, False, "let realms play ahead of the learner")
     max_lag: int = field(int, 4, "asynchronous rollouts older than this many updates are dropped", low=1)
     device: str = field(str, "auto", "auto, cpu, cuda or cuda:N")
-    precision: str = field(str, "auto", "auto is bfloat16 where it is native, on CPUs only for the built-in world and large policies", choices=("auto", "float32", "bfloat16"))
+    precision: str = field(str, "auto", "auto is bfloat16 where it is native, on CPUs only for policies that gain from it", choices=("auto", "float32", "bfloat16"))
     threads: int = field(int, 1, "torch threads in each process", low=1, high=1024)
     fan_in: int = field(int, 8, "most gradients that one process sums; more realms sum in a tree", low=2)
     timeout: float = field(float, 300.0, "seconds after which a silent realm is replaced", above=0, is_time=True)

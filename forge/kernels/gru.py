@@ -14,6 +14,7 @@ from forge.kernels.product import (
     add_transposed,
     empty,
     prepared,
+    takes_half,
     transposed,
     zeros,
 )
@@ -31,7 +32,8 @@ class CompiledGRU(torch.autograd.Function):
     def forward(context: Any, in_torch: Callable, steps: list[int], *tensors: Tensor) -> Tensor:
         from_inputs, state, weight, bias = (one.detach().contiguous().numpy() for one in tensors)
         by_gate = from_inputs.reshape(len(from_inputs), 3, -1)
-        context.given = _padded(weight), np.array(steps), torch.is_autocast_enabled("cpu")
+        half = takes_half(torch.is_autocast_enabled("cpu"))
+        context.given = _padded(weight), np.array(steps), half
         after, *context.kept = _unroll(by_gate, state, _padded(bias[:, None])[:, 0], *context.given)
         context.in_torch, context.steps = in_torch, steps
         context.save_for_backward(*tensors)

@@ -15,6 +15,7 @@ from forge.kernels.product import (
     add_transposed,
     empty,
     prepared,
+    takes_half,
     transposed,
     zeros,
 )
@@ -99,7 +100,7 @@ class CompiledMLP:
         if (numbers := b"".join(self._views)) != self._spread_from:
             self._spread_from = numbers
             self._matrices = _spread(np.frombuffer(numbers, np.float32), self._source, self._factor)
-        given = *features, self._matrices, self._shapes, self._uses_tanh, half
+        given = *features, self._matrices, self._shapes, self._uses_tanh, takes_half(half)
         result, values = _forward(*given, len(features.rest) if keep else BLOCK, self._outputs)
         return result, (*given, values)
 

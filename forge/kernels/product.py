@@ -23,9 +23,16 @@ BLOCK = 96
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 _CPU = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
 HAS_BFLOAT16 = "+avx512bf16" in _CPU
+HAS_AMX = "+amx-bf16" in _CPU
+"""Intel's Xeons from Sapphire Rapids on. Only torch uses their matrix unit."""
 _ROWS = 6
 _WIDE = 64 if "+avx512f" in _CPU else NARROW  # a tile's sums must fit the vector registers
 _ROUNDING, _UPPER_HALF, _HALF_BITS = map(np.uint32, (0x8000, 0xFFFF0000, 16))
+
+
+def takes_half(asked: bool) -> bool:
+    """Never beside AMX, where the vectors take half as long again for bfloat16 as for float32."""
+    return asked and not HAS_AMX
 
 
 @jit

@@ -8,9 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from forge.kernels import product
 from forge.kernels.guard import can_multiply
 from forge.kernels.mlp import Compact, CompiledMLP, Layout
 from forge.models.symmetry import SymmetricLinear
+
+_WIDE_LAYER = 30_000
+"""With this many weights, torch is the faster on a CPU with AMX, in either precision."""
 
 
 class Chain:
@@ -40,16 +44,20 @@ class Chain:
         in_torch = functools.partial(nn.functional.linear, weight=weight, bias=bias)
         if not (can_multiply(features) and _is_plain(weight, bias)):
             return in_torch(features)
+        if _is_faster_in_torch(weight):
+            return in_torch(features).float()  # for the compiled code that follows
         self._compiled = self._compiled or CompiledMLP([_plain_layout(weight)], False)
         return self._compiled(features, [weight, bias], in_torch)
 
     def _parameters(self, layers: tuple[Any, ...]) -> list[Tensor]:
-        """Each layer's weight and bias, or none if a user has changed or hooked a layer."""
+        """Each layer's weight and bias, or none if a layer is changed, hooked or too wide."""
         parameters = []
         for layer in layers:
             hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
             own = list(layer._parameters.values())
             if type(layer) not in (nn.Linear, SymmetricLinear) or hooks or not _is_plain(*own):
+                return []
+            if type(layer) is nn.Linear and _is_faster_in_torch(own[0]):
                 return []
             parameters += own
         if layers != self._compiled_for:
@@ -69,6 +77,10 @@ class Chain:
 
 def _is_plain(*parameters: Tensor | None) -> bool:
     return all(p is not None and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
+
+
+def _is_faster_in_torch(weight: Tensor) -> bool:
+    return product.HAS_AMX and weight.numel() >= _WIDE_LAYER
 
 
 def _plain_layout(weight: Tensor) -> Layout:

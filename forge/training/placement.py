@@ -12,6 +12,7 @@ from forge.config.topology import learns_apart, workers
 from forge.envs.base import Env
 from forge.envs.sizes import world_bytes
 from forge.errors import UsageError
+from forge.kernels import product
 from forge.models.model import Model
 
 PROCESS_BYTES = 300e6
@@ -124,7 +125,8 @@ def choose_precision(config: Config, models: Sequence[Model] = ()) -> str:
     else:
         has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
         large = any(len(model.flat) >= BFLOAT16_WORTHY_PARAMETERS for model in models)
-        native = (preset_of(config).bfloat16 or large) and has_it()
+        gains = large or (preset_of(config).bfloat16 and product.takes_half(True))
+        native = gains and has_it()
     return "bfloat16" if native else "float32"
 
 

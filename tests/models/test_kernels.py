@@ -1,4 +1,5 @@
 import copy
+import functools
 import itertools
 import os
 import subprocess
@@ -32,6 +33,14 @@ def one_thread():
 def test_the_compiled_tanh_is_torchs():
     values = np.float32([*np.linspace(-30, 30, 20_001), np.nan, np.inf, -np.inf])
     np.testing.assert_allclose([tanh(one) for one in values], np.tanh(np.float64(values)), 0, 3e-7)
+
+
+@pytest.fixture(autouse=True)
+def set_amx(monkeypatch):
+    """Tests take the paths of a CPU without AMX, unless they ask for the others."""
+    switch = functools.partial(monkeypatch.setattr, "forge.kernels.product.HAS_AMX")
+    switch(False)
+    return switch
 
 
 def layers_of(kind):
@@ -69,6 +78,28 @@ def test_compiled_layers_in_bfloat16_stay_within_one_percent_of_float32():
     for rough, exact in zip(*found, strict=True):
         assert (rough - exact).norm() < 0.01 * exact.norm()
     assert not torch.equal(found[0][0], found[1][0])
+
+
+def test_beside_amx_compiled_code_stays_in_float32(set_amx):
+    set_amx(True)
+    layers = [values_and_slopes("three", 203, True, True, half=half) for half in (True, False)]
+    memories = [states_and_slopes(GRU.unroll, [9, 4], False, half) for half in (True, False)]
+    for found in layers, memories:
+        torch.testing.assert_close(*found, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("has_amx", [False, True])
+def test_wide_layers_are_left_to_torch_only_beside_amx(set_amx, has_amx):
+    set_amx(has_amx)
+    torch.manual_seed(0)
+    layer, memory, features = nn.Linear(200, 150), GRU(200, 50), torch.randn(4, 200)
+    result = Chain()(features, layer)
+    assert ("WithBackward" in type(result.grad_fn).__name__) != has_amx
+    torch.testing.assert_close(result, layer(features))
+    with torch.autocast("cpu", torch.bfloat16):
+        states = memory.unroll(features, torch.zeros(4, 50), [])
+    assert "Compiled" in type(states.grad_fn).__name__
+    torch.testing.assert_close(states, memory(features), atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize(("rows", "columns", "width"), [(0, 8, 16), (1, 64, 64), (131, 136, 80)])

@@ -79,16 +79,19 @@ def test_bfloat16_trains_float32_weights(native):
 
 
 @pytest.mark.parametrize(
-    ("settings", "cpu_has_it", "expected"),
+    ("settings", "cpu_has", "expected"),
     [
-        ({}, True, "bfloat16"),
-        ({}, False, "float32"),
-        ({"env": "gym:CartPole-v1"}, True, "float32"),
-        ({"env": "gym:CartPole-v1", "hidden": 256}, True, "bfloat16"),
+        ({}, "vectors", "bfloat16"),
+        ({}, "amx", "float32"),
+        ({}, None, "float32"),
+        ({"env": "gym:CartPole-v1"}, "vectors", "float32"),
+        ({"env": "gym:CartPole-v1", "hidden": 256}, "vectors", "bfloat16"),
+        ({"env": "gym:CartPole-v1", "hidden": 256}, "amx", "bfloat16"),
     ],
 )
-def test_auto_takes_bfloat16_where_it_pays(native, monkeypatch, settings, cpu_has_it, expected):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: cpu_has_it)
+def test_auto_takes_bfloat16_where_it_pays(native, monkeypatch, settings, cpu_has, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bool(cpu_has))
+    monkeypatch.setattr("forge.kernels.product.HAS_AMX", cpu_has == "amx")
     folder = native(precision="auto", **settings).run_dir
     assert json.loads((folder / "config.json").read_text())["precision"] == expected
 
