@@ -21,6 +21,7 @@ ENV_FORMS = "survival, lbf:NAME, rware:NAME, mpe:NAME, gym:ID, pettingzoo:family
 WORLD_SETTINGS = {
     "isolate": Setting(bool, None, "give each world a process of its own; None tries whether they can share one, and False trusts that they can"),
     "strict": Setting(bool, True, "stop at an observation outside its Box, an unmarked life or a partial get_state; False only warns"),
+    "mask_key": Setting(bool, None, "whether a key called 'mask' holds the legal actions, or is part of what the agent sees; None stops at one that could be either"),
     "max_items": Setting(int, 64, "most items in a Sequence observation", low=1, high=100_000),
 }  # fmt: skip
 """The later settings that every command with a world takes."""
