@@ -27,10 +27,14 @@ class MetricsLog:
 
     def __init__(self, run: Path, update: int, agent_steps: int) -> None:
         self._what = f"the metrics in {run}"
+        if (run / FILE).is_symlink():
+            raise UsageError(f"{run / FILE} is a link, and would be overwritten. Put a copy there.")
         with disk.writing(self._what), contextlib.ExitStack() as files:
-            self._lines = files.enter_context(io.FileIO(run / FILE, "a"))
+            self._lines = files.enter_context(io.FileIO(run / FILE, "a+"))
             kept = (end for end, metrics in whole_lines(run) if metrics["update"] <= update)
-            self._lines.truncate(max(kept, default=0))  # atomic, and needs no free space
+            size = self._lines.truncate(max(kept, default=0))  # atomic, and needs no free space
+            if size and os.pread(self._lines.fileno(), 1, size - 1) != b"\n":
+                self._append(self._lines, b"\n")
             self._events = files.enter_context(io.FileIO(events.next_file(run), "a"))
             self._append(self._events, events.opening(agent_steps + 1 if update else 0))
             self._files = files.pop_all()
@@ -97,7 +101,7 @@ def numbers(metrics: dict[str, Any]) -> dict[str, float]:
 
 
 def whole_lines(run: Path, start: int = 0) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each line that was written in full, after the offset at which it ends."""
+    """Each whole update, after the offset at which it ends. The last may lack its line break."""
     with (run / FILE).open("rb") as file:
         end = file.seek(start)
         for line in file:
@@ -106,7 +110,7 @@ def whole_lines(run: Path, start: int = 0) -> Iterator[tuple[int, dict[str, Any]
                 metrics = json.loads(line)
             except ValueError:
                 continue
-            if line.endswith(b"\n") and isinstance(metrics, dict) and "update" in metrics:
+            if isinstance(metrics, dict) and isinstance(metrics.get("update"), int):
                 yield end, metrics
 
 

@@ -1,4 +1,5 @@
 import io
+import json
 import math
 
 import numpy as np
@@ -59,6 +60,23 @@ def test_each_step_shows_once_after_resumes(tmp_path):
     expected = [(100, 1), (200, 1), (300, 2), (400, 3)]
     assert [(line["agent_steps"], line["score"]) for line in read_metrics(tmp_path)] == expected
     assert shown(tmp_path)["score"] == expected
+
+
+def test_a_last_line_without_its_line_break_is_kept(tmp_path):
+    launch(tmp_path, 0, 2, score=1)
+    file = tmp_path / "metrics.jsonl"
+    file.write_bytes(file.read_bytes().rstrip())
+    assert [line["update"] for line in read_metrics(tmp_path)] == [1, 2]
+    launch(tmp_path, 2, 3, score=2)
+    assert [json.loads(line)["score"] for line in file.read_text().splitlines()] == [1, 1, 2]
+
+
+def test_a_file_that_the_metrics_link_to_is_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    (tmp_path / "metrics.jsonl").symlink_to("notes")
+    with pytest.raises(UsageError, match="is a link"):
+        launch(tmp_path, 2, 3, score=1)
+    assert (tmp_path / "notes").read_text() == "mine"
 
 
 def test_a_fresh_start_forgets_a_dead_launch(tmp_path):
