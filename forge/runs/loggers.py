@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import logging
+import re
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from forge.config.importing import import_object
 from forge.errors import UsageError, require, suggest
 from forge.runs import disk
 from forge.runs.metrics import numbers, shown, whole_lines
-from forge.runs.trackers import TRACKERS, Tracker
+from forge.runs.trackers import TRACKERS, Ending, Tracker, log_in_to_wandb
 
 Callback = Callable[[dict[str, Any]], object]
 
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Loggers:
-    """What the setting `log` names. Making one checks the names, and starts nothing."""
+    """What the setting `log` names. Making one checks the names and the login."""
 
     def __init__(self, names: str | None) -> None:
         self._trackers: list[str] = []
@@ -45,6 +46,8 @@ class Loggers:
                     f"log takes wandb, mlflow and path/file.py:function, not '{name}'."
                     + suggest(name, TRACKERS)
                 )
+        if "wandb" in self._trackers:
+            log_in_to_wandb()
 
     def begin(self, run: Path, saved_config: dict[str, Any], resumed: bool) -> None:
         """Start sending the run's metrics.jsonl. A resumed run goes on under its old identity."""
@@ -54,9 +57,10 @@ class Loggers:
                 file.unlink(missing_ok=True)
             if not self._trackers:
                 return
-            if not file.exists():
-                disk.replace_file(file, secrets.token_hex(8).encode())
-            identity = file.read_text().strip()
+            identity = file.read_text("ascii", "replace").strip() if file.is_file() else ""
+            if not re.fullmatch(r"[\w-]{1,64}", identity):  # it goes into paths and queries
+                identity = secrets.token_hex(8)
+                disk.replace_file(file, identity.encode())
         settings = {name: value for name, value in saved_config.items() if name[0] != "_"}
         for name in dict.fromkeys(self._trackers):
             self._senders.append(_Sender(name, run, identity, settings))
@@ -80,9 +84,9 @@ class Loggers:
         for sender in self._senders:
             sender.run = run
 
-    def close(self) -> None:
+    def close(self, ending: Ending) -> None:
         for sender in self._senders:
-            sender.finish()
+            sender.finish(ending)
 
 
 class _Guarded:
@@ -117,7 +121,8 @@ class _Sender:
         self._thread = threading.Thread(target=self._follow, name=name, daemon=True)
         self._thread.start()
 
-    def finish(self) -> None:
+    def finish(self, ending: Ending) -> None:
+        self._ending = ending
         self._finishing.set()
         self._thread.join(CLOSE_SECONDS)
         if self._thread.is_alive():
@@ -137,7 +142,7 @@ class _Sender:
                 pause = min(4 * pause, LONGEST_PAUSE)
             self._finishing.wait(pause)
         try:
-            self._send_new_lines().close()
+            self._send_new_lines().close(self._ending)
         except Exception as error:
             self._give_up(_brief(error))
 

@@ -1,6 +1,7 @@
 """Weights & Biases and MLflow, each through its own client and its own environment variables."""
 
 import fcntl
+import itertools
 import json
 import os
 import re
@@ -8,12 +9,18 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+from forge.errors import UsageError
 
 Row = dict[str, float]
 """One update's numbers by name, `agent_steps` among them."""
+Ending = Literal["FINISHED", "KILLED", "FAILED"]
+"""How a launch ended, in MLflow's words. KILLED is by Ctrl-C or SIGTERM."""
 
 _PROJECT = "forge"
+_EXIT_CODES = {"FINISHED": 0, "FAILED": 1, "KILLED": 255}
+_RENAMED = "name/"
 
 
 class Tracker(Protocol):
@@ -26,7 +33,24 @@ class Tracker(Protocol):
 
     def send(self, rows: Sequence[Row]) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self, ending: Ending) -> None: ...
+
+
+def log_in_to_wandb() -> None:
+    """Ask for a missing key now. During training the dashboard would hide the question."""
+    import wandb
+
+    if wandb.run is not None or wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
+        return
+    try:
+        is_in, cause = wandb.login(force=True, verify=False), "Nobody is logged in"
+    except wandb.Error as error:
+        is_in, cause = False, str(error).partition(". ")[0].rstrip(".")
+    if not is_in:
+        raise UsageError(
+            f"Cannot log to W&B: {cause}. Run `wandb login`, or set WANDB_API_KEY, "
+            "or set WANDB_MODE=offline."
+        )
 
 
 class WeightsAndBiases:
@@ -42,8 +66,7 @@ class WeightsAndBiases:
             config=settings,
             allow_val_change=True,
             reinit="create_new",  # the script may have a run of its own
-            # The dashboard owns the terminal, and may hide a prompt to log in.
-            settings=wandb.Settings(console="off", quiet=True, login_timeout=30),
+            settings=wandb.Settings(console="off", quiet=True),  # the dashboard owns the terminal
         )
         self.next_step = self._run.step
 
@@ -51,8 +74,8 @@ class WeightsAndBiases:
         for row in rows:
             self._run.log(row, step=int(row["agent_steps"]), commit=True)
 
-    def close(self) -> None:
-        self._run.finish()
+    def close(self, ending: Ending) -> None:
+        self._run.finish(_EXIT_CODES[ending])
 
 
 class MLflow:
@@ -72,6 +95,11 @@ class MLflow:
         record = earlier[0] if earlier else client.create_run(experiment, None, tags, run.name)
         self._id = record.info.run_id
         self.next_step = int(record.data.metrics.get("agent_steps", -1)) + 1
+        self._series = {name: name for name in record.data.metrics}
+        """The metric that each of MLflow's series holds."""
+        for tag, name in record.data.tags.items():
+            if tag.startswith(_RENAMED):
+                self._series[tag.removeprefix(_RENAMED)] = name
 
         # A parameter can never change, so a value that a resume has changed becomes a tag.
         texts = {
@@ -92,15 +120,29 @@ class MLflow:
         from mlflow.entities import Metric
 
         now = int(1000 * time.time())
+        series = {name: one for one, name in self._series.items()}
+        new = {name for row in rows for name in row} - series.keys()
+        for name in sorted(new, key=lambda name: (_mlflow_name(name) != name, name)):
+            series[name] = self._start_series(name)
         metrics = [
-            Metric(_mlflow_name(name), float(value), now, int(row["agent_steps"]))
+            Metric(series[name], float(value), now, int(row["agent_steps"]))
             for row in rows
             for name, value in row.items()
         ]
         self._client.log_batch(self._id, metrics)
 
-    def close(self) -> None:
-        self._client.set_terminated(self._id)
+    def close(self, ending: Ending = "FINISHED") -> None:
+        self._client.set_terminated(self._id, ending)
+
+    def _start_series(self, name: str) -> str:
+        """Under a name that is free. Where that is not the metric's, a tag says whose it is."""
+        plain = _mlflow_name(name)
+        choices = itertools.chain([plain], (f"{plain}-{copy}" for copy in itertools.count(2)))
+        chosen = next(one for one in choices if one not in self._series)
+        if chosen != name:
+            self._client.set_tag(self._id, _RENAMED + chosen, name)
+        self._series[chosen] = name
+        return chosen
 
 
 def _mlflow_name(name: str) -> str:

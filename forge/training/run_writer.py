@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,13 +13,17 @@ from forge.config.fields import WORLD_FIELDS, Config, later_value
 from forge.config.saved import differences, save_config
 from forge.errors import UsageError
 from forge.play.lineup import Lineup
-from forge.runs import checkpoints, disk, own_files, trees
+from forge.runs import checkpoints, disk, history, trees
 from forge.runs.folder import RunFolder
 from forge.runs.loggers import Loggers
 from forge.runs.metrics import MetricsLog
+from forge.runs.trackers import Ending
 from forge.training.resume import Resume
 
-_SCALE = {"score", "eval_every", "eval_curriculum", "max_life", *WORLD_FIELDS}
+_SCALE = {
+    *("score", "max_life", *WORLD_FIELDS),
+    *("eval_every", "eval_curriculum", "eval_episodes", "eval_deterministic"),
+}
 """The fields that must be equal for two scores to be compared."""
 
 log = logging.getLogger(__name__)
@@ -35,7 +40,10 @@ class RunWriter:
         self._opened = contextlib.ExitStack()
         self._meta = {"config": save_config(config), **lineup.describe()}
         self._outdated_best: checkpoints.Checkpoint | None = None
-        self._warned: set[str] = set()
+        self._warned = self._state_checked = False
+        self.broken_off = False
+        """Whether an update was left half done. The runner sets it before it closes."""
+        self._error_at_start = sys.exception()
         self.loggers = Loggers(later_value(config, "log"))
         self._resumed = resume is not None and resume.in_place
         if resume is not None:  # for reports, which tell runs apart by it
@@ -47,7 +55,7 @@ class RunWriter:
         else:
             self._folder = RunFolder.create(config.run_dir, name)
         self._opened.callback(self._folder.close)
-        self._meta |= own_files.describe(self._meta["config"])
+        self._meta |= history.describe(self._meta["config"], resume and resume.checkpoint)
 
     @property
     def path(self) -> Path:
@@ -61,11 +69,16 @@ class RunWriter:
         self.metrics = MetricsLog(self.path, update, agent_steps)
         self._opened.callback(self.metrics.close)
         self.loggers.begin(self.path, saved, self._resumed)
-        self._opened.callback(self.loggers.close)
+        self._opened.callback(lambda: self.loggers.close(self._ending()))
 
     @property
     def checkpoint_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._config.checkpoint_seconds
+
+    def finds_unsavable(self, parts: Callable[[], Any]) -> bool:
+        """Whether `save` would stop the run. Only a launch's first call looks: it costs a copy."""
+        is_first, self._state_checked = not self._state_checked, True
+        return is_first and bool(_drop_unsavable(parts()))
 
     def offer_best(self, update: int, score: float | None, parts: Callable[[], Any]) -> None:
         """Keep a copy of a new best, to be written with the next checkpoint. Ties go to the new."""
@@ -73,7 +86,17 @@ class RunWriter:
             self._best_score, self._unsaved_best = score, (update, parts())  # type: ignore[assignment]
 
     def save(self, update: int, parts: dict[str, Any], inexact: str | None) -> None:
-        """Write a checkpoint. `inexact` says why it cannot be resumed bit for bit."""
+        """Write a checkpoint. `inexact` says why it cannot be resumed bit for bit.
+
+        An entry of a `state` that it cannot hold stops the run, once all else is saved.
+        """
+        lost = ", ".join(dict.fromkeys(_drop_unsavable(parts)))
+        problem = (
+            f"{lost} cannot be saved. A state holds tensors, numeric arrays, numbers and text, "
+            "in lists and in dicts with text keys. Keep anything else in another attribute."
+        )
+        if lost and not update:
+            raise UsageError(problem)
         self.metrics.flush()
         self._folder.follow_move()
         self.loggers.follow(self.path)
@@ -81,12 +104,22 @@ class RunWriter:
         # The best goes first. After a kill it may be newer than the latest, but is never lost.
         if self._unsaved_best is not None:
             self._save_best(*self._unsaved_best)
-        meta = {**self._meta, "inexact": self._what_is_left_out(parts) or inexact}
+        inexact = self._why_no_worlds(parts) or (f"{lost} was not saved" if lost else inexact)
+        meta = {**self._meta, "inexact": inexact}
         checkpoints.save(self.path, update, meta, parts, keep=self._config.keep_checkpoints)
         self._unsaved_best, self.saved_update, self._saved_at = None, update, time.monotonic()
+        if lost:
+            raise UsageError(f"{problem} The rest is saved: go on with --resume {self.path}.")
 
     def close(self) -> None:
         self._opened.close()
+
+    def _ending(self) -> Ending:
+        """By the exception that is closing the run, if one is."""
+        error = None if sys.exception() is self._error_at_start else sys.exception()
+        if isinstance(error, KeyboardInterrupt | SystemExit):
+            return "KILLED" if getattr(error, "code", 1) else "FINISHED"
+        return "FAILED" if error is not None or self.broken_off else "FINISHED"
 
     def _meet_saved_best(self) -> None:
         """Compete with the folder's best, unless its score is of another kind."""
@@ -113,18 +146,14 @@ class RunWriter:
         keep = self._config.keep_checkpoints
         checkpoints.save(self.path, update, self._meta | meta, parts, best=True, keep=keep)
 
-    def _what_is_left_out(self, parts: dict[str, Any]) -> str | None:
-        """Take out what the user's code keeps from being saved, and warn of it once."""
-        advice = {}
-        for realm in parts.get("realms", []):
-            if problem := realm.pop("problem", None):
-                advice["the environment's get_state failed"] = problem.strip()
-        for name in _drop_unsavable(parts):
-            advice[f"{name} cannot be saved"] = "Use numpy arrays and JSON values, by text keys."
-        for reason in advice.keys() - self._warned:
-            log.warning(f"This run will not resume exactly: {reason}. {advice[reason]}")
-        self._warned.update(advice)
-        return "; ".join(advice) or None
+    def _why_no_worlds(self, parts: dict[str, Any]) -> str | None:
+        """Take out the realms' reports of a failed `get_state`, and show the first."""
+        problems = [realm.pop("problem") for realm in parts.get("realms", []) if "problem" in realm]
+        reason = "the environment's get_state failed"
+        if problems and not self._warned:
+            log.warning(f"This run will not resume exactly: {reason}. {problems[0].strip()}")
+            self._warned = True
+        return reason if problems else None
 
 
 def _drop_unsavable(parts: dict[str, Any]) -> list[str]:

@@ -1,12 +1,15 @@
 """The real clients of W&B and MLflow, on files. Neither is given anything to connect to."""
 
+import contextlib
 import json
 import shutil
+import socket
 import struct
 import subprocess
 import sys
 import threading
 
+import gymnasium
 import pytest
 
 from forge import Config, UsageError
@@ -94,6 +97,86 @@ def test_mlflow_gets_each_update_once_in_one_run(native):
     assert history[-1].value == lines[-1]["entropy"]
 
 
+class Gauge(gymnasium.Env):
+    """Has infos whose names differ only in signs, and raises `error` at its tenth step."""
+
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, error=None, infos=None):
+        self.error, self.infos, self.steps = error, infos or {}, 0
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.error and self.steps == 10:
+            raise self.error
+        return 0, 1.0, True, False, dict(self.infos)
+
+
+GAUGE = {"env": Gauge, "envs": 1, "horizon": 4, "max_restarts": 0}
+
+
+def mlflow_runs():
+    import mlflow
+
+    client = mlflow.MlflowClient()
+    return client, client.search_runs([client.get_experiment_by_name("forge").experiment_id])
+
+
+def test_mlflow_keeps_names_apart_that_differ_in_a_sign(native):
+    infos = {"x>0": 2}
+    with native(**GAUGE, env_kwargs={"infos": infos}, log="mlflow", updates=1) as smith:
+        smith.train()
+    infos |= {"x<0": 1, "x_0": 3}
+    with native(resume=smith.run_dir, env_kwargs={"infos": infos}, updates=2) as smith:
+        smith.train()
+    client, (record,) = mlflow_runs()
+    series = {
+        record.data.tags.get(f"name/{name}", name): [
+            point.value for point in client.get_metric_history(record.info.run_id, name)
+        ]
+        for name in record.data.metrics
+        if name.startswith("info/x")
+    }
+    assert series == {"info/x>0": [2, 2], "info/x<0": [1], "info/x_0": [3]}
+
+
+def test_both_trackers_hear_how_a_run_ended(native):
+    import wandb
+
+    codes = []
+    try:
+        for error in ZeroDivisionError, KeyboardInterrupt:
+            settings = GAUGE | {"env_kwargs": {"error": error}, "log": "wandb,mlflow"}
+            with pytest.raises(error), native(**settings, updates=5) as smith:
+                smith.train()
+            codes.append(smith.run_dir)
+    finally:
+        wandb.teardown()
+    files = [file for run in codes for file in run.glob("wandb/offline*/*.wandb")]
+    records = [one for file in files for one in wandb_records(file) if one.HasField("exit")]
+    assert [one.exit.exit_code for one in records] == [1, 255]
+    ended = {one.info.run_name: one.info.status for one in mlflow_runs()[1]}
+    assert ended == {"run0": "FAILED", "run1": "KILLED"}
+
+
+def test_wandb_without_a_login_stops_before_training(native, tmp_path, monkeypatch):
+    import wandb
+
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with contextlib.ExitStack() as stack:
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        stack.callback(wandb.teardown)
+        with pytest.raises(UsageError, match=r"wandb login.*WANDB_MODE=offline"):
+            native(**POLE, log="wandb")
+    assert not list(tmp_path.glob("run*"))
+
+
 def test_runs_that_start_together_share_a_new_store():
     code = "import pathlib, forge.runs.trackers as t; t.MLflow(pathlib.Path('a'), 'id', {}).close()"
     started = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(2)]
@@ -121,7 +204,7 @@ class Flaky:
             raise ConnectionError("the server is down")
         self.got += [row["update"] for row in rows]
 
-    def close(self):
+    def close(self, ending):
         self.released.wait()
 
 

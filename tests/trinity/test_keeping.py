@@ -64,14 +64,39 @@ def test_a_failing_get_state_is_shown_and_costs_no_realm(native, caplog):
     assert saved.update == 2 and "get_state failed" in saved.meta["inexact"]
 
 
-def test_a_tensor_in_a_roles_state_is_named_and_the_rest_is_saved(native, caplog):
+def test_tensors_in_a_state_come_back_as_they_were(native):
+    kinds = torch.bool, torch.int8, torch.bfloat16, torch.float8_e4m3fn, torch.float64, torch.cfloat
+    tensors = [torch.arange(6.0).reshape(2, 3).T.to(kind) for kind in kinds]
+    tensors += [torch.tensor(2.5), torch.zeros(0, 2), torch.nn.Parameter(torch.ones(2))]
     with native() as first:
         first.run()
-        swords(first)[0].state = {"tensor": torch.zeros(1), "count": 3}
-    assert "Sword.state['tensor'] cannot be saved" in caplog.text
+        swords(first)[0].state = {"nested": {"all": tensors}}
+        swords(first)[0]._algorithm.state["one"] = first.state["one"] = torch.ones(1)
+    second = native(resume=first.run_dir)
+    assert repr(swords(second)[0].state) == repr({"nested": {"all": tensors}})
+    assert repr(swords(second)[0]._algorithm.state) == repr(second.state) == repr(first.state)
+    assert checkpoints.find(first.run_dir).meta["inexact"] is None
+
+
+def test_a_state_that_cannot_be_saved_stops_the_run_and_the_rest_is_saved(native):
+    message = r"Sword.state\['seen'\] cannot be saved.*--resume"
+    with pytest.raises(UsageError, match=message), native() as first:
+        first.run()
+        swords(first)[0].state = {"seen": {1, 2}, "count": 3}
     second = native(resume=first.run_dir)
     assert swords(second)[0].state == {"count": 3}
     assert np.array_equal(weights(first), weights(second))
+
+
+def test_a_state_that_cannot_be_saved_from_the_start_leaves_no_run(native, tmp_path):
+    class Hoarder(God):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.state["seen"] = set()
+
+    with pytest.raises(UsageError, match=r"God.state\['seen'\] cannot be saved"):
+        native(trinity=Trinity(god=Hoarder), run_dir=tmp_path / "run")
+    assert native(run_dir=tmp_path / "run").run()["update"] == 1
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,108 @@
+"""What a run was trained with, over all its launches: the settings, and the user's code.
+
+It is plain data from a checkpoint's meta. Nothing that a run names is imported here.
+"""
+
+import ast
+import contextlib
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from forge.errors import UsageError
+from forge.runs import checkpoints, own_files
+
+Record = dict[str, Any]
+"""A saved config. `_code` has the checksums of each source's files, by their names. `_earlier`
+lists the records that held before a resume, each with the last update that it made, `_until`."""
+
+
+def describe(config: dict[str, Any], resumed: checkpoints.Checkpoint | None = None) -> Record:
+    """The entries of a checkpoint's meta for a launch with that saved config."""
+    imports = {
+        source: {name: _digest(file) for name, file in _imported(Path(top)).items()}
+        for source, top in config["_files"].items()
+    }
+    meta = {"config": config, **own_files.describe(config), "imports": imports}
+    phases = [] if resumed is None else _phases(resumed)
+    if phases and phases[-1] | {"_until": 0} == record(meta) | {"_until": 0}:
+        phases.pop()
+    return meta | {"earlier": phases}
+
+
+def record(meta: dict[str, Any]) -> Record:
+    """That of the launch which the meta describes."""
+    code = {
+        source: {Path(file).name: meta["digests"][source]} | meta.get("imports", {}).get(source, {})
+        for source, file in meta["config"].get("_files", {}).items()
+        if meta.get("digests", {}).get(source)
+    }
+    return {**meta["config"], "_code": code}
+
+
+def of_run(checkpoint: checkpoints.Checkpoint) -> Record:
+    """That of the launches which made the checkpoint's updates."""
+    *earlier, last = _phases(checkpoint) or [record(checkpoint.meta)]
+    return last | {"_earlier": earlier}
+
+
+def _phases(checkpoint: checkpoints.Checkpoint) -> list[Record]:
+    """The records under which at least one update was made, oldest first."""
+    earlier = checkpoint.meta.get("earlier")
+    phases = list(_still_on_disk(checkpoint) if earlier is None else earlier)
+    if checkpoint.update > (phases[-1]["_until"] if phases else 0):
+        phases.append(record(checkpoint.meta) | {"_until": checkpoint.update})
+    return phases
+
+
+def _still_on_disk(checkpoint: checkpoints.Checkpoint) -> Iterator[Record]:
+    """Where a run has kept no history, its older checkpoints tell the end of it."""
+    for update, path in checkpoints.numbered(checkpoint.run).items():
+        if 0 < update < checkpoint.update:
+            with contextlib.suppress(UsageError):
+                yield record(checkpoints.Checkpoint(path, []).meta) | {"_until": update}
+
+
+def _imported(top: Path) -> dict[str, Path]:
+    """The user's files that a source file imports, also through each other, by module.
+
+    They are found by reading, since what a process has loaded depends on what it did before.
+    """
+    found: dict[str, Path] = {}
+    unread = [top]
+    while unread:
+        for name, file in _imports_of(unread.pop()):
+            if file != top and file not in found.values():
+                found[name if name not in found else f"{file.parent.name}/{name}"] = file
+                unread.append(file)
+    return found
+
+
+def _imports_of(file: Path) -> Iterator[tuple[str, Path]]:
+    try:
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+    except (OSError, SyntaxError, ValueError):  # whoever imports it gets the error
+        return
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            roots, modules = file.parents[:], [one.name for one in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            roots = file.parents[node.level - 1 : node.level] if node.level else file.parents[:]
+            base = node.module or ""
+            modules = [base, *(f"{base}.{one.name}".lstrip(".") for one in node.names)]
+        else:
+            continue
+        for module in filter(None, modules):
+            is_relative = isinstance(node, ast.ImportFrom) and node.level
+            if is_relative or module.split(".")[0] not in {"forge", *sys.stdlib_module_names}:
+                path = module.replace(".", "/")
+                names = f"{path}/__init__.py", f"{path}.py"
+                places = ((name, root / name) for root in roots for name in names)
+                yield from [place for place in places if os.path.isfile(place[1])][:1]
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
