@@ -1,6 +1,6 @@
-"""Runs that release 0.1.0 saved load, evaluate and resume as they did there.
+"""Runs that a release saved load, evaluate and resume as they did there.
 
-tests/fixtures/make.py made them, and the expected values, with that release.
+tests/fixtures/make.py and make_later.py made them, and the expected values, with those releases.
 """
 
 import json
@@ -14,9 +14,10 @@ import safetensors.numpy
 
 from forge import Config, Native, load
 from forge.models import GeneralPolicy
-from tests.fixtures import measure, users
-from tests.fixtures.measure import FIXTURES, RUNS
+from tests.fixtures import measure, researchers, users
+from tests.fixtures.measure import FIXTURES
 
+RUNS = measure.RUNS | measure.LATER_RUNS
 EPISODIC = ("es", "box-actions", "turn-based", "own-classes")
 each_run = pytest.mark.parametrize("name", RUNS)
 
@@ -93,6 +94,18 @@ def test_a_subclass_of_survival_keeps_the_general_policy_and_one_population(tmp_
         assert smith.config.filter_observations
         assert len(smith.run()["populations"]) == 1
     assert type(load(folder).module) is GeneralPolicy
+
+
+def test_a_variant_keeps_the_rules_that_were_set(native, tmp_path):
+    world = native(resume=copy_of("variant", tmp_path))._realms.local[0].god.env
+    assert type(world) is researchers.Weary
+    assert (world.inspect(1).hunger, world.inspect(1).regrowth) == (3, 0.5)
+
+
+def test_a_sweep_is_read_and_goes_on(tmp_path):
+    folder, wanted = shutil.copytree(measure.SWEEP, tmp_path / "sweep"), expected("sweep")
+    assert measure.sweep(folder, 2) == wanted["values"]
+    assert measure.sweep(folder, 3) == pytest.approx(wanted["next"])
 
 
 def test_a_run_of_format_1_loads_and_resumes(native, tmp_path):
