@@ -26,6 +26,8 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None, **options: Any) -> None:
         super().__init__(f"forge {command}", description=description, allow_abbrev=False, **options)
         self._fields: dict[str, Setting] = {}
+        self.explain_unknown: Callable[[str], None] = lambda name: None
+        """May raise a better error for a flag that is not known."""
 
     def add_setting(
         self, name: str, field: Setting, over_run: bool = False, **options: Any
@@ -67,7 +69,7 @@ class Parser(argparse.ArgumentParser):
     def add_world(self, names: Iterable[str] = WORLD_FIELDS, over_run: bool = False) -> None:
         """Add `--config` and the world's fields, for `world_config`."""
         self.add_config()
-        self.add_fields(names, over_run=over_run)
+        self.add_fields([*names, "timeout"], over_run=over_run)
         self.add_settings(WORLD_SETTINGS, over_run=over_run, default=argparse.SUPPRESS)
         if "ray" not in self._fields:  # these commands play in this process in any case
             in_process = Setting(str, "local", "it always plays in this process", choices=RAY_MODES)
@@ -84,6 +86,7 @@ class Parser(argparse.ArgumentParser):
             known = [name[2:] for name in self._option_string_actions if name.startswith("--")]
             names = [name.replace("-", "_") for name in known]
             hint = suggest_field(flag.lstrip("-"), names).replace(" '", " '--").replace("_", "-")
+            self.explain_unknown(flag.lstrip("-").replace("-", "_"))
             raise UsageError(f"Unknown argument '{flag}'.{hint} See {self.prog} --help.")
         for name, value in vars(arguments).items():
             if name in self._fields:
@@ -120,7 +123,7 @@ def config_class(path: str | None) -> type[Config]:
 
 def world_config(arguments: argparse.Namespace) -> Config:
     """The config that `--config` and the world's flags give."""
-    config = config_class(arguments.config)(**given(arguments, WORLD_FIELDS))
+    config = config_class(arguments.config)(**given(arguments, [*WORLD_FIELDS, "timeout"]))
     vars(config).update(given(arguments, WORLD_SETTINGS))  # the parser has checked them
     return config
 

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge import cli
-from forge.config.fields import LATER_SETTINGS, Config, later_settings
+from forge.config.fields import LATER_SETTINGS, Config, later_settings, refuse_setting_of_others
 from forge.config.settings import Setting
 
 if TYPE_CHECKING:
     from forge.training.native import Native
+
+_CODE = ("algorithm", "env", "trinity", "mapping", "score")
+"""Fields that name code. What a flag gives for one is not taken from a resumed run."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -65,20 +68,24 @@ def read_config(argv: Sequence[str] | None) -> Config:
     first = cli.Parser("train", None, add_help=False)
     first.add_config()
     first.add_argument("--resume")
-    first.add_fields(["algorithm"])
+    first.add_fields(_CODE)
+    first.add_argument("--trust", nargs="?", const="true", default="false")
     known = first.parse_known_args(argv)[0]
     source = flags = cli.config_class(known.config)
     algorithm = source.algorithm
     if known.resume not in (None, "auto"):
-        from forge.config.saved import restore_config
-        from forge.runs import checkpoints
+        from forge.runs import checkpoints, trust
 
-        saved = checkpoints.find(known.resume, []).meta["config"]
-        restored = restore_config(saved, None if known.config is None else source())
+        trusts = LATER_SETTINGS["trust"].read("trust", known.trust)
+        given = trust.trusting(source(**cli.given(known, _CODE)), trusts)
+        restored = trust.config_of(checkpoints.find(known.resume, []), given)
         flags, algorithm = type(restored), restored.algorithm
     algorithm = Config.fields["algorithm"].read("algorithm", getattr(known, "algorithm", algorithm))
 
     parser = cli.Parser("train", __doc__)
+    parser.explain_unknown = lambda name: refuse_setting_of_others(
+        name.removeprefix("no_"), algorithm
+    )
     parser.add_config()
     parser.add_fields(flags.fields, flags)
     words = sys.argv[1:] if argv is None else argv

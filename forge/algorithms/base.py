@@ -72,7 +72,7 @@ class Algorithm:
         self.training = False
         """False in evaluation, tournaments and loaded agents."""
         self.state: dict[str, Any] = {}
-        """For arrays and JSON values. It is saved and resumed with the run."""
+        """For tensors, arrays and JSON values. It is saved and resumed with the run."""
         self.generator = np.random.default_rng(config.seed)
         """In a Sword it is the Sword's own, which is saved with the run."""
         self.log: Callable[..., None] = lambda name, value, population=None: None
@@ -174,7 +174,7 @@ class Algorithm:
     # In a checkpoint
 
     def get_state(self) -> dict[str, Any]:
-        """What is saved: arrays and JSON values, by text keys. The caller copies it."""
+        """What is saved: tensors, arrays and JSON values, by text keys. The caller copies it."""
         return self.state
 
     def set_state(self, saved: dict[str, Any]) -> None:

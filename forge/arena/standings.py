@@ -16,6 +16,7 @@ from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats, add_up
 from forge.play.evaluation import summarise
 from forge.play.merge import merge
+from forge.runs.trust import trusting
 
 MEASURES = ("score", "lifetime", "return")
 _COUNT = Setting(int, None, "", low=1)
@@ -33,6 +34,7 @@ def tournament(
     seed: int = 0,
     ray: str = "default",
     workers: int | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Play RUNs and baselines against each other on unseen seeds. Gives what `--json` prints.
 
@@ -42,7 +44,7 @@ def tournament(
         raise UsageError("A tournament needs two entrants or more. One RUN may be named twice.")
     worlds, workers = _COUNT.read("worlds", worlds), _COUNT.read("workers", workers)
     ticks, seed = _COUNT.read("ticks", ticks) or 1000, Config.fields["seed"].read("seed", seed)
-    everyone = merge([os.fspath(run) for run in runs], config or Config())
+    everyone = merge([os.fspath(run) for run in runs], trusting(config, trust))
     config, count = everyone.config, len(runs)
 
     pairs = list(itertools.combinations(range(count), 2))

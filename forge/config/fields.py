@@ -13,7 +13,7 @@ from forge.config.settings import Computed, Setting, is_type, own_setting
 from forge.config.values import found
 from forge.errors import UsageError
 
-BUDGETS = ("steps", "seconds", "updates")
+BUDGETS = ("steps", "env_steps", "seconds", "updates")
 WORLD_FIELDS = ("env", "env_kwargs", "agents", "populations", "combat", "random_cap", "slots")
 DEFAULT_SECONDS = 180.0
 DEFAULT_WORLD = "survival"
@@ -23,6 +23,7 @@ WORLD_SETTINGS = {
     "strict": Setting(bool, True, "stop at an observation outside its Box, an unmarked life or a partial get_state; False only warns"),
     "mask_key": Setting(bool, None, "whether a key called 'mask' holds the legal actions, or is part of what the agent sees; None stops at one that could be either"),
     "max_items": Setting(int, 64, "most items in a Sequence observation", low=1, high=100_000),
+    "trust": Setting(bool, False, "let a run from elsewhere import and call the code that it names"),
 }  # fmt: skip
 """The later settings that every command with a world takes."""
 NOT_BY_ALGORITHM = (
@@ -40,6 +41,9 @@ NOT_BY_ALGORITHM = (
 
 LATER_SETTINGS: dict[str, Setting] = {
     **WORLD_SETTINGS,
+    "env_steps": Setting(int, None, "stop at this many ticks of all worlds, counted across resumes", low=1),
+    "eval_episodes": Setting(int, None, "whole episodes that each evaluation in training plays; None for 32, where there are episodes", low=1, high=1_000_000),
+    "eval_deterministic": Setting(bool, False, "evaluation in training takes the likeliest actions"),
     "log": Setting(str, None, "where metrics go besides TensorBoard, with commas: wandb, mlflow or path/file.py:function"),
     "on_device": Setting(bool, None, "keep the worlds, rollouts and optimiser on the device; None does so with --device cuda, where it can"),
     "eval_curriculum": Setting(bool, None, "whether evaluation in training repeats call_envs; None does not, with a warning"),
@@ -95,6 +99,8 @@ class Origins:
     """Why the world's own policy and settings were found not to suit the run."""
     batch: int = 1
     """How many worlds the environment comes in at a time."""
+    passed_on: frozenset[str] = frozenset()
+    """The fields that were given, and so reach the world even at Forge's default."""
 
 
 class Config:
@@ -176,7 +182,7 @@ class Config:
     precision: str = field(str, "auto", "auto is bfloat16 where it is native, on CPUs only for policies that gain from it", choices=("auto", "float32", "bfloat16"))
     threads: int = field(int, 1, "torch threads in each process", low=1, high=1024)
     fan_in: int = field(int, 8, "most gradients that one process sums; more realms sum in a tree", low=2)
-    timeout: float = field(float, 300.0, "seconds after which a silent realm is replaced", above=0, is_time=True)
+    timeout: float = field(float, 300.0, "seconds after which a silent realm, or a silent world with isolate, is replaced", above=0, is_time=True)
     max_restarts: int = field(int, 10, "failures that one launch survives; realms lost together count as one", low=0)
 
     # Run folder
@@ -186,7 +192,7 @@ class Config:
     checkpoint_seconds: float = field(float, 60.0, "seconds between checkpoints", low=0, is_time=True)
     keep_checkpoints: int = field(int, 5, "checkpoints kept besides the best", low=2)
     eval_every: int | None = field(int, None, "updates between evaluations on unseen seeds", low=1)
-    eval_ticks: int = field(int, 2000, "ticks that each such evaluation plays", low=1)
+    eval_ticks: int | None = field(int, None, "ticks that each such evaluation plays in place of whole episodes; None for 2000 in a world that never resets", low=1)
     render: bool = field(bool, False, "train on one local realm, and show it in the viewer")
     # fmt: on
 
@@ -253,11 +259,12 @@ class Config:
             return super().__setattr__(name, value)
         known = self.fields if name in self.fields else self.fields | later_settings(self.algorithm)
         if name not in known:
+            refuse_setting_of_others(name, self.algorithm)
             raise UsageError(f"'{name}' is not a config field.{suggest_field(name, known)}")
         vars(self)[name] = known[name].read(name, value)
         remember(self, inherited=self._origins.inherited - {name})
         if name == "env":
-            remember(self, preset=None, policy=None, plain_world=False, misfit=None, batch=1)
+            self._origins = Origins(self._origins.inherited, self._origins.own)
 
     def __repr__(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -326,6 +333,15 @@ def tuned(config: Config, name: str) -> dict[str, Any]:
 def later_settings(algorithm: Any) -> dict[str, Setting]:
     """The settings that are no fields of `Config`, with that algorithm."""
     return LATER_SETTINGS | algorithm_class(algorithm).settings
+
+
+def refuse_setting_of_others(name: str, algorithm: Any) -> None:
+    """Raise an error if `name`, which `algorithm` lacks, is a setting of other algorithms."""
+    if owners := [one for one in ALGORITHMS if name in algorithm_class(one).settings]:
+        raise UsageError(
+            f"{name} is a setting of {', '.join(owners)}, and the algorithm here is "
+            f"{algorithm_class(algorithm).name}. Leave it out, or change algorithm."
+        )
 
 
 def is_shadowed(config: Config, name: str) -> bool:

@@ -7,6 +7,7 @@ import importlib.util
 import os
 import re
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -62,10 +63,16 @@ def source_file(path: str) -> dict[str, str]:
         file = Path(os.path.expanduser(source))
     else:
         file = Path(getattr(sys.modules.get(source), "__file__", None) or "")
-    installed = {"site-packages", "dist-packages"} & set(file.parts)
-    if installed or source.split(".")[0] in {"forge", "__main__", *sys.stdlib_module_names}:
+    not_own = {"forge", "__main__", *sys.stdlib_module_names}
+    if is_installed(file) or source.split(".")[0] in not_own:
         return {}
     return {source: str(file.resolve())} if file.suffix == ".py" and file.is_file() else {}
+
+
+def is_installed(file: Path) -> bool:
+    """Whether a file belongs to an installed package, or to Python."""
+    in_package = {"site-packages", "dist-packages"} & set(file.parts)
+    return bool(in_package) or file.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve())
 
 
 def path_by_file(path: str, files: dict[str, str]) -> str:

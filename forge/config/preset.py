@@ -30,6 +30,8 @@ class Preset:
     keywords: tuple[str, ...] = ()
     """The config fields that its constructor takes. With `populations` it makes a team for each,
     and takes `team_sizes` too."""
+    replaces: Mapping[str, str] = field(default_factory=dict)
+    """By key of `env_kwargs`, the key of a saved run that is dropped when this one is given."""
     baselines: Mapping[str, Any] = field(default_factory=dict)
     """Scripts by name, for the league."""
     pictures: Any = None
@@ -106,6 +108,13 @@ def named_world(env: Any) -> Named | None:
         raise UsageError(f"Unknown environment '{env}'. Write {form}.")
     home = "forge.envs.benchmarks"
     return Named(f"{home}.{world}", f"{home}.presets:{preset}", keywords)
+
+
+def is_game_name(env: str) -> bool:
+    """Whether it is written as one of the standard games. This imports nothing."""
+    prefix, _, name = env.partition(":")
+    game = _GAMES.get(prefix.lower())
+    return game is not None and game[2](name.strip().lower()) is not None
 
 
 def _is_in_a_module(module: str, name: str) -> bool:

@@ -12,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from forge.config.codec import Codec
-from forge.config.fields import BUDGETS, Config, origins, preset_of, remember
+from forge.config.fields import BUDGETS, Config, is_shadowed, origins, preset_of, remember
 from forge.config.importing import import_object, import_path, path_by_file, relocate, source_file
 from forge.config.preset import GENERAL_POLICY, named_world, preset_on
 from forge.config.settings import KINDS, Computed, Setting
 from forge.config.values import Missing, lacks
 
 _ONE_LAUNCH = ("resume", "init_from")
+_ALTERNATIVES = BUDGETS, ("eval_ticks", "eval_episodes")
+"""Giving one of a group cancels the others' saved values."""
 _FIRST_POLICIES = {"survival": "forge.models:SurvivalPolicy"}
 
 
@@ -30,6 +32,8 @@ def save_config(config: Config) -> dict[str, Any]:
     from_class = [name for name in lost.get("_from_class", []) if lacks(getattr(config, name))]
     saved, own = {}, {}
     for name in dict.fromkeys([*cls.fields, *vars(config)]):
+        if name == "trust" and not is_shadowed(config, name):  # it is given anew each time
+            continue
         value = getattr(config, name)
         kind = cls.fields[name].kind if name in cls.fields else object
         saved[name] = encode(value, files)
@@ -56,21 +60,19 @@ def save_config(config: Config) -> dict[str, Any]:
         "_policy": encode(preset_of(config).policy, files),
         "_plain_world": origins(config).plain_world,
         "_misfit": origins(config).misfit,
+        "_passed_on": sorted(origins(config).passed_on),
         "_files": files,
     }
 
 
 def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config:
-    """The saved config, overlaid with the fields that `given` set."""
+    """The saved config, overlaid with the fields that `given` set, and with its `env_kwargs`."""
     cls = _saved_class(saved) if given is None or type(given) is Config else type(given)
-    overrides = {**dict.fromkeys(_ONE_LAUNCH), **({} if given is None else vars(given))}
-    # A class that is passed again must not undo the flags that overrode it, unless it was edited.
-    for name, was in saved.get("_overridden", {}).items():
-        inherited = given is not None and name in origins(given).inherited
-        if inherited and was == encode(_class_value(cls, name), {}):
-            del overrides[name]
-    if any(name in overrides for name in BUDGETS):
-        overrides = {**dict.fromkeys(BUDGETS), **overrides}
+    overrides = dict.fromkeys(_ONE_LAUNCH) | ({} if given is None else overriding(saved, given))
+    for group in _ALTERNATIVES:
+        names = [name for name in group if name in Config.fields or name not in cls.fields]
+        if overrides.keys() & names:
+            overrides = dict.fromkeys(names) | overrides
     config, files = cls.__new__(cls), saved.get("_files", {})
     Config.__init__(config)
     in_body = {
@@ -80,7 +82,11 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
         if not isinstance(value, Setting)
     }
     for name in saved:
-        if name.startswith("_") or name in overrides:
+        if (
+            name.startswith("_")
+            or name in overrides
+            or (name == "trust" and name not in cls.fields)
+        ):
             continue
         value = decode(saved[name], name, files)
         if lacks(value) and name in saved.get("_from_class", []) and name in in_body:
@@ -91,6 +97,12 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
     # If the class differs from these, it has been edited, since no flag overrode them.
     remember(config, inherited=frozenset(vars(config).keys() - saved.get("_overridden", {}).keys()))
     vars(config).update(overrides)
+    is_flag = given is not None and "env_kwargs" in overrides.keys() - origins(given).inherited
+    if is_flag and ("env" not in overrides or _has_same_env(saved, config)):
+        kept = decode(saved["env_kwargs"], "env_kwargs", files)
+        for key in config.env_kwargs:
+            kept.pop(preset_on(config.env).replaces.get(key), None)
+        vars(config)["env_kwargs"] = kept | config.env_kwargs
     # In the first release only a world with a name had a preset, wherever its code lay.
     plain = saved.get("_plain_world", not named_world(saved["env"])) and not named_world(config.env)
     remember(
@@ -99,8 +111,24 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
         policy=saved_policy(saved, config),
         plain_world=plain,
         misfit=saved.get("_misfit"),
+        passed_on=frozenset(saved.get("_passed_on", ())),
     )
     return config
+
+
+def overriding(saved: dict[str, Any], given: Config) -> dict[str, Any]:
+    """The values of `given` that go before the saved ones."""
+    overrides = dict(vars(given))
+    # A class that is passed again must not undo the flags that overrode it, unless it was edited.
+    for name, was in saved.get("_overridden", {}).items():
+        if name in origins(given).inherited and was == encode(_class_value(type(given), name), {}):
+            del overrides[name]
+    return overrides
+
+
+def _has_same_env(saved: dict[str, Any], config: Config) -> bool:
+    files = source_file(config.env) if isinstance(config.env, str) else {}
+    return not differences(saved, {"env": encode(config.env, files), "_files": files})
 
 
 def saved_policy(saved: dict[str, Any], config: Config) -> Any:

@@ -15,6 +15,7 @@ from forge.models.model import Model
 from forge.models.policy import INDEX_KEY, TEAM_KEY
 from forge.play.lineup import Lineup
 from forge.play.observations import read_masks, read_observations, unstacked
+from forge.runs.trust import trusting
 from forge.spaces import Table, as_array, as_batch
 
 
@@ -191,13 +192,14 @@ def load(
     config: Config | type[Config] | None = None,
     *,
     seed: int | None = None,
+    trust: bool = False,
 ) -> Agent:
     """One population of `RUN`, `RUN:best` or `RUN:UPDATE`, by index or name, on the CPU.
 
     It needs neither Ray nor the environment. Pass `config` again if the run's Trinity cannot
-    be imported. `seed` seeds the agent's actions.
+    be imported. `seed` seeds the agent's actions. `trust` lets a run from elsewhere import code.
     """
-    lineup = Lineup.open(run, config)
+    lineup = Lineup.open(run, trusting(config, trust))
     return agent_of(lineup, find_population(lineup, population, run), seed)
 
 

@@ -15,7 +15,7 @@ from forge.algorithms.base import Algorithm
 from forge.cluster.seeds import mix
 from forge.config.fields import Config, algorithm_class, preset_of, remember
 from forge.config.preset import ALGORITHMS
-from forge.config.saved import encode, restore_config, saved_policy
+from forge.config.saved import encode
 from forge.config.values import found
 from forge.envs.base import Env
 from forge.errors import UsageError
@@ -24,7 +24,7 @@ from forge.models.policy import CRITIC_KEY, Spec, spec_from_json, spec_to_json
 from forge.populations.map_sizes import same_but_for_size
 from forge.populations.mapping import divide, options_of, refuse_unknown_populations
 from forge.populations.players import Player, scripted
-from forge.runs import checkpoints, own_files
+from forge.runs import checkpoints, trust
 from forge.trinity.trinity import trinity_of
 
 log = logging.getLogger(__name__)
@@ -60,13 +60,7 @@ class Lineup:
     ) -> "Lineup":
         """The players of a RUN. `config` overrides the saved one."""
         checkpoint = checkpoints.find(run, ["model"])
-        given = config() if isinstance(config, type) else config
-        saved = checkpoint.meta["config"]
-        restored = restore_config(saved, given)
-        own_files.announce(checkpoint.meta)
-        lost = [key for key in saved["env_kwargs"] if key not in restored.env_kwargs]
-        if lost and restored.env == saved["env"] and "$items" not in lost:
-            log.info(f"env_kwargs replaces the run's, which also set {', '.join(lost)}.")
+        restored = trust.config_of(checkpoint, config() if isinstance(config, type) else config)
         players = _make_players(restored, map(spec_from_json, checkpoint.meta["populations"]))
         lineup = cls(restored, players, np.array(checkpoint.meta["seats"]))
         return lineup.with_models(checkpoint.read("model"))
@@ -135,13 +129,15 @@ def follow_initial_architecture(config: Config) -> None:
     for run in _first_initial_run(config):
         saved = checkpoints.find(run, []).meta["config"]
         vars(config).setdefault("architecture", saved["architecture"])
+        vars(config).setdefault("mask_key", saved.get("mask_key"))
 
 
 def follow_initial_run(config: Config) -> None:
     """Default to the policy of the run that the weights come from, and to its filters."""
     for run in _first_initial_run(config):
-        saved, preset = checkpoints.find(run, []).meta["config"], preset_of(config)
-        if (policy := saved_policy(saved, config)) != preset.policy:
+        checkpoint, preset = checkpoints.find(run, []), preset_of(config)
+        if (policy := trust.policy_of(checkpoint, config)) != preset.policy:
+            saved = checkpoint.meta["config"]
             filters = {name: saved[name] for name in ("filter_observations", "scale_returns")}
             settings = {**preset.settings, **filters}
             remember(config, preset=dataclasses.replace(preset, policy=policy, settings=settings))

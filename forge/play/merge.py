@@ -15,6 +15,7 @@ from forge.play.lineup import Lineup
 from forge.populations.map_sizes import sized_for
 from forge.populations.mapping import makes_teams, seating
 from forge.populations.players import BASELINES, Player, scripted
+from forge.runs.trust import is_trusting, trusting
 
 
 @dataclasses.dataclass
@@ -144,7 +145,7 @@ def _rotations(entrants: int, sides: int) -> np.ndarray:
 def _open(run: str, given: Config) -> Lineup:
     """A run under its own config. `given` is only for what the run could not save."""
     try:
-        return _buildable(Lineup.open(run), run)
+        return _buildable(Lineup.open(run, trusting(None, is_trusting(given))), run)
     except UsageError:
         return _buildable(Lineup.open(run, given), run)
 

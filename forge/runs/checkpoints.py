@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from forge.errors import UsageError, suggest
-from forge.runs import disk, own_files, trees
+from forge.runs import disk, migrations, own_files, signatures, trees
 
 FORMAT = 1
 FOLDER = "checkpoints"
@@ -42,7 +42,10 @@ class Checkpoint:
         self.path = path
         self.run = path.parent.parent if path.parent.name == FOLDER else path
         self.update: int = manifest["update"]
+        self.is_own = signatures.is_own(manifest["meta"], manifest.get("signature"))
+        """Whether this user wrote it."""
         self.meta: dict[str, Any] = trees.from_json(manifest["meta"], {})
+        migrations.migrate(self.meta)
         own_files.follow_move(self.meta, self.run)
         self._checksums: dict[str, str] = manifest["parts"]
         wanted = [part for part in self._checksums if parts is None or part in parts]
@@ -84,6 +87,7 @@ def save(
     target = Path(run) / FOLDER / (BEST if best else f"{update:08d}")
     draft, replaced = disk.temporary(target), target.with_suffix(_REPLACED)
     manifest = {"format": FORMAT, "update": int(update), "meta": trees.to_json(meta), "parts": {}}
+    manifest["signature"] = signatures.sign(manifest["meta"])
     with disk.writing(f"the checkpoint {target}"):
         try:
             shutil.rmtree(draft, ignore_errors=True)

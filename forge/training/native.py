@@ -10,6 +10,7 @@ from typing import Any
 
 from forge.cluster import Lost, generators, runtime
 from forge.cluster.seeds import mix
+from forge.config.budgets import progress
 from forge.config.fields import Config, later_value, preset_of
 from forge.kernels import compiling
 from forge.play.evaluation import evaluate
@@ -23,7 +24,6 @@ from forge.training.resume import Resume
 from forge.training.run_writer import RunWriter
 from forge.training.scoreboard import Scoreboard
 from forge.training.setup import RunSetup
-from forge.training.stopping import progress
 from forge.trinity.messages import Report, add_reports
 from forge.trinity.role import own_state, set_own_state, take_figures
 from forge.trinity.trinity import Trinity
@@ -125,12 +125,12 @@ class Native(Blacksmith):
         with signals.deferred(), contextlib.ExitStack() as stack:
             stack.enter_context(self._writer.loggers.calling(callback))
             dashboard = stack.enter_context(Dashboard(self.run_dir.name)) if show else None
-            first, started = self._progress(), time.monotonic()
+            first, started = self._progress(), self._seconds  # which leave compiling out
             try:
                 while self._progress() < 1 and signals.received is None:
                     metrics = self.run()
                     if dashboard is not None:
-                        done, spent = min(1, self._progress()), time.monotonic() - started
+                        done, spent = min(1, self._progress()), self._seconds - started
                         left = spent * (1 - done) / max(done - first, 1e-9)
                         dashboard.show(shown(metrics), done, left)
             except Lost:
@@ -178,14 +178,11 @@ class Native(Blacksmith):
     def save(self) -> None:
         """Write a checkpoint now."""
         refuse_closed(self)
-        parts, inexact = self._driver_parts(), None
+        parts, inexact = self._all_parts(), self._setup.never_exact
         if self._mid_update:
             inexact = "it was saved during an update, without the worlds"
-        else:
-            parts["realms"] = self._realms.saved_states()
-            inexact = self._setup.never_exact
-            if inexact is None and len(parts["realms"]) < self._setup.realms:
-                inexact = "workers were lost, and their worlds with them"
+        elif inexact is None and len(parts["realms"]) < self._setup.realms:
+            inexact = "workers were lost, and their worlds with them"
         self._writer.save(self.pantheon.updates, parts, inexact)
         self.run_dir = self._writer.path
 
@@ -197,6 +194,7 @@ class Native(Blacksmith):
         """Save what is new, then stop the workers."""
         try:
             if not self._resources.closed:
+                self._writer.broken_off = self._mid_update
                 self._save_if_needed()
                 if not self._mid_update and self._resources.signals.received is None:
                     self._realms.gather("close")
@@ -255,7 +253,7 @@ class Native(Blacksmith):
         if pantheon.updates % PICTURES_EVERY == CLEAR_EVERY and preset_of(self.config).pictures:
             for tag, pixels in self._realms.pictures().items():
                 writer.metrics.image(tag, pixels, pantheon.agent_steps)
-        if writer.checkpoint_due:
+        if writer.checkpoint_due or writer.finds_unsavable(self._all_parts):
             self.save()
         writer.loggers.call_back(metrics)
 
@@ -263,6 +261,7 @@ class Native(Blacksmith):
 
     def _progress(self) -> float:
         spent = {"steps": self.pantheon.agent_steps, "updates": self.pantheon.updates}
+        spent["env_steps"] = self._scoreboard.env_steps
         return progress(self.config, seconds=self._seconds - self._seconds_at_launch, **spent)
 
     def _save_if_needed(self) -> None:
@@ -270,6 +269,10 @@ class Native(Blacksmith):
         edited = self.pantheon._edited and not self._mid_update
         if self._writer.saved_update != self.pantheon.updates or edited:
             self.save()
+
+    def _all_parts(self) -> dict[str, Any]:
+        realms = {} if self._mid_update else {"realms": self._realms.saved_states()}
+        return self._driver_parts() | realms
 
     def _driver_parts(self) -> dict[str, Any]:
         trainer = {

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from forge.config.fields import BUDGETS, WORLD_FIELDS, Config, algorithm_class, origins
-from forge.config.saved import differences, restore_config, save_config, unapplied_edits
+from forge.config.saved import differences, save_config, unapplied_edits
 from forge.errors import EnvError, UsageError
 from forge.models.policy import spec_from_json, spec_to_json
 from forge.play.lineup import Lineup
-from forge.runs import checkpoints, own_files
+from forge.runs import checkpoints, trust
 from forge.runs.folder import holds_run
 from forge.training.realm_pool import RealmPool
 
@@ -31,8 +31,7 @@ class Resume:
 
     def __init__(self, run: str, given: Config) -> None:
         self.checkpoint = checkpoints.find(run)
-        self.config = restore_config(self.checkpoint.meta["config"], given)
-        own_files.announce(self.checkpoint.meta)
+        self.config = trust.config_of(self.checkpoint, given)
         # A class's run_dir is for new runs; only a flag or a keyword starts a branch.
         branch = None if "run_dir" in origins(given).inherited else given.run_dir
         self.config.run_dir = branch or str(self.checkpoint.run)

@@ -35,7 +35,7 @@ class Scoreboard:
         self._scored = [index for index, player in enumerate(players) if player.learns]
         self._width = len(players)
         self._window: deque[LifeStats] = deque(maxlen=WINDOW_UPDATES)
-        self._env_steps = self._updates = self._deaths = 0
+        self.env_steps = self._updates = self._deaths = 0
         self._is_warm = False
         self._replaced: set[str] = set()
 
@@ -47,12 +47,12 @@ class Scoreboard:
 
     def get_state(self) -> dict[str, Any]:
         warm_up = {"updates": self._updates, "deaths": self._deaths, "over": self._is_warm}
-        return {"window": list(self._window), "env_steps": self._env_steps, "warm_up": warm_up}
+        return {"window": list(self._window), "env_steps": self.env_steps, "warm_up": warm_up}
 
     def set_state(self, saved: dict[str, Any], updates: int) -> None:
         """A window that counts other players is left out."""
         self._window.extend(one for one in saved["window"] if len(one["steps"]) == self._width)
-        self._env_steps = saved.get("env_steps", updates * self._config.horizon * self._config.envs)
+        self.env_steps = saved.get("env_steps", updates * self._config.horizon * self._config.envs)
         warm_up = saved.get("warm_up", {"updates": updates, "deaths": 0, "over": True})
         self._updates, self._deaths = warm_up["updates"], warm_up["deaths"]
         self._is_warm = warm_up["over"]
@@ -61,7 +61,7 @@ class Scoreboard:
         """Add an update to the window, and give its statistics and figures."""
         latest = report.stats
         total = self._add(latest)
-        metrics = {"env_steps": self._env_steps, **self._statistics(total, latest, self._scored)}
+        metrics = {"env_steps": self.env_steps, **self._statistics(total, latest, self._scored)}
         metrics |= episode_statistics(total) | ({} if self._is_warm else {WARMING_UP: True})
         populations = [self._statistics(total, latest, i) for i in range(len(self._players))]
         figures = report.figures.items()
@@ -79,7 +79,7 @@ class Scoreboard:
     def _add(self, latest: LifeStats) -> LifeStats:
         """Count an update, and give the window's sums."""
         self._updates += 1
-        self._env_steps += int(latest["ticks"].sum())
+        self.env_steps += int(latest["ticks"].sum())
         self._deaths += _deaths(latest, self._scored)
         # All are born at once, so there are too few deaths per step until they have been replaced.
         replaced = self._deaths >= max(WINDOW_LIVES, int(latest["survivors"][self._scored].sum()))

@@ -14,6 +14,7 @@ from forge.config import Config
 from forge.errors import UsageError
 from forge.kernels.guard import can_compile
 from forge.models.model import Model
+from forge.runs import trees
 from forge.trinity.messages import Figures
 
 _RESERVED = {
@@ -35,7 +36,7 @@ class Role:
 
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
-        """For a subclass's own arrays and JSON values. It is saved and resumed with the run."""
+        """For a subclass's tensors, arrays and JSON values, which are saved and resumed."""
         self._logged: dict[tuple[int | None, str], list[Any]] = {}
 
     def log(self, name: str, value: object, population: int | None = None) -> None:
@@ -62,7 +63,7 @@ def logged_apart(role: Role) -> Iterator[dict[tuple[int | None, str], list[Any]]
 def own_state(role: Role, algorithm: Algorithm | None = None) -> dict[str, Any]:
     """A copy of a role's `state`, and of its algorithm's."""
     theirs = algorithm.get_state() if algorithm else {}
-    return copy.deepcopy({"own": role.state, "algorithm": theirs})
+    return {"own": trees.snapshot(role.state), "algorithm": trees.snapshot(theirs)}
 
 
 def set_own_state(role: Role, saved: dict[str, Any], algorithm: Algorithm | None = None) -> None:

@@ -22,6 +22,7 @@ from forge.play.export.formats import Onnx, Pt2, format_of
 from forge.play.export.graph import Graph
 from forge.play.lineup import Lineup
 from forge.runs import disk
+from forge.runs.trust import trusting
 from forge.spaces import Table, is_sequence
 from forge.trinity.sword import Sword
 from forge.trinity.trinity import role_of, trinity_of
@@ -39,17 +40,18 @@ def export_policy(
     config: Config | type[Config] | None = None,
     *,
     mask: bool | None = None,
+    trust: bool = False,
 ) -> dict[str, Any]:
     """Write a population of a RUN to `out`, an .onnx or .pt2 file, and describe that file.
 
-    `population` and `config` are as for `load`. `mask` says whether the file takes one: by
-    default it does if the environment is seen to have masks. An error leaves `out` as it was.
+    `population`, `config` and `trust` are as for `load`. `mask` says whether the file takes one:
+    by default it does if the environment gives masks. An error leaves `out` as it was.
     """
     path = Path(out).expanduser()
     kind = format_of(path)
     if path.is_dir():
         raise UsageError(f"'{path}' is a folder. Give a file's name.")
-    lineup = open_lineup(run, config() if isinstance(config, type) else config or Config())
+    lineup = open_lineup(run, trusting(config, trust))
     names = [player.name for player in lineup.players]
     if isinstance(population, str) and population not in names and population.isdecimal():
         population = int(population)

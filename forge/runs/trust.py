@@ -1,0 +1,108 @@
+"""Reads a run's config, if the code that it names may be imported. docs/runs.md has the rules."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from forge.config.fields import Config, is_shadowed
+from forge.config.saved import overriding, restore_config, saved_policy
+from forge.errors import UsageError
+from forge.runs import own_files
+from forge.runs.checkpoints import Checkpoint
+from forge.runs.vetting import Name, Vetting
+
+_BY_TEXT = ("_class", "_policy", "env", "mapping", "trinity", "algorithm", "score", "optimizer")
+"""The keys whose text is an import path, unless it is a bare name."""
+_LOOKS_LIKE_CODE = re.compile(r"(.*\.py|[A-Za-z_][\w.]*):[A-Za-z_].*|.*\.py", re.DOTALL)
+_MOST_SHOWN = 10
+
+
+def config_of(checkpoint: Checkpoint, given: Config | None = None) -> Config:
+    """The run's config under the fields that `given` set. `given` also says whether to `trust`."""
+    saved = checkpoint.meta["config"]
+    unused = set() if given is None else overriding(saved, given).keys() - {"env_kwargs"}
+    if given is not None and type(given) is not Config:
+        unused.add("_class")
+    saved = _checked(checkpoint, saved.keys() - unused, given)
+    config = restore_config(saved, given)
+    own_files.announce(checkpoint.meta | {"config": saved})
+    return config
+
+
+def policy_of(checkpoint: Checkpoint, config: Config) -> Any:
+    """The run's default policy, which is all the code that a run with its weights takes from it."""
+    return saved_policy(_checked(checkpoint, {"_policy"}, config), config)
+
+
+def trusting(config: Config | type[Config] | None, trust: bool) -> Config:
+    """An instance of the config, with the `trust` that a function was given."""
+    given = config() if isinstance(config, type) else config or Config()
+    return given.replace(trust=trust) if trust is not False else given
+
+
+def is_trusting(given: Config) -> bool:
+    """Whether `trust` was given. No preset or default can say so."""
+    return vars(given).get("trust") is True and not is_shadowed(given, "trust")
+
+
+def _checked(checkpoint: Checkpoint, keys: set[str], given: Config | None) -> dict[str, Any]:
+    """The saved config, if the code that these keys name may run. It keeps safe `_files` only."""
+    saved = checkpoint.meta["config"]
+    if checkpoint.is_own or (given is not None and is_trusting(given)):
+        return saved
+    vetting = Vetting(checkpoint.run, saved.get("_files", {}))
+    names = [name for key in saved if key in keys for name in _names_under(key, saved[key])]
+    refused = [name for name in dict.fromkeys(names) if not vetting.allows(name)]
+    # Some libraries, and Forge's VMAS, import what some of their keywords name.
+    if "env_kwargs" in keys and not vetting.has_own_env:
+        texts = filter(_LOOKS_LIKE_CODE.fullmatch, _texts(saved["env_kwargs"]))
+        refused += [Name("env_kwargs", text) for text in texts]
+    if refused:
+        lines = [f"\n  {name.key[:40]!r}: {name.path[:200]!r}" for name in refused[:_MOST_SHOWN]]
+        more = f"\n  and {len(refused) - _MOST_SHOWN} more" * (len(refused) > _MOST_SHOWN)
+        raise UsageError(
+            f"The run {checkpoint.run} does not carry your signature, and names code that is not "
+            f"known to be yours:{''.join(lines)}{more}\n"
+            "That code would run with your rights. If you trust it, give --trust, or trust=True."
+        )
+    return saved | {"_files": vetting.own_files}
+
+
+def _names_under(key: str, record: Any) -> Iterator[Name]:
+    """Whatever may be imported for one key of a saved config."""
+    yield from _imports(key, record)
+    texts: Any = ()
+    if key in _BY_TEXT:
+        texts = _texts(record)
+    elif key == "log":
+        texts = (part.strip() for text in _texts(record) for part in text.split(","))
+    elif key == "per_population":
+        texts = _texts(record, but="init_from")
+    yield from (Name(key, text) for text in texts if re.search("[:.]", text))
+
+
+def _imports(key: str, record: Any) -> Iterator[Name]:
+    if isinstance(record, dict):
+        if "$import" in record:
+            yield Name(key, str(record["$import"]))
+        if "$instance" in record:
+            maker = record["$instance"]
+            is_plain = isinstance(maker, dict) and maker.keys() == {"$import"}
+            yield Name(key, str(maker["$import"] if is_plain else maker), is_built=True)
+            record = record | {"$instance": None}
+        record = list(record.values())
+    if isinstance(record, list):
+        for item in record:
+            yield from _imports(key, item)
+
+
+def _texts(record: Any, but: str = "$import") -> Iterator[str]:
+    """The values in a record that are text, other than import paths and those under `but`."""
+    if isinstance(record, dict):
+        skipped = (but, "$import", "$unsaved", "$float", "dtype")
+        record = [item for name, item in record.items() if name not in skipped]
+    if isinstance(record, list):
+        for item in record:
+            yield from _texts(item, but)
+    elif isinstance(record, str):
+        yield record
