@@ -7,11 +7,12 @@ from pathlib import Path
 from forge import cli
 from forge.config import Config
 from forge.config.settings import Setting
-from forge.errors import UsageError, require
+from forge.errors import require
 
 _TICKS = Setting(int, 1000, "ticks that each run plays for its maps", low=1)
 _WORLD_FIELDS = ("env_kwargs", "agents", "populations", "combat")
-_X = Setting(str, "", "", choices=("agent_steps", "env_steps", "seconds", "update"))
+_MINIMIZE = Setting(bool, None, "take a lower metric for a better one; None as the sweep did")
+_X = Setting(str, None, "", choices=("agent_steps", "env_steps", "seconds", "update"))
 _FORMAT = Setting(str, "", "", choices=("png", "pdf", "svg"))
 
 
@@ -26,9 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--metric", metavar="NAME", help="compare the runs by this (default: score, for a folder)"
     )
-    parser.add_argument(
-        "--x", default="agent_steps", help=f"the curves' axis ({_X.allowed}; default: agent_steps)"
-    )
+    parser.add_setting("minimize", _MINIMIZE)
+    default = "env_steps where that was the budget, else agent_steps"
+    parser.add_argument("--x", help=f"the curves' axis ({_X.allowed}; default: {default})")
     parser.add_argument(
         "--format", help="png, pdf or svg, with commas (default: png, and all in a comparison)"
     )
@@ -38,28 +39,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.read(argv)
     given = cli.world_config(arguments)
     folder = Path(os.path.expanduser(arguments.out))
-    x = _X.read("x", arguments.x.lower().replace("-", "_").replace("updates", "update"))
+    x = arguments.x and arguments.x.lower().replace("-", "_").replace("updates", "update")
+    x = _X.read("x", x)
     typed = (arguments.format or "").lower().replace(",", " ").split()
     formats = [_FORMAT.read("format", word.lstrip(".")) for word in typed]
     require("matplotlib", "view")
 
-    from forge.study.canvas import save
+    from forge.study import output
     from forge.study.reporting import Report
 
-    report = Report(arguments.runs, arguments.metric, x)
+    report = Report(arguments.runs, arguments.metric, x, arguments.minimize)
     formats = formats or list(_FORMAT.choices if report.compares else ["png"])
-    for name, content in report.files(given, arguments.ticks, arguments.seed):
-        is_text = isinstance(content, str)
-        for file in [folder / name] if is_text else [folder / f"{name}.{one}" for one in formats]:
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                if is_text:
-                    file.write_text(content, "utf-8", "replace", newline="")
-                else:
-                    save(content, file)
-            except OSError as error:
-                raise UsageError(f"Cannot write {file}: {error.strerror}. Change --out.") from None
-            print(file, flush=True)
+    files = report.files(given, arguments.ticks, arguments.seed)
+    output.write(folder, files, formats, report.stem, report.checksum)
     return 0
 
 

@@ -51,26 +51,30 @@ def main(argv: Sequence[str] | None = None) -> int:
     with cli.quiet_stdout() if arguments.json else contextlib.nullcontext():
         # A cluster is joined at once, since the checks ask what it has.
         with Cluster("remote") if first.ray == "remote" else booting(first):
+            from forge.study.results import ERROR_FILE
             from forge.study.sweeping import board, planner, scheduler
 
             class_path = arguments.config or "forge:Config"
             maker = planner.Planner(class_path, flags, first.ray, folder, arguments.metric)
             plan = _plan(arguments, maker, axes, seeds)
             try:
-                scheduler.conduct(maker, plan, first.ray, arguments.jobs)
+                scheduler.conduct(maker, plan, first.ray, arguments.jobs, arguments.minimize)
             except (KeyboardInterrupt, SystemExit) as signal:
                 stop = signal
         summary = board.summary(plan.runs, arguments.metric, arguments.minimize)
-        board.show_summary(summary)
+        board.show_summary(summary, plan.runs, arguments.metric)
     if arguments.json:
-        cli.print_json({"runs": [_as_json(run) for run in plan.runs], "summary": summary})
+        runs, counted = list(map(_as_json, plan.runs)), sum(row["runs"] for row in summary)
+        cli.print_json({"runs": runs, "summary": summary, "left_out": len(runs) - counted})
 
     statuses = {run.status for run in plan.runs}
     if planner.FINISHED in statuses and not summary:
-        log.warning(f"No finished run has a value for the metric '{arguments.metric}'.")
+        log.warning(f"No finished run has a value for '{arguments.metric}' at its end.")
     if planner.FAILED in statuses:
-        log.warning(f"A failed run has the cause in its folder, in {scheduler.ERROR_FILE}.")
+        log.warning(f"A failed run has the cause in its folder, in {ERROR_FILE}.")
     advice = f"Try next: python -m forge.report {shlex.quote(arguments.out)}"
+    if arguments.metric != "score":
+        advice += f" --metric {shlex.quote(arguments.metric)}"
     log.info(f"Runs: {board.tally(plan.runs)}. {'The same command goes on.' if stop else advice}")
     if stop is not None:
         raise stop

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from forge.errors import require
+from forge.study.names import one_line
 
 _LETTERS_PER_INCH = 15
 _LINE_INCHES = 0.16
@@ -23,12 +24,12 @@ def new_figure(
     return figure, figure.subplots(rows, columns, squeeze=False).ravel()
 
 
-def save(figure: Any, file: Path) -> None:
+def save(figure: Any, file: Path, creator: str = "Forge") -> None:
     # Journals refuse PDFs with matplotlib's usual Type 3 fonts.
     with require("matplotlib", "view").rc_context({"pdf.fonttype": 42}):
-        figure.savefig(file)
+        figure.savefig(file, metadata={"Creator": creator})
 
 
 def literal(text: str) -> str:
-    """Text that matplotlib does not read as mathematics."""
-    return text.replace("$", r"\$")
+    """Text that matplotlib does not read as mathematics, and that an SVG file can hold."""
+    return "\n".join(map(one_line, text.split("\n"))).replace("$", r"\$")

@@ -82,10 +82,12 @@ def profiles(study: Comparison) -> Any:
     finals = np.concatenate([task for scores in study.scores.values() for task in scores])
     margin = 0.03 * (np.ptp(finals) or 1)
     thresholds = np.linspace(finals.min() - margin, finals.max() + margin, _THRESHOLDS)
-    above = functools.partial(statistics.profile, thresholds=thresholds)
+    better = functools.partial(statistics.profile, thresholds=-study.rank(thresholds))
     for index, scores in enumerate(study.scores.values()):
-        _line(panel, (thresholds, statistics.estimate(above, scores)), index)
-    panel.set(xlabel=_final_name(study), ylabel="share of runs above that value")
+        merits = [-study.rank(task) for task in scores]
+        _line(panel, (thresholds, statistics.estimate(better, merits)), index)
+    side = "below" if study.minimize else "above"
+    panel.set(xlabel=_final_name(study), ylabel=f"share of runs {side} that value")
     return figure
 
 
@@ -93,13 +95,17 @@ def improvements(study: Comparison) -> Any:
     note = (
         f"Bars are 95% bootstrap intervals over {_runs(study)}. Runs are compared within an "
         "environment, by the mean of their last tenth, and a tie counts half."
+        + _about_left_out(study.not_aggregated)
     )
-    names = [f"{one}  >  {other}" for one, other in study.improvements]
+    names = [
+        f"{one}  {'<' if study.minimize else '>'}  {other}" for one, other in study.improvements
+    ]
     figure, (panel,) = _with_rows(_title("Probability of improvement", study), note, names, 1)
     colours = [study.methods.index(one) for one, _ in study.improvements]
     _bars(panel, list(study.improvements.values()), colours)
     panel.axvline(0.5, color="0.4", linestyle=":")
-    chance = f"chance that a run of the first has the higher {study.metric}"
+    better = "lower" if study.minimize else "higher"
+    chance = f"chance that a run of the first has the {better} {study.metric}"
     panel.set(xlim=(-0.02, 1.02), xlabel=_wrapped(chance))
     return figure
 
@@ -117,7 +123,7 @@ def _metric_name(study: Comparison, envs: Sequence[str] = (), normalised: bool =
     name = study.metric
     if name == "score":
         cells = (runs for (_, env), runs in study.cells.items() if env in envs or not envs)
-        kinds = {str(run.settings["score"]) for runs in cells for run in runs}
+        kinds = {str(run.settings.get("score")) for runs in cells for run in runs}
         meanings = {_SCORES.get(kind, "the config's function") for kind in kinds}
         name = f"score ({' or '.join(sorted(meanings))})"
     return _wrapped(f"normalised {name}" if normalised else name)
@@ -137,16 +143,22 @@ def _runs(study: Comparison) -> str:
 
 def _about_lines(study: Comparison) -> str:
     if all(len(runs) == 1 for runs in study.cells.values()):
-        return "Each line is one run."
+        return "Each line is one run." + _about_left_out(study.runs_left_out)
     return (
         f"Lines are interquartile means, and bands 95% bootstrap intervals, over {_runs(study)}. "
-        "A line ends where its shortest run does."
+        "A line ends where its shortest run does." + _about_left_out(study.runs_left_out)
     )
 
 
 def _about_finals(study: Comparison) -> str:
     scale = _about_scale(study) if study.normalised else ""
-    return f"A run's value is the mean of its last tenth.{scale}"
+    lower = " Lower is better." * study.minimize
+    lost = _about_left_out(study.not_aggregated)
+    return f"A run's value is the mean of its last tenth.{lower}{scale}{lost}"
+
+
+def _about_left_out(runs: int) -> str:
+    return f" Runs left out: {runs}." if runs else ""
 
 
 def _about_scale(study: Comparison) -> str:

@@ -14,8 +14,9 @@ import numpy as np
 
 from forge.config.fields import BUDGETS, Config
 from forge.errors import UsageError, suggest
-from forge.runs import checkpoints
+from forge.runs import checkpoints, history
 from forge.runs.metrics import WARMING_UP, numbers, shown, whole_lines
+from forge.study.names import one_line
 from forge.training.stopping import progress
 
 AXES = {
@@ -25,6 +26,8 @@ AXES = {
     "update": "updates",
 }
 """The metrics that only grow, with their names in words."""
+ERROR_FILE = "error.txt"
+"""A sweep leaves it in the folder of a run that has failed."""
 _CURVE_POINTS = 100
 _DEEPEST = 3
 
@@ -33,43 +36,75 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Result:
-    """A run's saved config, and some of its metrics by update: [updates], NaN where null."""
+    """What a run was trained with, and some of its metrics by update: [updates], NaN where null."""
 
     folder: Path
-    settings: dict[str, Any]
+    settings: history.Record
+    budget: Config
+    """Holds nothing but the run's budgets and seed."""
     columns: dict[str, np.ndarray]
     last_line: dict[str, Any]
-    saved_line: dict[str, Any]
-    """That of the checkpoint's update. Either is empty if there is none."""
+    update: int
+    """That of its checkpoint."""
+    too_early: set[str]
+    """The metrics that it has from its warm-up only, where a lifetime is far too high."""
 
     @classmethod
     def read(cls, checkpoint: checkpoints.Checkpoint, metrics: Collection[str]) -> "Result":
-        names, settings = list({*AXES, *metrics}), checkpoint.meta["config"]
-        last: dict[str, Any] = {}
-        rows, early, saved = [], [], last
         try:
-            for _, last in whole_lines(checkpoint.run):
-                rows.append([number(shown(last), name) for name in names])
-                if WARMING_UP in last:
-                    early.append([number(last, name) for name in names])
-                if last["update"] == checkpoint.update:
-                    saved = last
+            return cls._read(checkpoint, list({*AXES, *metrics}))
         except OSError as error:
-            raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from None
+            problem = f"Cannot read {error.filename}: {error.strerror}."
+        except (KeyError, TypeError, AttributeError, UsageError) as error:
+            problem = f"The config or the metrics of {checkpoint.run} are damaged: {error!r}."
+        raise UsageError(one_line(problem))
+
+    @classmethod
+    def _read(cls, checkpoint: checkpoints.Checkpoint, names: list[str]) -> "Result":
+        settings = history.of_run(checkpoint)
+        budget = Config(**{name: settings.get(name) for name in (*BUDGETS, "seed")})
+        last: dict[str, Any] = {}
+        rows, early = [], []
+        for _, last in whole_lines(checkpoint.run):
+            if "env_steps" not in last and settings["algorithm"] != "lives":
+                last["env_steps"] = last["update"] * settings["envs"] * settings["horizon"]
+            rows.append([number(shown(last), name) for name in names])
+            if WARMING_UP in last:
+                early.append([number(last, name) for name in names])
+            if last["update"] == checkpoint.update and share_spent(budget, last) >= 1:
+                break  # what follows is of a launch that saved nothing, and had other settings
+        too_early = set()
         if len(early) == len(rows) and early != rows:
-            log.warning(f"{checkpoint.run} is so short that its lifetime is still far too high.")
+            run = one_line(str(checkpoint.run))
+            log.warning(f"{run} is so short that its lifetime is still far too high.")
+            too_early = {name for name in names if is_too_early(last, name)}
             rows = early
-        columns = np.array(rows, float).reshape(-1, len(names)).T
-        return cls(checkpoint.run, settings, dict(zip(names, columns, strict=True)), last, saved)
+        columns = dict(zip(names, np.array(rows, float).reshape(-1, len(names)).T, strict=True))
+        return cls(checkpoint.run, settings, budget, columns, last, checkpoint.update, too_early)
+
+    def progress(self, budget: Config | None = None, back: int = 0) -> float:
+        """The share of a budget, by default its own, that the checkpoint has spent.
+
+        With `back`, it is that of so many updates before.
+        """
+        rows = np.flatnonzero(self.columns["update"] <= self.update - back)
+        if not len(rows):
+            return 0.0
+        return share_spent(budget or self.budget, {x: self.columns[x][rows[-1]] for x in AXES})
 
     @property
     def finished(self) -> bool:
-        """Whether the checkpoint has spent the run's budget."""
-        budget = Config(**{name: self.settings[name] for name in BUDGETS})
-        return bool(self.saved_line) and share_spent(budget, self.saved_line) >= 1
+        return self.progress() >= 1
+
+    def ends_with(self, budget: Config) -> bool:
+        """Whether that budget would have stopped the run just where it is."""
+        return self.progress(budget, back=1) < 1 <= self.progress(budget)
 
     def has(self, metric: str) -> bool:
         return bool(np.isfinite(self.columns[metric]).any())
+
+    def reached(self, x: str) -> float:
+        return float(np.nanmax(self.columns[x])) if self.has(x) else math.nan
 
     def curve(self, metric: str, x: str) -> np.ndarray:
         """[2, points]: x and the metric, at the updates that have both."""
@@ -77,12 +112,22 @@ class Result:
         return points[:, np.isfinite(points).all(0)]
 
     def final(self, metric: str) -> float | None:
-        return final_value(*self.curve(metric, "agent_steps").tolist())
+        return final_value(self.columns["agent_steps"].tolist(), self.columns[metric].tolist())
 
 
 def final_value(steps: Sequence[float], values: Sequence[float]) -> float | None:
-    """What a run is judged by: its mean value over the last tenth of its agent-steps."""
-    return float(np.mean(values[bisect.bisect(steps, 0.9 * steps[-1]) :])) if values else None
+    """What a run is judged by: its mean value over the last tenth of its agent-steps.
+
+    `values` has an entry for each update, NaN where there was none. A metric that comes only now
+    and then, as evaluations do, counts with its latest value unless the next one is overdue.
+    """
+    if not values:
+        return None
+    tail = np.array(values[bisect.bisect(steps, 0.9 * steps[-1]) :])
+    if np.isfinite(tail).any():
+        return float(np.nanmean(tail))
+    before, latest = [-1, -1, *np.flatnonzero(np.isfinite(values))][-2:]
+    return values[latest] if len(values) - 1 - latest < latest - before else None
 
 
 def share_spent(config: Config, metrics: Mapping[str, Any]) -> float:
@@ -102,11 +147,16 @@ def number(metrics: Mapping[str, Any], name: str) -> float | None:
     return None
 
 
+def is_too_early(metrics: dict[str, Any], name: str) -> bool:
+    """Whether an update's value is a lifetime from the warm-up."""
+    return number(shown(metrics), name) != number(metrics, name)
+
+
 def no_such_metric(name: str, line: dict[str, Any]) -> UsageError:
     known = [key for key in numbers(line) if not key.startswith(("time/", "populations/"))]
     hint = suggest(name, numbers(line))
     listed = f" There are: {', '.join(known)}." if known else ""
-    return UsageError(f"No run has a value for the metric '{name}'.{hint}{listed}")
+    return UsageError(one_line(f"No run has a value for the metric '{name}'.{hint}{listed}"))
 
 
 def runs_inside(name: str) -> list[Path]:
@@ -121,7 +171,7 @@ def runs_inside(name: str) -> list[Path]:
 def _runs_below(folder: Path, depth: int) -> Iterator[Path]:
     if not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)):
         return
-    if checkpoints.listed(folder):
+    if checkpoints.listed(folder) or os.path.isfile(folder / ERROR_FILE):
         yield folder
     elif depth:
         for inner in sorted(folder.glob("[!.]*")):

@@ -2,6 +2,7 @@ import contextlib
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,10 +12,11 @@ import optuna
 import pytest
 from rich.console import Console
 
-from forge import UsageError, load, sweep
+from forge import Config, UsageError, load, sweep
 from forge.runs import checkpoints
 from forge.runs.folder import RunFolder
 from forge.runs.metrics import read_metrics
+from forge.study.reporting import Report
 from forge.study.sweeping.axes import read_axes
 from forge.study.sweeping.folder import run_name
 from tests.cluster.nodes import ray_namespace
@@ -60,7 +62,7 @@ def test_a_grid_trains_what_train_would_and_repeats_nothing(command, native):
     assert column(first, "status") == ["finished"] * 4
     assert first["summary"][0] == {
         "settings": {"env_kwargs.level": 3, "lr": 0.001},
-        **{"runs": 2, "metric": "score", "iqm": 3, "interval": [3, 3], "mean": 3},
+        **{"runs": 2, "left_out": 0, "metric": "score", "iqm": 3, "interval": [3, 3], "mean": 3},
     }
     alone = native(sweep.cli.config_class(SMALL[1]), env_kwargs={"level": 3}, seed=6)
     last = first["runs"][-1]["run_dir"]
@@ -116,6 +118,8 @@ def test_runs_that_start_from_a_released_run_go_on(command):
         ("--grid algorithm=ppo,es --asynchronous", "With algorithm=es: .* asynchronous"),
         ("--grid log=none,wnadb", "Did you mean 'wandb'"),
         ("--grid lr=0.1..1", "--search"),
+        ("--grid lr=1,2 --metric retrun", "Did you mean 'return'"),
+        ("--grid lr=1,2 --metric eval/return", "Give --eval-every"),
         ("--grid lr=1,2 --seeds 10000", "at most 10,000"),
         ("--grid run_dir=a,b", "cannot be an axis"),
         ("--search gamma=0.9..1.1", "gamma must be"),
@@ -150,6 +154,7 @@ def test_ctrl_c_saves_and_the_same_command_goes_on(command):
     cut = command("--grid env_kwargs.level=1,2,3")
     assert (cut["code"], column(cut, "status")) == (130, ["finished", "stopped", "waiting"])
     assert checkpoints.find(cut["runs"][1]["run_dir"]).update == 5
+    assert (len(cut["summary"]), cut["left_out"]) == (1, 2)
     whole = command("--grid env_kwargs.level=1,2,3")
     assert column(whole, "value") == [1, 2, 3] and launches(whole) == [1, 2, 1]
 
@@ -218,6 +223,73 @@ def test_a_search_stops_at_a_metric_that_does_not_exist(command):
     with pytest.raises(UsageError, match="Did you mean 'score'"):
         command("--search lr=0..1 --trials 3 --metric scroe")
     assert launches(command("--search lr=0..1 --trials 2")) == [1, 1]
+
+
+def test_a_sweep_stops_once_no_kind_of_run_has_had_its_metric(command, out):
+    flags = "--grid algorithm=es,ppo lr=0.1,0.2 --updates 1 --es-pairs 1"
+    with pytest.raises(UsageError, match="Did you mean 'value_loss'"):
+        command(f"{flags} --metric valueloss")
+    assert len(list(out.glob("*/checkpoints"))) == 3
+    assert [row["runs"] for row in command(f"{flags} --metric kl")["summary"]] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--grid lr=0.1 --gamma 0.5 --seeds 2 --updates 1", "updates=2, and this sweep has 1"),
+        ("--grid lr=0.1 --gamma 0.5 --seed 1 --updates 3", "updates=2, and this sweep has 3"),
+        ("--grid lr=0.1 --gamma 0.6 --seed 1 --updates 2", "gamma=0.5, and this sweep has 0.6"),
+        ("--grid lr=0.2 --updates 2", "gamma=0.5, and this sweep has 0.99"),
+    ],
+)
+def test_new_runs_must_be_like_those_in_the_folder(command, out, flags, message):
+    command("--grid lr=0.1 --gamma 0.5 --updates 2")
+    with pytest.raises(UsageError, match=message):
+        command(flags)
+    assert len(list(out.glob("*/checkpoints"))) == 1
+
+
+def test_a_number_and_its_text_are_two_runs(command):
+    result = command('--grid env_kwargs.tag=1,"1" --updates 1')
+    assert launches(result) == [1, 1] and len(set(column(result, "run_dir"))) == 2
+    assert [row["settings"]["env_kwargs.tag"] for row in result["summary"]] == [1, "1"]
+
+
+def test_settings_that_a_search_tries_twice_get_no_interval_from_it(command):
+    (row,) = command("--search recurrent=false --trials 2 --updates 1")["summary"]
+    assert (row["runs"], row["left_out"], row["interval"]) == (1, 1, None)
+
+
+def test_a_report_follows_a_sweep_that_minimizes(command, out):
+    command("--grid env_kwargs.level=3,1 --minimize --updates 1")
+    for minimize, best in (None, "env_kwargs.level=1"), (False, "env_kwargs.level=3"):
+        files = dict(Report([str(out)], None, None, minimize).files(Config(), 1, 0))
+        assert files["score-summary.csv"].splitlines()[1].startswith(best)
+        assert re.match(f"{best},[^,]*,1.0,", files["score-improvement.csv"].splitlines()[1])
+
+
+@pytest.mark.parametrize("torn", [b'\n{"op_code":4,"wor', b""])
+def test_a_search_goes_on_after_a_kill_in_the_middle_of_a_record(command, out, torn):
+    flags, journal = "--search lr=0..1 --updates 1 --trials", out / "optuna.log"
+    command(f"{flags} 1")
+    whole = journal.read_bytes()
+    journal.write_bytes(whole.rstrip() + torn)
+    (out / "optuna.log.lock").symlink_to("/gone/optuna.log")
+    assert launches(command(f"{flags} 2")) == launches(command(f"{flags} 2")) == [1, 1]
+    assert journal.read_bytes().startswith(whole)
+
+
+def test_a_sweeps_files_choose_no_code_and_no_path(command, out, tmp_path):
+    (tmp_path / "theirs.py").write_text("raise SystemError('imported')")
+    flags, journal = "--search algorithm=ppo --updates 1 --trials 1", out / "optuna.log"
+    command(flags)
+    journal.write_text(journal.read_text().replace("ppo", f"{tmp_path}/theirs.py:X"))
+    with pytest.raises(UsageError, match="is not this search's"):
+        command(flags)
+    journal.unlink()
+    journal.symlink_to(tmp_path / "theirs.py")
+    with pytest.raises(UsageError, match="leads out of the sweep's folder"):
+        command(flags)
 
 
 def test_on_ray_a_failed_run_stops_no_other(command, private_ray):

@@ -15,10 +15,11 @@ from rich.text import Text
 from forge.runs.dashboard import REDRAW_SECONDS, live_display, say
 from forge.study import statistics
 from forge.study.comparison import summarise
+from forge.study.names import one_line
 from forge.study.sweeping.grid import Grid
 from forge.study.sweeping.planner import FAILED, FINISHED, PRUNED, RUNNING, Run, describe
 from forge.study.sweeping.search import Search
-from forge.study.tables import one_line, rounded
+from forge.study.tables import rounded
 
 LINE_SECONDS = 30.0
 
@@ -65,8 +66,10 @@ class Board(contextlib.ExitStack):
         for head in ("settings", "progress", self._metric, "runs"):
             table.add_column(Text(head), no_wrap=head != "settings", overflow="fold")
         for name, runs in groups[: max(1, room)]:
-            values = [run.value for run in runs if run.value is not None]
+            final = _final_values(runs)
+            values = final or [run.value for run in runs if run.value is not None]
             middle = rounded(float(statistics.iqm([np.array(values)]))) if values else "-"
+            middle += " so far" if values and not final else ""
             bar = ProgressBar(len(runs), sum(run.progress for run in runs), width=12)
             table.add_row(Text(one_line(name)), bar, middle, tally(runs))
         return table
@@ -78,26 +81,40 @@ def tally(runs: Sequence[Run]) -> str:
 
 
 def summary(runs: Sequence[Run], metric: str, minimize: bool) -> list[dict[str, Any]]:
-    """For each choice of settings, the final values of its finished runs. The best comes first."""
+    """For each choice of settings that has any, the final values of its runs, best first."""
     rows: list[dict[str, Any]] = []
+    all_early = all(run.too_early for run in runs if run.status == FINISHED)
     for group in _by_settings(runs).values():
-        values = [run.value for run in group if run.status == FINISHED and run.value is not None]
-        if values and all(run.status != PRUNED for run in group):
+        if values := _final_values([run for run in group if all_early or not run.too_early]):
             (iqm, low, high), (mean, _, _) = summarise([np.array(values)])
-            row = {"settings": group[0].settings, "runs": len(values), "metric": metric}
-            interval = None if math.isnan(low) else [float(low), float(high)]
-            rows.append(row | {"iqm": float(iqm), "interval": interval, "mean": float(mean)})
+            row = {"settings": group[0].settings, "metric": metric, "runs": len(values)}
+            row |= {"left_out": len(group) - len(values), "iqm": float(iqm), "mean": float(mean)}
+            rows.append(row | {"interval": None if math.isnan(low) else [float(low), float(high)]})
     return sorted(rows, key=lambda row: row["iqm"], reverse=not minimize)
 
 
-def show_summary(rows: Sequence[dict[str, Any]]) -> None:
-    lines = [(f"{rows[0]['metric']} IQM", "95% interval", "runs", "settings")] if rows else []
+def show_summary(rows: Sequence[dict[str, Any]], runs: Sequence[Run], metric: str) -> None:
+    """Settings without a value come last."""
+    lines = [(f"{metric} IQM", "95% interval", "runs", "left out", "settings")]
+    groups = _by_settings(runs)
     for row in rows:
         interval = " to ".join(map(rounded, row["interval"] or ())) or "-"
-        lines.append((rounded(row["iqm"]), interval, str(row["runs"]), describe(row["settings"])))
+        name = describe(row["settings"])
+        if all(run.too_early for run in groups.pop(name) if run.status == FINISHED):
+            name += ", still warming up"
+        lines.append((rounded(row["iqm"]), interval, str(row["runs"]), str(row["left_out"]), name))
+    lines += [("-", "-", "0", str(len(group)), name) for name, group in groups.items()]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for *figures, settings in lines:
         say(one_line("  ".join([*map(str.rjust, figures, widths), settings])))
+
+
+def _final_values(runs: Sequence[Run]) -> list[float]:
+    """One for each seed, as a search may try the same settings twice. A pruned trial has none."""
+    pruned = {run.folder.name.partition(",")[0] for run in runs if run.status == PRUNED}
+    whole = [run for run in runs if run.folder.name.partition(",")[0] not in pruned]
+    done = [run for run in whole if run.status == FINISHED]
+    return list({run.seed: run.value for run in done if run.value is not None}.values())
 
 
 def _by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:

@@ -1,14 +1,14 @@
 """Every combination of the axes' values, with every seed."""
 
 import itertools
-import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from forge.errors import UsageError
 from forge.study.sweeping.axes import as_range
-from forge.study.sweeping.folder import run_name
+from forge.study.sweeping.earlier import point
+from forge.study.sweeping.folder import run_name, saved_flags
 from forge.study.sweeping.planner import FINISHED, Planner, Run
 
 MOST_RUNS = 10_000
@@ -31,10 +31,8 @@ class Grid:
         refuse_too_many(len(seeds) * math.prod(map(len, axes.values())))
         products = (dict(zip(axes, one, strict=True)) for one in itertools.product(*axes.values()))
         # An algorithm without some axis's setting would be there once for each of its values.
-        distinct = {json.dumps(one, default=repr): one for one in map(planner.read, products)}
+        distinct = {point(planner.check(one), axes): one for one in map(planner.read, products)}
         self._planner, self._seeds, self._points = planner, seeds, list(distinct.values())
-        for settings in self._points:
-            planner.check(settings)
         self.record: dict[str, Any] = {"axes": sorted(axes)}
         """What may not change when the sweep goes on."""
         self.size = len(self._points) * len(seeds)
@@ -42,12 +40,15 @@ class Grid:
 
     def open(self) -> int:
         """Read the folder. Gives the most runs that could train at once."""
+        planner = self._planner
         # Seed by seed, so that a sweep that is cut short has tried every setting.
-        self.runs = [
-            self._planner.run(run_name(settings, seed), settings, seed)
-            for seed in self._seeds
-            for settings in self._points
-        ]
+        for seed, settings in itertools.product(self._seeds, self._points):
+            found = planner.earlier.folder_of(planner.check(settings), seed)
+            name = found.name if found else run_name(settings, seed)
+            self.runs.append(planner.run(name, settings, seed, may_grow=True))
+        planned = {run.folder: planner.check(run.settings) for run in self.runs}
+        flags = {*planner.flags, *saved_flags(planner.folder)}
+        planner.earlier.refuse_unlike(planned, flags, self.runs[0].recipe.config())
         self._queue = [run for run in self.runs if run.status != FINISHED]
         return len(self._queue)
 
@@ -58,5 +59,5 @@ class Grid:
         """Hears of a run's progress, and says whether to stop it early."""
         return False
 
-    def ended(self, run: Run, last_line: dict[str, Any]) -> None:
+    def ended(self, run: Run) -> None:
         """Hears that a run has finished, failed or been given up."""

@@ -1,25 +1,24 @@
 """Turns the values of the axes into runs, and tries their configs before anything starts."""
 
+import dataclasses
 import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from forge.config.fields import BUDGETS, LATER_SETTINGS, Config, later_settings, later_value
 from forge.config.importing import import_object
-from forge.config.saved import differences, save_config
+from forge.config.saved import save_config
 from forge.config.settings import Setting
 from forge.config.topology import learns_apart, workers
 from forge.errors import UsageError, suggest
 from forge.play.lineup import follow_initial_architecture
-from forge.runs import checkpoints
-from forge.runs.folder import holds_run
+from forge.runs import history
 from forge.runs.loggers import Loggers
-from forge.study.labels import NOT_THE_EXPERIMENT, in_words
-from forge.study.results import Result, share_spent
+from forge.study.facts import facts, in_words
 from forge.study.sweeping.axes import entry_value
+from forge.study.sweeping.earlier import Earlier
 from forge.training.resources import Resources
 from forge.training.setup import RunSetup
 
@@ -39,7 +38,7 @@ class Recipe(NamedTuple):
         return import_object(self.class_path)(**self.values | more)
 
 
-@dataclass(eq=False)
+@dataclasses.dataclass(eq=False)
 class Run:
     folder: Path
     settings: Settings
@@ -51,6 +50,13 @@ class Run:
     value: float | None = None
     """Of the sweep's metric, over the last tenth of the agent-steps so far."""
     error: str | None = None
+    last_line: dict[str, Any] = dataclasses.field(default_factory=dict)
+    has_metric: bool = False
+    """Whether any of its updates had a value."""
+    too_early: bool = False
+    """Whether the value is a lifetime from the warm-up, which is far too high."""
+    starts_anew: bool = False
+    """Whether its folder holds an untrained run with other settings or code, to be replaced."""
 
 
 def describe(settings: Mapping[str, Any]) -> str:
@@ -63,16 +69,18 @@ class Planner:
     def __init__(
         self, class_path: str, flags: Settings, mode: str, folder: Path, metric: str
     ) -> None:
-        self._class_path, self._flags, self._mode = class_path, flags, mode
+        self._class_path, self.flags, self._mode = class_path, flags, mode
         self._class: type[Config] = import_object(class_path)
         self.folder, self.metric = folder, metric
-        self._saved_forms: dict[str, dict[str, Any]] = {}
+        self._records: dict[str, history.Record] = {}
+        self.points: list[Settings] = []
+        """All values of the axes that have passed `check`."""
         self.tried: list[Config] = []
         """Every config that has passed `check`, as its run will follow it."""
 
     def known(self, settings: Mapping[str, Any]) -> dict[str, Setting]:
         """The settings that there are, with the algorithm that these values choose."""
-        algorithm = {**self._flags, **settings}.get("algorithm", self._class.algorithm)
+        algorithm = {**self.flags, **settings}.get("algorithm", self._class.algorithm)
         algorithm = Config.fields["algorithm"].read("algorithm", algorithm)
         return later_settings(algorithm) | self._class.fields
 
@@ -85,7 +93,7 @@ class Planner:
                 raise UsageError(f"The axis '{field}' is not a setting.{suggest(field, known)}")
             if dot and known[field].kind is not dict:
                 raise UsageError(f"{field} is no dict, so '{name}' names nothing.")
-            if name in self._flags:
+            if name in self.flags:
                 raise UsageError(f"{name} is both a flag and an axis. Give only one.")
 
     def read(self, typed: Mapping[str, Any]) -> Settings:
@@ -97,10 +105,10 @@ class Planner:
             if name.partition(".")[0] in known
         }
 
-    def check(self, settings: Settings) -> dict[str, Any]:
+    def check(self, settings: Settings) -> history.Record:
         """Set a run up in this process, and give its config as the run would save it."""
         key = json.dumps(settings, default=repr)
-        if key not in self._saved_forms:
+        if key not in self._records:
             logger = logging.getLogger("forge")
             level = logger.level
             logger.setLevel(logging.ERROR)  # the runs give their own warnings
@@ -111,36 +119,39 @@ class Planner:
                 raise type(error)(f"{where}{error}") from None
             finally:
                 logger.setLevel(level)
-            self._saved_forms[key] = save_config(setup.lineup.config)
+            self._records[key] = history.record(history.describe(save_config(setup.lineup.config)))
+            self.points.append(settings)
             self.tried.append(setup.config)
-        return self._saved_forms[key]
+        return self._records[key]
 
-    def run(self, name: str, settings: Settings, seed: int, fixed: Collection[str] = ()) -> Run:
-        """With what its folder shows of an earlier launch. `fixed` names settings that may not
-        have changed since, besides those that make the experiment."""
+    def open(self, axes: Collection[str]) -> None:
+        """Read the runs that the folder holds, once it is claimed."""
+        self.earlier = Earlier(self.folder, axes, self.metric)
+
+    def run(self, name: str, settings: Settings, seed: int, may_grow: bool) -> Run:
+        """With what its folder shows of an earlier launch, whose budget `may_grow`."""
         folder = self.folder / name
         recipe = self._recipe(settings, seed=seed, run_dir=str(folder), resume="auto")
         run = Run(folder, settings, seed, recipe)
-        if not holds_run(folder):
+        if (result := self.earlier.results.get(folder)) is None:
             return run
-        try:
-            checkpoint = checkpoints.find(folder, [])
-            result = Result.read(checkpoint, [self.metric])
-        except UsageError:
-            return run  # it will fail alone, with that message
-        saved, now = result.settings, self.check(settings)
-        for changed in differences(saved, now):
-            if changed in fixed or changed not in NOT_THE_EXPERIMENT:
-                raise UsageError(
-                    f"{folder} was trained with {changed}={in_words(saved[changed])}, and this "
-                    f"sweep has {in_words(now[changed])}. Change it back, or choose another --out."
-                )
-        run.value, run.status = result.final(self.metric), STOPPED
-        if result.saved_line:
-            run.progress = min(1, share_spent(recipe.config(), result.saved_line))
-        if run.progress == 1:
-            run.status = FINISHED
+        budget = recipe.config()
+        if not self.earlier.goes_on(folder, self.check(settings), budget, may_grow):
+            run.starts_anew = True
+            return run
+        run.value, run.progress = result.final(self.metric), min(1, result.progress(budget))
+        run.status, run.last_line = FINISHED if run.progress == 1 else STOPPED, result.last_line
+        run.has_metric, run.too_early = result.has(self.metric), self.metric in result.too_early
         return run
+
+    def edited_file(self) -> str | None:
+        """The name of a file of the user's that has changed since this launch's checks."""
+        for then in {repr(one["_files"]): one for one in self._records.values()}.values():
+            old, new = facts([then, history.record(history.describe(then))])
+            for key in old.files:
+                if new.files.get(key) != old.files[key]:
+                    return key[1]
+        return None
 
     def _set_up(self, settings: Settings) -> RunSetup:
         config = self._recipe(settings).config(ray="remote" if self._mode == "remote" else "local")
@@ -151,7 +162,7 @@ class Planner:
 
     def _recipe(self, settings: Settings, **more: Any) -> Recipe:
         known = self.known(settings)
-        values = {name: one for name, one in (self._flags | settings).items() if name in known}
+        values = {name: one for name, one in (self.flags | settings).items() if name in known}
         config = self._class(**values)
         for name in settings.keys() - values.keys():
             field, _, key = name.partition(".")

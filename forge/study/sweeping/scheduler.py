@@ -11,8 +11,10 @@ from forge.config import Config
 from forge.config.fields import code_of
 from forge.config.topology import workers
 from forge.errors import ForgeError, UsageError
+from forge.runs import disk
 from forge.runs.metrics import WARMING_UP
-from forge.study.sweeping import folder
+from forge.study.results import ERROR_FILE, is_too_early
+from forge.study.sweeping import folder, metric
 from forge.study.sweeping.board import Board
 from forge.study.sweeping.grid import Grid
 from forge.study.sweeping.planner import FAILED, FINISHED, PRUNED, RUNNING, STOPPED, Planner, Run
@@ -21,29 +23,39 @@ from forge.study.sweeping.worker import News, Worker
 from forge.training.placement import PROCESS_BYTES
 from forge.training.stopping import Signals
 
-ERROR_FILE = "error.txt"
 _PATIENCE = 3
 """Times a run's `timeout`: an update is several calls, and a run replaces its own realms first."""
 
 
-def conduct(planner: Planner, plan: Grid | Search, mode: str, jobs: int | None) -> None:
+def conduct(
+    planner: Planner, plan: Grid | Search, mode: str, jobs: int | None, minimize: bool
+) -> None:
     """Train whatever the plan's folder still lacks, `jobs` runs at a time."""
+    metric.refuse_misspelt(planner)
     with contextlib.closing(folder.claim(planner.folder, plan.record)):
-        if not (unfinished := plan.open()):
-            return
-        configs = planner.tried
-        threads = max(config.threads for config in configs)
-        with Cluster(mode, threads, code_of(*configs)) as cluster:
-            at_once = 1 if mode == "local" else jobs or _runs_that_fit(cluster, configs)
-            scheduler = _Scheduler(cluster, planner, plan, min(at_once, unfinished))
-            with Board(plan, planner.metric) as board:
-                scheduler.run(board)
+        planner.open(plan.record["axes"])
+        unfinished = plan.open()
+        if error := metric.missing(planner, plan.runs):
+            raise error
+        folder.note(planner.folder, planner.flags, planner.metric, minimize)
+        if unfinished:
+            configs = planner.tried
+            threads = max(config.threads for config in configs)
+            with Cluster(mode, threads, code_of(*configs)) as cluster:
+                at_once = 1 if mode == "local" else jobs or _runs_that_fit(cluster, configs)
+                scheduler = _Scheduler(cluster, planner, plan, min(at_once, unfinished))
+                with Board(plan, planner.metric) as board:
+                    scheduler.run(board)
+        if error := metric.missing(planner, plan.runs, at_end=True):
+            raise error
 
 
 class _Scheduler:
     def __init__(self, cluster: Cluster, planner: Planner, plan: Grid | Search, jobs: int) -> None:
         self._plan, self._on_ray, self._signals = plan, cluster.mode != "local", Signals()
-        self._arguments = (planner.metric,)
+        self._planner, self._arguments = planner, (planner.metric,)
+        self._refusal: UsageError | None = None
+        """Raised once the runs under way are saved."""
         self._running: dict[Call, Run] = {}
         self._idle = list(range(jobs))
         self._workers = Ascend(
@@ -66,10 +78,24 @@ class _Scheduler:
                 for call in self._workers.ready(self._running):
                     self._hear(call, self._running.pop(call), board)
                 board.draw()
+        if self._refusal is not None:
+            raise self._refusal
+
+    @property
+    def _stopping(self) -> bool:
+        return self._signals.received is not None or self._refusal is not None
 
     def _start_runs(self, board: Board) -> bool:
         """Says whether any run is under way."""
-        while self._idle and self._signals.received is None and (run := self._plan.next_run()):
+        while self._idle and not self._stopping and (run := self._plan.next_run()):
+            if file := self._planner.edited_file():
+                self._refusal = UsageError(
+                    f"{file} was edited during the sweep, so later runs would be another "
+                    "experiment. Change it back and give the same command, or choose another --out."
+                )
+                break
+            if run.starts_anew:
+                disk.discard(run.folder)
             run.status = RUNNING
             (run.folder / ERROR_FILE).unlink(missing_ok=True)
             board.announce(run)
@@ -77,17 +103,17 @@ class _Scheduler:
         return bool(self._running)
 
     def _hear(self, call: Call, run: Run, board: Board) -> None:
-        stopping = self._signals.received is not None
         if call.error is None:
             news: News = call.value
-        elif stopping and isinstance(call.error, Lost):  # the signal took the worker too
+        elif self._stopping and isinstance(call.error, Lost):  # the signal took the worker too
             run.status = STOPPED
             return
         elif self._on_ray and not connection.is_alive(fresh=True):
             raise ForgeError("Ray has stopped. The same command goes on with the sweep.")
         else:
-            news = News(run.progress, run.value, {}, str(call.error))
-        run.progress, run.value = news.progress, news.value
+            news = News(run.progress, run.value, {}, run.has_metric, str(call.error))
+        run.progress, run.value, run.last_line, run.has_metric, _ = news
+        run.too_early = is_too_early(run.last_line, self._planner.metric)
 
         if news.error is not None:
             self._fail(run, news.error)
@@ -97,7 +123,7 @@ class _Scheduler:
                 run.status = PRUNED
             elif run.progress == 1:
                 run.status = FINISHED
-            elif stopping:
+            elif self._stopping:
                 run.status = STOPPED
             if run.status == RUNNING:
                 return self._call(call.index, run, "train", run.recipe)
@@ -105,8 +131,10 @@ class _Scheduler:
                 return self._call(call.index, run, "stop")
         self._idle.append(call.index)
         board.announce(run)
-        if run.status != STOPPED:
-            self._plan.ended(run, news.last_line)
+        if error := metric.missing(self._planner, self._plan.runs):
+            self._refusal = error
+        elif run.status != STOPPED:
+            self._plan.ended(run)
 
     def _call(self, worker: int, run: Run, method: str, *args: Any) -> None:
         (call,) = self._workers.distribute(method, *args, to=[worker])

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from forge.config.fields import BUDGETS
 from forge.errors import UsageError, require
-from forge.study.results import no_such_metric
+from forge.study.names import one_line
 from forge.study.sweeping.axes import as_range
+from forge.study.sweeping.folder import JOURNAL, mend_journal
 from forge.study.sweeping.grid import refuse_too_many
 from forge.study.sweeping.planner import FAILED, FINISHED, PRUNED, Planner, Run, Settings
 from forge.study.sweeping.worker import STAGES
 
-JOURNAL, STUDY = "optuna.log", "sweep"
+STUDY = "sweep"
 _FIRST_JUDGED_STAGE = 2
 _UNPRUNED_TRIALS = 4
 
@@ -56,6 +56,19 @@ class Search:
         self._trial_of: dict[Run, _Trial] = {}
 
     def open(self) -> int:
+        mend_journal(self._planner.folder)
+        try:
+            return self._read_journal()
+        except UsageError:
+            raise
+        except (ValueError, LookupError, TypeError, AssertionError, RuntimeError) as error:
+            raise self._foreign_journal(repr(error)) from None
+
+    def _foreign_journal(self, why: str) -> UsageError:
+        file = self._planner.folder / JOURNAL
+        return UsageError(one_line(f"{file} is not this search's: {why}. Choose another --out."))
+
+    def _read_journal(self) -> int:
         optuna, metric = self._optuna, self._planner.metric
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         journal = optuna.storages.journal.JournalFileBackend(str(self._planner.folder / JOURNAL))
@@ -70,7 +83,7 @@ class Search:
         earlier = study.trials
         if any(one.intermediate_values for one in earlier) and study.user_attrs["metric"] != metric:
             raise UsageError(
-                f"This search has judged by {study.user_attrs['metric']} so far. "
+                f"This search has judged by {one_line(study.user_attrs['metric'])} so far. "
                 "Keep that --metric, or choose another --out."
             )
         study.set_user_attr("metric", metric)
@@ -105,11 +118,7 @@ class Search:
             trial.handle.report(statistics.fmean(values), trial.reported)
         return run.progress < 1 and trial.handle.should_prune()
 
-    def ended(self, run: Run, last_line: dict[str, Any]) -> None:
-        metric = self._planner.metric
-        is_known = metric in last_line or any(one.value is not None for one in self.runs)
-        if run.status == FINISHED and not is_known:
-            raise no_such_metric(metric, last_line)
+    def ended(self, run: Run) -> None:
         trial, states = self._trial_of[run], self._optuna.trial.TrialState
         if run.status == FINISHED:
             return self._go_on(trial)
@@ -151,6 +160,8 @@ class Search:
                 continue
             if (bounds := as_range(values)) is None:
                 typed[name] = handle.suggest_categorical(name, values)
+                if typed[name] not in values:  # it could name code
+                    raise self._foreign_journal(f"it has {name}={typed[name]}")
                 continue
             low, high = (self._planner.read(typed | {name: end})[name] for end in bounds[:2])
             whole = isinstance(low, int) and isinstance(high, int)
@@ -158,7 +169,7 @@ class Search:
             typed[name] = suggest(name, low, high, log=bounds.log)
         settings, name = self._planner.read(typed), f"trial={handle.number:03d}"
         return [
-            self._planner.run(f"{name},seed={seed}", settings, seed, fixed=BUDGETS)
+            self._planner.run(f"{name},seed={seed}", settings, seed, may_grow=False)
             for seed in self._seeds
         ]
 

@@ -1,14 +1,15 @@
 """A sweep's worker. It trains one run at a time, in slices, so that the sweep can stop it."""
 
 import contextlib
+import math
 import os
 import time
 import traceback
 from typing import Any, NamedTuple
 
 from forge.errors import ForgeError
-from forge.runs.metrics import whole_lines
-from forge.study.results import final_value, number, share_spent
+from forge.runs.metrics import WARMING_UP, whole_lines
+from forge.study.results import final_value, is_too_early, number, share_spent
 from forge.study.sweeping.planner import Recipe
 from forge.training.native import Native
 
@@ -21,6 +22,7 @@ class News(NamedTuple):
     progress: float
     value: float | None
     last_line: dict[str, Any]
+    has_metric: bool = False
     error: str | None = None
     """What ended the run, if it failed."""
 
@@ -71,10 +73,13 @@ class Worker:
         return smith
 
     def _take(self, smith: Native, line: dict[str, Any]) -> None:
-        if (value := number(line, self._metric)) is not None:
-            self._steps.append(line["agent_steps"])
-            self._values.append(value)
-        self._news = News(min(1, share_spent(smith.config, line)), None, line)
+        if is_too_early(self._news.last_line, self._metric) and WARMING_UP not in line:
+            self._values = [math.nan] * len(self._values)
+        value = number(line, self._metric)
+        self._steps.append(line["agent_steps"])
+        self._values.append(math.nan if value is None else value)
+        has_metric = self._news.has_metric or value is not None
+        self._news = News(min(1, share_spent(smith.config, line)), None, line, has_metric)
 
     def _latest(self) -> News:
         return self._news._replace(value=final_value(self._steps, self._values))

@@ -1,0 +1,129 @@
+"""A run's settings and code in words, such that equal words mean the same experiment."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from forge.config.fields import BUDGETS, LATER_SETTINGS
+from forge.config.importing import path_by_file
+from forge.runs.history import Record
+
+NOT_THE_EXPERIMENT = {
+    *("seed", "run_dir", "resume", "ray", "realms", "threads", "timeout", "max_restarts"),
+    *("checkpoint_seconds", "keep_checkpoints", "render", "log", "eval_every", *BUDGETS),
+}
+EVALUATION = {"eval_ticks", "eval_episodes", "eval_deterministic", "eval_curriculum"}
+"""These change no training, so they count only for the metrics of evaluation."""
+UNSET = "unset"
+
+
+class Facts(NamedTuple):
+    """What was changed on a resume reads `0.1 until update 5 then 0.01`."""
+
+    settings: dict[str, str]
+    """A dict's entries are apart, as in `env_kwargs.size`."""
+    files: dict[tuple[str, str], str]
+    """Checksums of the user's code, by the setting that names it and the file's name."""
+    changed: set[str | tuple[str, str]]
+    """The keys of both that were changed on a resume."""
+
+
+def facts(records: Sequence[Record], axes: Collection[str] = (), metric: str = "") -> list[Facts]:
+    """Those that can change the `metric`. `axes` are a sweep's, and count whatever they are."""
+    ignored = NOT_THE_EXPERIMENT | (set() if metric.startswith("eval/") else EVALUATION)
+    ignored = ignored - {axis.partition(".")[0] for axis in axes} | {"seed"}
+    histories = [[*record.get("_earlier", ()), record] for record in records]
+    spellings = _spellings([phase for phases in histories for phase in phases])
+    return [_over_time(phases, ignored, spellings) for phases in histories]
+
+
+def in_words(value: Any) -> str:
+    """A saved setting as one would type it. Text that would read as a number is in quotes."""
+    if isinstance(value, dict):
+        value = value.get("$import", value.get("$unsaved", value))
+    if isinstance(value, str):
+        try:
+            json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _over_time(phases: Sequence[Record], ignored: set[str], spellings: dict[str, str]) -> Facts:
+    last = phases[-1]
+    defaults = {name: one.default for name, one in LATER_SETTINGS.items()}
+    budget = {name: last.get(name) for name in BUDGETS}  # only the last one has ended the run
+    configs = [last | defaults | phase | budget for phase in phases]
+    settings = [_settings(config, ignored, spellings) for config in configs]
+    unset = dict.fromkeys((name for one in settings for name in one), UNSET)
+    files = [_files(config, ignored) for config in configs]
+    merged = Facts({}, {}, set())
+    texts: Any
+    for texts, each in (merged.settings, [unset | one for one in settings]), (merged.files, files):
+        before: dict[Any, str] = {}
+        for index, now in enumerate(each):
+            for key, text in now.items():
+                texts.setdefault(key, text)
+                if before.get(key, text) != text:
+                    texts[key] += f" until update {phases[index - 1]['_until']} then {text}"
+                    merged.changed.add(key)
+            before |= now
+    return merged
+
+
+def _settings(config: Record, ignored: set[str], spellings: dict[str, str]) -> dict[str, str]:
+    respelled = {source: spellings[source] for source in config.get("_files", {})}
+    texts: dict[str, str] = {}
+    for name, saved in config.items():
+        if name in ignored or name.startswith("_"):
+            continue
+        value = _respelled(saved, respelled)
+        if isinstance(value, dict) and not any(key.startswith("$") for key in value):
+            texts |= {f"{name}.{key}": in_words(item) for key, item in value.items()}
+        elif name == "init_from" and isinstance(value, str):
+            texts[name] = os.path.normpath(value)
+        else:
+            texts[name] = in_words(value).removesuffix(".0" if isinstance(value, float) else "")
+    return texts
+
+
+def _files(config: Record, ignored: set[str]) -> dict[tuple[str, str], str]:
+    """The config's own file counts only for a value that comes with it, such as a lambda."""
+    found = {}
+    for name, value in config.items():
+        if name in ignored or name.startswith("_"):
+            continue
+        paths = list(_strings([value, config.get("_policy") if name == "env" else None]))
+        if "$unsaved" in paths and name in config.get("_from_class", ()):
+            paths.append(config["_class"] or "")
+        for source, checksums in config.get("_code", {}).items():
+            if any(path.startswith((f"{source}:", f"{source}.")) for path in paths):
+                found |= {(name, file): checksum[:8] for file, checksum in checksums.items()}
+    return found
+
+
+def _spellings(records: Sequence[Record]) -> dict[str, str]:
+    """For `./games.py`, `games` and the like, the shortest way in which any run names that file."""
+    same: dict[str, set[str]] = {}
+    for source, file in {pair for one in records for pair in one.get("_files", {}).items()}:
+        names = {source, os.path.normpath(source), file}
+        names = names.union(*(same.get(name, ()) for name in names))
+        same |= dict.fromkeys(names, names)
+    return {name: min(sorted(names), key=len) for name, names in same.items()}
+
+
+def _respelled(value: Any, spellings: dict[str, str]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _respelled(value[key], spellings) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_respelled(item, spellings) for item in value]
+    return path_by_file(value, spellings) if isinstance(value, str) and spellings else value
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str):
+        yield value

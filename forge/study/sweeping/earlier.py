@@ -1,0 +1,115 @@
+"""The runs that a sweep's folder holds already. The sweep goes on only as the same experiment."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from forge.config.fields import BUDGETS, Config
+from forge.errors import UsageError
+from forge.runs import checkpoints
+from forge.runs.folder import holds_run
+from forge.runs.history import Record
+from forge.study.facts import UNSET, Facts, facts, in_words
+from forge.study.names import one_line
+from forge.study.results import Result
+
+Point = tuple[str, ...]
+"""A run's values of the axes, in words."""
+
+
+class Earlier:
+    """Compares saved text with this launch's configs, so it imports nothing that a run names."""
+
+    def __init__(self, folder: Path, axes: Collection[str], metric: str) -> None:
+        self._axes, self._metric = axes, metric
+        self.results: dict[Path, Result] = {}
+        for run in sorted(folder.glob("[!.]*/")):
+            with contextlib.suppress(UsageError):  # it will fail alone, with that message
+                if holds_run(run):
+                    self.results[run] = Result.read(checkpoints.find(run, []), [metric])
+        self._folders = {
+            (point(one.settings, axes), one.budget.seed): run for run, one in self.results.items()
+        }
+
+    def folder_of(self, now: Record, seed: int) -> Path | None:
+        """That of the run with the same values of the axes, however they were typed."""
+        return self._folders.get((point(now, self._axes), seed))
+
+    def goes_on(self, folder: Path, now: Record, budget: Config, may_grow: bool) -> bool:
+        """Whether the folder's run can go on as `now`. One that has not trained may start anew."""
+        result = self.results[folder]
+        changes = list(self._changes(result, now))
+        if not result.update:
+            return not changes
+        is_past = result.progress(budget, back=1) >= 1
+        if is_past or not may_grow:
+            changes += _other_budget(result, now)
+        _refuse(folder, changes)
+        return True
+
+    def refuse_unlike(
+        self, planned: Mapping[Path, Record], flags: Collection[str], budget: Config
+    ) -> None:
+        """Compare the runs that this launch leaves alone with those that it plans.
+
+        Other values of the axes bring other defaults, so there only the `flags` are compared.
+        """
+        trained = {run: one for run, one in self.results.items() if one.update}
+        others = {run: one for run, one in trained.items() if run not in planned}
+        distinct = {id(now): now for now in planned.values()}.values()
+        points = {point(now, self._axes): now for now in distinct}
+        for run, result in others.items():
+            if same := points.get(point(result.settings, self._axes)):
+                _refuse(run, list(self._changes(result, same)))
+            else:
+                each = (list(self._changes(result, now, flags)) for now in points.values())
+                _refuse(run, min(each, key=len))
+        if others and planned.keys() - trained.keys() and not set(BUDGETS) & set(self._axes):
+            now = next(iter(planned.values()))
+            if all(
+                _other_budget(one, now) and not one.ends_with(budget) for one in others.values()
+            ):
+                run, result = next(iter(others.items()))
+                _refuse(run, _other_budget(result, now))
+
+    def _changes(
+        self, result: Result, now: Record, only: Collection[str] | None = None
+    ) -> Iterator[tuple[str, str]]:
+        """What the run had and what this launch has, in words."""
+        old, new = facts([result.settings, now], self._axes, self._metric)
+        for name in dict.fromkeys([*old.settings, *new.settings]):
+            field = name.partition(".")[0]
+            is_asked = only is None or (field in only and not {name, field} & set(self._axes))
+            was, today = (one.settings.get(name, UNSET) for one in (old, new))
+            if is_asked and was != today and ("." in name or UNSET not in (was, today)):
+                yield f"{name}={was}", today
+        yield from edits(old, new)
+
+
+def point(record: Record, axes: Collection[str]) -> Point:
+    (run,) = facts([record], axes)
+    inside = sorted(name for name in run.settings if {name, name.partition(".")[0]} & set(axes))
+    return tuple(f"{name}={run.settings[name]}" for name in inside)
+
+
+def edits(old: Facts, new: Facts) -> Iterator[tuple[str, str]]:
+    """The files that have other contents now."""
+    for (name, file), checksum in old.files.items():
+        is_same = old.settings.get(name) == new.settings.get(name)
+        if is_same and new.files.get((name, file), checksum) != checksum:
+            yield f"another version of {file}", "an edited one"
+
+
+def _other_budget(result: Result, now: Record) -> list[tuple[str, str]]:
+    pairs = {name: (result.settings.get(name), now.get(name)) for name in BUDGETS}
+    return [(f"{name}={in_words(a)}", in_words(b)) for name, (a, b) in pairs.items() if a != b]
+
+
+def _refuse(folder: Path, changes: Sequence[tuple[str, str]]) -> None:
+    if changes:
+        told = "; with ".join(f"{a}, and this sweep has {b}" for a, b in dict.fromkeys(changes))
+        raise UsageError(
+            one_line(
+                f"{folder} was trained with {told}. Change that back, or choose another --out."
+            )
+        )

@@ -1,0 +1,129 @@
+"""Runs whose code was edited, or whose settings changed on a resume, are another experiment."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from forge import UsageError, sweep
+from forge.runs import checkpoints
+from tests.study.test_comparison import rows, summary_of, texts
+
+GAME = """
+import os
+import pay_rules
+from tests.study.toys import Dial
+
+class Game(Dial):
+    def step(self, action):
+        if os.environ.pop("EDIT_THE_RULES", None):
+            print("# edited", file=open("pay_rules.py", "a"))
+        return super().step(action)
+"""
+TINY = {"envs": 1, "horizon": 2, "hidden": 4, "epochs": 1, "minibatches": 1, "updates": 1}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("dial_game.py").write_text(GAME)
+    Path("pay_rules.py").write_text("PAY = 1\n")
+    yield
+    for name in "dial_game", "pay_rules":
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def train(native):
+    def train(name, env="dial_game.py:Game", **settings):
+        with native(env=env, run_dir=f"runs/{name}", **TINY | settings) as smith:
+            smith.train()
+
+    return train
+
+
+def edit(file):
+    Path(file).write_text(Path(file).read_text() + "PAY = 2\n")
+
+
+def go(flags):
+    tiny = [f"--{name}={value}" for name, value in TINY.items()]
+    return sweep.main(["--out=runs", "--ray=local", *tiny, *flags.split()])
+
+
+def runs_by_env():
+    return Counter(row["env"] for row in rows(texts("runs")["score-runs.csv"]))
+
+
+def test_a_game_is_one_however_it_is_named_and_two_once_it_is_edited(train):
+    for seed, source in enumerate(
+        ["./dial_game.py", "dial_game.py", Path("dial_game.py").resolve()]
+    ):
+        train(seed, env=f"{source}:Game", seed=seed)
+    assert runs_by_env() == {"dial_game.py:Game": 3}
+    edit("pay_rules.py")
+    train("after", seed=3)
+    envs = runs_by_env()
+    assert sorted(envs.values()) == [1, 3] and all("(pay_rules.py " in env for env in envs)
+
+
+@pytest.mark.parametrize(
+    ("file", "first", "then"),
+    [
+        ("dial_game.py", "--grid lr=0.1", "--grid lr=0.1 --seed 1"),
+        ("pay_rules.py", "--grid lr=0.1", "--grid lr=0.2"),
+        ("dial_game.py", "--search lr=0..1 --trials 1", "--search lr=0..1 --trials 2"),
+    ],
+)
+def test_a_sweep_does_not_go_on_with_an_edited_game(file, first, then):
+    go(f"--env dial_game.py:Game {first}")
+    edit(file)
+    with pytest.raises(UsageError, match=f"trained with another version of {file}"):
+        go(f"--env ./dial_game.py:Game {then}")
+
+
+def test_a_sweep_stops_at_an_edit_while_it_runs(monkeypatch):
+    monkeypatch.setenv("EDIT_THE_RULES", "1")
+    with pytest.raises(UsageError, match=r"pay_rules\.py was edited during the sweep"):
+        go("--env dial_game.py:Game --seeds 2")
+    assert [run.name for run in Path("runs").glob("seed*")] == ["seed=0"]
+
+
+def test_a_run_that_never_trained_starts_anew_with_the_mended_game(native):
+    native(env="dial_game.py:Game", run_dir="runs/seed=0", gamma=0.5, **TINY).close()
+    edit("dial_game.py")
+    assert go("--env dial_game.py:Game") == 0
+    assert checkpoints.find("runs/seed=0").meta["config"]["gamma"] == 0.99
+
+
+def test_an_edit_to_the_configs_file_counts_by_the_values_that_it_changes():
+    text = "from forge import Config\nclass Mine(Config):\n    env = 'dial_game.py:Game'\n"
+    Path("mine.py").write_text(text)
+    go("--config mine.py:Mine")
+    edit("mine.py")
+    go("--config mine.py:Mine --seeds 2")
+    assert summary_of("runs") == {"ppo": (2, 0, "1.0")}
+
+
+def test_a_run_that_changed_on_a_resume_is_kept_apart(train, native):
+    def resume(name, **settings):
+        with native(resume=f"runs/{name}", **settings) as smith:
+            smith.train()
+            smith.save()
+
+    train("plain", lr=0.2, updates=3)
+    train("resumed", lr=0.2, seed=1)
+    resume("resumed", lr=0.7)  # makes no update
+    resume("resumed", lr=0.2, updates=3, eval_every=5)
+    train("changed", lr=0.1, seed=2)
+    resume("changed", lr=0.2, updates=2)
+    resume("changed", updates=3)
+    assert summary_of("runs") == {
+        "lr=0.2": (2, 0, "1.0"),
+        "lr=0.1 until update 1 then 0.2": (1, 0, "1.0"),
+    }
+    edit("dial_game.py")
+    resume("plain", updates=4)
+    assert any(" until update 3 then " in env for env in runs_by_env())
