@@ -19,6 +19,10 @@ Record = dict[str, Any]
 """A saved config. `_code` has the checksums of each source's files, by their names. `_earlier`
 lists the records that held before a resume, each with the last update that it made, `_until`."""
 
+EVALUATION = {"eval_ticks", "eval_episodes", "eval_deterministic", "eval_curriculum"}
+"""These change no training, so they count only for the metrics of evaluation."""
+_EVAL_TICKS = 2000
+
 
 def describe(config: dict[str, Any], resumed: checkpoints.Checkpoint | None = None) -> Record:
     """The entries of a checkpoint's meta for a launch with that saved config."""
@@ -40,7 +44,26 @@ def record(meta: dict[str, Any]) -> Record:
         for source, file in meta["config"].get("_files", {}).items()
         if meta.get("digests", {}).get(source)
     }
-    return {**meta["config"], "_code": code}
+    config = meta["config"] | {"_code": code}
+    if "imports" not in meta:  # such a run evaluated by ticks, also where there are episodes
+        config["eval_ticks"] = config.get("eval_ticks") or _EVAL_TICKS
+    return config
+
+
+def files_of(config: Record, name: str) -> dict[str, str]:
+    """The checksums of the code behind a setting, by file name.
+
+    The config's own file counts only for a value that comes with it, such as a lambda.
+    """
+    paths = list(_strings([config[name], config.get("_policy") if name == "env" else None]))
+    if "$unsaved" in paths and name in config.get("_from_class", ()):
+        paths.append(config["_class"] or "")
+    return {
+        file: checksum
+        for source, checksums in config.get("_code", {}).items()
+        if any(path.startswith((f"{source}:", f"{source}.")) for path in paths)
+        for file, checksum in checksums.items()
+    }
 
 
 def of_run(checkpoint: checkpoints.Checkpoint) -> Record:
@@ -64,6 +87,14 @@ def _still_on_disk(checkpoint: checkpoints.Checkpoint) -> Iterator[Record]:
         if 0 < update < checkpoint.update:
             with contextlib.suppress(UsageError):
                 yield record(checkpoints.Checkpoint(path, []).meta) | {"_until": update}
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings(item)
+    elif isinstance(value, str):
+        yield value
 
 
 def _imported(top: Path) -> dict[str, Path]:

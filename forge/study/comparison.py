@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forge.config.fields import BUDGETS, DEFAULT_SECONDS
+from forge.config.budgets import budgets_of
+from forge.config.fields import DEFAULT_SECONDS
 from forge.study import statistics
 from forge.study.labels import environments, labels
 from forge.study.results import Result, band
@@ -165,7 +166,7 @@ def _cells(
         lengths = {index: _length(counted[index], axes) for index in counted}
         lengths |= {index: _budget(results[index], axes) for index in here if index not in counted}
         # Budgets that end all the runs at the same place are one, whatever they are called.
-        budgets = {repr(run.budget.replace(seed=0)): run.budget for run in counted.values()}
+        budgets = {_budget(run, ()): run.budget for run in counted.values()}
         runs = counted.values()
         is_equal = any(all(run.ends_with(one) for run in runs) for one in budgets.values())
         for index in here:
@@ -189,6 +190,6 @@ def _length(run: Result, axes: Collection[str]) -> str:
 
 
 def _budget(run: Result, axes: Collection[str]) -> str:
-    given = {name: run.settings[name] for name in BUDGETS if run.settings.get(name) is not None}
+    given = {name: value for name, value in budgets_of(run.budget).items() if value is not None}
     given = given or {_SECONDS: DEFAULT_SECONDS}
     return ", ".join(f"{name}={value:.12g}" for name, value in given.items() if name not in axes)

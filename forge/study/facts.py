@@ -2,19 +2,17 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from forge.config.fields import BUDGETS, LATER_SETTINGS
 from forge.config.importing import path_by_file
-from forge.runs.history import Record
+from forge.runs.history import EVALUATION, Record, files_of
 
 NOT_THE_EXPERIMENT = {
     *("seed", "run_dir", "resume", "ray", "realms", "threads", "timeout", "max_restarts"),
     *("checkpoint_seconds", "keep_checkpoints", "render", "log", "eval_every", *BUDGETS),
 }
-EVALUATION = {"eval_ticks", "eval_episodes", "eval_deterministic", "eval_curriculum"}
-"""These change no training, so they count only for the metrics of evaluation."""
 UNSET = "unset"
 
 
@@ -52,55 +50,47 @@ def in_words(value: Any) -> str:
 
 def _over_time(phases: Sequence[Record], ignored: set[str], spellings: dict[str, str]) -> Facts:
     last = phases[-1]
-    defaults = {name: one.default for name, one in LATER_SETTINGS.items()}
+    ignored = ignored - set(last.get("_own_fields", ()))
+    defaults = {name: one.default for name, one in LATER_SETTINGS.items() if name != "trust"}
     budget = {name: last.get(name) for name in BUDGETS}  # only the last one has ended the run
     configs = [last | defaults | phase | budget for phase in phases]
-    settings = [_settings(config, ignored, spellings) for config in configs]
+    names = [name for name in configs[-1] if name not in ignored and not name.startswith("_")]
+    settings = [_settings(config, names, spellings) for config in configs]
     unset = dict.fromkeys((name for one in settings for name in one), UNSET)
-    files = [_files(config, ignored) for config in configs]
-    merged = Facts({}, {}, set())
-    texts: Any
-    for texts, each in (merged.settings, [unset | one for one in settings]), (merged.files, files):
-        before: dict[Any, str] = {}
-        for index, now in enumerate(each):
+    files = [
+        {(name, file): text[:8] for name in names for file, text in files_of(config, name).items()}
+        for config in configs
+    ]
+    changed: set[Any] = set()
+
+    def merged(each: Sequence[dict[Any, str]]) -> dict[Any, str]:
+        texts, before = dict(each[0]), dict(each[0])
+        for phase, now in zip(phases, each[1:], strict=False):
             for key, text in now.items():
                 texts.setdefault(key, text)
                 if before.get(key, text) != text:
-                    texts[key] += f" until update {phases[index - 1]['_until']} then {text}"
-                    merged.changed.add(key)
+                    texts[key] += f" until update {phase['_until']} then {text}"
+                    changed.add(key)
             before |= now
-    return merged
+        return texts
+
+    return Facts(merged([unset | one for one in settings]), merged(files), changed)
 
 
-def _settings(config: Record, ignored: set[str], spellings: dict[str, str]) -> dict[str, str]:
+def _settings(config: Record, names: Sequence[str], spellings: dict[str, str]) -> dict[str, str]:
     respelled = {source: spellings[source] for source in config.get("_files", {})}
     texts: dict[str, str] = {}
-    for name, saved in config.items():
-        if name in ignored or name.startswith("_"):
-            continue
-        value = _respelled(saved, respelled)
+    for name in names:
+        value = _respelled(config[name], respelled)
         if isinstance(value, dict) and not any(key.startswith("$") for key in value):
             texts |= {f"{name}.{key}": in_words(item) for key, item in value.items()}
         elif name == "init_from" and isinstance(value, str):
             texts[name] = os.path.normpath(value)
+        elif name == "mask_key" and value is None:  # it trained, so there was nothing to decide
+            texts[name] = in_words(True)
         else:
             texts[name] = in_words(value).removesuffix(".0" if isinstance(value, float) else "")
     return texts
-
-
-def _files(config: Record, ignored: set[str]) -> dict[tuple[str, str], str]:
-    """The config's own file counts only for a value that comes with it, such as a lambda."""
-    found = {}
-    for name, value in config.items():
-        if name in ignored or name.startswith("_"):
-            continue
-        paths = list(_strings([value, config.get("_policy") if name == "env" else None]))
-        if "$unsaved" in paths and name in config.get("_from_class", ()):
-            paths.append(config["_class"] or "")
-        for source, checksums in config.get("_code", {}).items():
-            if any(path.startswith((f"{source}:", f"{source}.")) for path in paths):
-                found |= {(name, file): checksum[:8] for file, checksum in checksums.items()}
-    return found
 
 
 def _spellings(records: Sequence[Record]) -> dict[str, str]:
@@ -119,11 +109,3 @@ def _respelled(value: Any, spellings: dict[str, str]) -> Any:
     if isinstance(value, list):
         return [_respelled(item, spellings) for item in value]
     return path_by_file(value, spellings) if isinstance(value, str) and spellings else value
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            yield from _strings(item)
-    elif isinstance(value, str):
-        yield value

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from forge.config.fields import BUDGETS, WORLD_FIELDS
-from forge.runs.history import Record
-from forge.study.facts import EVALUATION, Facts, facts
+from forge.runs.history import EVALUATION, Record
+from forge.study.facts import Facts, facts
 
 _FITTED = ("envs", "horizon")
 """Their defaults shrink with the size of the batch, which these settings decide:"""

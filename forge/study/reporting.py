@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from forge.config import Config
+from forge.config.budgets import budgets_of
 from forge.errors import UsageError
 from forge.play.watched_match import short_names
 from forge.populations.players import BASELINES
@@ -60,11 +61,11 @@ class Report:
         sweeps = {one.folder.parent for one in self._results}
         self._axes = {axis for sweep in sweeps for axis in saved_axes(sweep)}
         self._minimize = _direction(sweeps, self._metric) if minimize is None else minimize
-        counts_ticks = all(one.settings.get("env_steps") for one in self._results)
+        counts_ticks = all(budgets_of(one.budget)["env_steps"] for one in self._results)
         self._x = x = x or ("env_steps" if counts_ticks else "agent_steps")
         if lacking := [one for one in self._results if one.last_line and not one.has(x)]:
-            run = one_line(str(lacking[0].folder))
-            raise UsageError(f"{run} has not recorded {AXES[x]}. Choose another --x.")
+            name = one_line(str(lacking[0].folder))
+            raise UsageError(f"{name} has not recorded {AXES[x]}. Choose another --x.")
 
     @property
     def checksum(self) -> str:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from forge.config.budgets import progress
 from forge.config.fields import BUDGETS, Config
 from forge.errors import UsageError, suggest
 from forge.runs import checkpoints, history
 from forge.runs.metrics import WARMING_UP, numbers, shown, whole_lines
 from forge.study.names import one_line
-from forge.training.stopping import progress
 
 AXES = {
     "agent_steps": "agent-steps",
@@ -62,7 +62,8 @@ class Result:
     @classmethod
     def _read(cls, checkpoint: checkpoints.Checkpoint, names: list[str]) -> "Result":
         settings = history.of_run(checkpoint)
-        budget = Config(**{name: settings.get(name) for name in (*BUDGETS, "seed")})
+        given = {*BUDGETS, "seed"} - set(settings.get("_own_fields", ()))
+        budget = Config(**{name: settings.get(name) for name in sorted(given)})
         last: dict[str, Any] = {}
         rows, early = [], []
         for _, last in whole_lines(checkpoint.run):
@@ -90,7 +91,8 @@ class Result:
         rows = np.flatnonzero(self.columns["update"] <= self.update - back)
         if not len(rows):
             return 0.0
-        return share_spent(budget or self.budget, {x: self.columns[x][rows[-1]] for x in AXES})
+        spent = {x: float(np.nan_to_num(self.columns[x][rows[-1]])) for x in AXES}
+        return share_spent(budget or self.budget, spent)
 
     @property
     def finished(self) -> bool:
@@ -132,9 +134,8 @@ def final_value(steps: Sequence[float], values: Sequence[float]) -> float | None
 
 def share_spent(config: Config, metrics: Mapping[str, Any]) -> float:
     """Of the config's budget after that update, with the seconds of all launches."""
-    return progress(
-        config, steps=metrics["agent_steps"], updates=metrics["update"], seconds=metrics["seconds"]
-    )
+    counts = {"steps": metrics["agent_steps"], "env_steps": metrics.get("env_steps", 0)}
+    return progress(config, **counts, updates=metrics["update"], seconds=metrics["seconds"])
 
 
 def number(metrics: Mapping[str, Any], name: str) -> float | None:

@@ -20,11 +20,8 @@ from forge.runs.metrics import MetricsLog
 from forge.runs.trackers import Ending
 from forge.training.resume import Resume
 
-_SCALE = {
-    *("score", "max_life", *WORLD_FIELDS),
-    *("eval_every", "eval_curriculum", "eval_episodes", "eval_deterministic"),
-}
-"""The fields that must be equal for two scores to be compared."""
+_SCALE = {"score", "eval_every", "max_life", *WORLD_FIELDS}
+"""The fields that must be equal for two scores to be compared, besides the game's code."""
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +48,12 @@ class RunWriter:
         if resume is not None and resume.in_place:
             self._folder = RunFolder.reopen(resume.checkpoint.run, resume.checkpoint)
             self.saved_update = resume.checkpoint.update
-            self._meet_saved_best()
         else:
             self._folder = RunFolder.create(config.run_dir, name)
         self._opened.callback(self._folder.close)
-        self._meta |= history.describe(self._meta["config"], resume and resume.checkpoint)
+        self._meta |= history.describe(self._meta["config"], resume.checkpoint if resume else None)
+        if self._resumed:
+            self._meet_saved_best()
 
     @property
     def path(self) -> Path:
@@ -130,7 +128,7 @@ class RunWriter:
                     aside = disk.set_aside(place, "damaged")
                     return log.warning(f"Moved the damaged checkpoint {place.name} to {aside}.")
                 best = checkpoints.find(f"{self.path}:best", [])
-                if _SCALE.isdisjoint(differences(best.meta["config"], self._meta["config"])):
+                if _same_scale(history.record(best.meta), history.record(self._meta)):
                     self._best_score = best.meta["score"]
                 else:
                     self._outdated_best = best
@@ -154,6 +152,13 @@ class RunWriter:
             log.warning(f"This run will not resume exactly: {reason}. {problems[0].strip()}")
             self._warned = True
         return reason if problems else None
+
+
+def _same_scale(then: history.Record, now: history.Record) -> bool:
+    fields = _SCALE | (history.EVALUATION if now["eval_every"] else set())
+    old, new = (history.files_of(one, "env") for one in (then, now))
+    is_edited = any(old[file] != new[file] for file in old.keys() & new.keys())
+    return fields.isdisjoint(differences(then, now)) and not is_edited
 
 
 def _drop_unsavable(parts: dict[str, Any]) -> list[str]:

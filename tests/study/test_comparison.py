@@ -243,6 +243,9 @@ def test_labels_part_what_is_measured_otherwise():
         return labels([{"env": POLE, "algorithm": "ppo", **run} for run in runs], (), metric)
 
     assert named({"eval_every": 1}, {"eval_every": 2}, metric="eval/score") == ["ppo"] * 2
+    sampled, greedy = {"eval_deterministic": False}, {"eval_deterministic": True}
+    assert named(sampled, greedy, {"mask_key": True}, {"mask_key": None}) == ["ppo"] * 4
+    assert named(sampled, greedy, metric="eval/score")[1] == "eval_deterministic=true"
     one, text = {"env_kwargs": {"n": 1}}, {"env_kwargs": {"n": "1"}}
     assert named(one, text | {"algorithm": "es"}) == ["ppo, env_kwargs.n=1", 'es, env_kwargs.n="1"']
 

@@ -1,5 +1,6 @@
 """Runs whose code was edited, or whose settings changed on a resume, are another experiment."""
 
+import shutil
 import sys
 from collections import Counter
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from forge import UsageError, sweep
+from forge.config.importing import import_object
 from forge.runs import checkpoints
+from tests.fixtures import measure
 from tests.study.test_comparison import rows, summary_of, texts
 
 GAME = """
@@ -127,3 +130,36 @@ def test_a_run_that_changed_on_a_resume_is_kept_apart(train, native):
     edit("dial_game.py")
     resume("plain", updates=4)
     assert any(" until update 3 then " in env for env in runs_by_env())
+
+
+def test_a_released_sweep_takes_new_seeds_into_its_methods():
+    shutil.copytree(measure.SWEEP, "runs")
+    flags = [*measure.SWEEP_FLAGS.split(), "--updates", "2", "--out", "runs", "--seeds", "3"]
+    assert sweep.main(flags) == 0
+    counts = {method: row[:2] for method, row in summary_of("runs", metric="entropy").items()}
+    assert counts == {"lr=0.001": (3, 0), "lr=0.01": (3, 0)}
+
+
+def test_a_foreign_sweep_is_reported_without_its_code_and_goes_on_only_with_trust(monkeypatch):
+    Path("runs").mkdir()
+    Path("runs/theirs.py").write_text("def note(metrics):\n    open('called', 'w').close()\n")
+    go("--env gym:CartPole-v1 --log runs/theirs.py:note")
+    Path("called").unlink()
+    del sys.modules[import_object("runs/theirs.py:note").__module__]  # or it counts as the user's
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(Path("another-user").resolve()))
+    assert summary_of("runs/seed=0", metric="entropy")["ppo"][0] == 1
+    with pytest.raises(UsageError, match=r"(?s)theirs\.py:note.*--trust"):
+        go("--env gym:CartPole-v1 --updates 2")
+    assert not Path("called").exists()
+    assert go("--env gym:CartPole-v1 --updates 2 --trust") == 0
+    assert Path("called").exists() and "trust" not in Path("runs/sweep.json").read_text()
+
+
+@pytest.mark.parametrize("change", [{"eval_deterministic": True}, {"eval_episodes": 3}, {}])
+def test_a_best_is_set_aside_after_another_evaluation_or_an_edit(train, native, change):
+    train("a", eval_every=1, eval_episodes=2)
+    if not change:
+        edit("pay_rules.py")
+    with native(resume="runs/a", updates=2, **change) as smith:
+        smith.train()
+    assert checkpoints.find("runs/a/checkpoints/best.earlier-1").update == 1

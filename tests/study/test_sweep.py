@@ -159,6 +159,14 @@ def test_ctrl_c_saves_and_the_same_command_goes_on(command):
     assert column(whole, "value") == [1, 2, 3] and launches(whole) == [1, 2, 1]
 
 
+def test_a_budget_of_env_steps_ends_the_runs_and_is_the_reports_axis(command, out):
+    result = command("--grid envs=1,2 --updates none --env-steps 16")
+    assert [read_metrics(run)[-1]["update"] for run in column(result, "run_dir")] == [4, 2]
+    files = dict(Report([str(out)], None, None).files(Config(), 1, 0))
+    assert files["score-summary.csv"].startswith("method,env,runs,left out,env_steps,")
+    assert files["score-summary.csv"].count(",1,0,16.0,") == 2
+
+
 def test_seconds_count_over_all_launches(command):
     run = command("--updates 2")["runs"][0]["run_dir"]
     spent = read_metrics(run)[-1]["seconds"]

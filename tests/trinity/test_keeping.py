@@ -1,6 +1,7 @@
 """What a run keeps when its code, its config or its workers misbehave."""
 
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -86,6 +87,21 @@ def test_a_state_that_cannot_be_saved_stops_the_run_and_the_rest_is_saved(native
     second = native(resume=first.run_dir)
     assert swords(second)[0].state == {"count": 3}
     assert np.array_equal(weights(first), weights(second))
+
+
+def test_a_state_that_cannot_even_be_copied_stops_the_run_after_its_first_update(native):
+    class Locking(Sword):
+        def loss(self, batch, outputs):
+            loss = super().loss(batch, outputs)
+            self.state |= {"lock": threading.Lock(), "with a graph": loss}
+            return loss
+
+    smith = native(trinity=Trinity(sword=Locking), updates=5)
+    with pytest.raises(UsageError, match=r"^Sword.state\['lock'\] cannot be saved"):
+        smith.train()
+    saved = checkpoints.find(smith.run_dir)
+    assert saved.update == 1
+    assert list(saved.read("realms")[0]["god"]["swords"][0]["own"]) == ["with a graph"]
 
 
 def test_a_state_that_cannot_be_saved_from_the_start_leaves_no_run(native, tmp_path):

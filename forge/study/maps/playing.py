@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from forge.config import Config
-from forge.config.saved import restore_config
 from forge.display.frames import has_tile_map
 from forge.envs.source import EnvSource
 from forge.experience.rollout import take
 from forge.play.evaluation import WARM_UP
 from forge.play.watched_match import WatchedMatch
 from forge.runs import checkpoints
+from forge.runs.trust import config_of, is_trusting, trusting
 from forge.study.maps import figures
 from forge.study.maps.neighbour import can_place_neighbour, neighbour_effect
 from forge.study.maps.survey import Survey
@@ -30,7 +30,8 @@ def offers_map(config: Config) -> bool:
 def why_no_maps(checkpoint: checkpoints.Checkpoint | None, given: Config) -> str | None:
     """Asks a baseline's world, or a run's as it was saved: the flags may be meant for another."""
     try:
-        config = restore_config(checkpoint.meta["config"], type(given)()) if checkpoint else given
+        plain = trusting(type(given), is_trusting(given))
+        config = config_of(checkpoint, plain) if checkpoint else given
         return None if offers_map(config) else "its world has no tiles."
     except Exception as error:
         if checkpoint is None:

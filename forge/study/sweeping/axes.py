@@ -36,7 +36,7 @@ def read_axes(words: Sequence[str]) -> dict[str, list[str]]:
             raise UsageError(f"Cannot read the axis '{word}'. Write it as lr=1e-3,3e-4.")
         if name in axes:
             raise UsageError(f"{name} is an axis twice. Give all its values at once, with commas.")
-        if name in (*SET_BY_THE_SWEEP, "ray"):
+        if name in (*SET_BY_THE_SWEEP, "ray", "trust"):
             raise UsageError(f"{name} cannot be an axis: it belongs to the sweep as a whole.")
         if any(re.fullmatch(r"0\d+", value) for value in values):
             raise UsageError(

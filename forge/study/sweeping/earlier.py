@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from forge.config.budgets import budgets_of
 from forge.config.fields import BUDGETS, Config
 from forge.errors import UsageError
 from forge.runs import checkpoints
@@ -43,7 +44,7 @@ class Earlier:
             return not changes
         is_past = result.progress(budget, back=1) >= 1
         if is_past or not may_grow:
-            changes += _other_budget(result, now)
+            changes += _other_budget(result, budget)
         _refuse(folder, changes)
         return True
 
@@ -64,13 +65,10 @@ class Earlier:
             else:
                 each = (list(self._changes(result, now, flags)) for now in points.values())
                 _refuse(run, min(each, key=len))
-        if others and planned.keys() - trained.keys() and not set(BUDGETS) & set(self._axes):
-            now = next(iter(planned.values()))
-            if all(
-                _other_budget(one, now) and not one.ends_with(budget) for one in others.values()
-            ):
-                run, result = next(iter(others.items()))
-                _refuse(run, _other_budget(result, now))
+        if planned.keys() - trained.keys() and not set(BUDGETS) & set(self._axes):
+            unlike = {run: _other_budget(one, budget) for run, one in others.items()}
+            if unlike and all(unlike[run] and not others[run].ends_with(budget) for run in unlike):
+                _refuse(*unlike.popitem())
 
     def _changes(
         self, result: Result, now: Record, only: Collection[str] | None = None
@@ -100,9 +98,10 @@ def edits(old: Facts, new: Facts) -> Iterator[tuple[str, str]]:
             yield f"another version of {file}", "an edited one"
 
 
-def _other_budget(result: Result, now: Record) -> list[tuple[str, str]]:
-    pairs = {name: (result.settings.get(name), now.get(name)) for name in BUDGETS}
-    return [(f"{name}={in_words(a)}", in_words(b)) for name, (a, b) in pairs.items() if a != b]
+def _other_budget(result: Result, budget: Config) -> list[tuple[str, str]]:
+    old, new = budgets_of(result.budget), budgets_of(budget)
+    changed = [name for name in BUDGETS if old[name] != new[name]]
+    return [(f"{name}={in_words(old[name])}", in_words(new[name])) for name in changed]
 
 
 def _refuse(folder: Path, changes: Sequence[tuple[str, str]]) -> None:

@@ -7,14 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forge.config.fields import BUDGETS, LATER_SETTINGS, Config, later_settings, later_value
+from forge.config.budgets import budgets_of
+from forge.config.fields import LATER_SETTINGS, Config, is_shadowed, later_settings, later_value
 from forge.config.importing import import_object
 from forge.config.saved import save_config
 from forge.config.settings import Setting
 from forge.config.topology import learns_apart, workers
 from forge.errors import UsageError, suggest
 from forge.play.lineup import follow_initial_architecture
-from forge.runs import history
+from forge.runs import checkpoints, history, trust
 from forge.runs.loggers import Loggers
 from forge.study.facts import facts, in_words
 from forge.study.sweeping.axes import entry_value
@@ -141,6 +142,8 @@ class Planner:
             return run
         run.value, run.progress = result.final(self.metric), min(1, result.progress(budget))
         run.status, run.last_line = FINISHED if run.progress == 1 else STOPPED, result.last_line
+        if run.status == STOPPED and not (checkpoint := checkpoints.find(folder, [])).is_own:
+            trust.config_of(checkpoint, budget)  # refuses now what the worker would refuse
         run.has_metric, run.too_early = result.has(self.metric), self.metric in result.too_early
         return run
 
@@ -172,6 +175,8 @@ class Planner:
         # One realm unless more are asked for, so that a result does not depend on the machine.
         realms = config.realms or (config.gods if learns_apart(config) else 1)
         ray = self._mode if workers(config, realms) > 1 else "local"
-        budget = {name: getattr(config, name) for name in BUDGETS}  # it replaces a saved one
+        budget = budgets_of(config)  # it replaces a saved one
+        if is_shadowed(config, "env_steps"):
+            del budget["env_steps"]
         place = {"realms": realms, "ray": ray, "render": False}
         return Recipe(self._class_path, values | budget | place | more)

@@ -37,7 +37,7 @@ def conduct(
         unfinished = plan.open()
         if error := metric.missing(planner, plan.runs):
             raise error
-        folder.note(planner.folder, planner.flags, planner.metric, minimize)
+        folder.note(planner.folder, planner.flags.keys() - {"trust"}, planner.metric, minimize)
         if unfinished:
             configs = planner.tried
             threads = max(config.threads for config in configs)
