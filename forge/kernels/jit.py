@@ -5,15 +5,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from forge.kernels.cache import keep_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def jit(function: Function) -> Function:
-    """Compile on first use, with a disk cache wherever a cache folder is writable.
-
-    The cache notices edits to the defining file only, so keep callers beside their callees.
-    """
-    try:
-        return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
-    except RuntimeError:
-        return cast(Function, numba.njit(error_model="numpy")(function))
+    """Compile on first use, with a disk cache wherever a cache folder is writable."""
+    compiled = numba.njit(error_model="numpy")(function)
+    if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
+        keep_on_disk(compiled, function.__code__.co_filename)
+    return cast(Function, compiled)

@@ -2,8 +2,7 @@
 
 For a policy's narrow layers it is as fast as a BLAS can be, and its callers can keep a block of
 rows in the cache from layer to layer. With `half`, the factors are rounded to bfloat16, two to a
-float32's bits, and the sums stay float32. After an edit here, touch gru.py and mlp.py to renew
-their caches.
+float32's bits, and the sums stay float32.
 """
 
 from typing import Any

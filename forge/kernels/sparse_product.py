@@ -1,7 +1,4 @@
-"""A matrix product whose left factor is bytes, most of them zero. It visits only the others.
-
-After an edit here, touch mlp.py to renew its cache.
-"""
+"""A matrix product whose left factor is bytes, most of them zero. It visits only the others."""
 
 from typing import Any
 

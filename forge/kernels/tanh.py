@@ -12,7 +12,6 @@ def tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction for x / 4, then the double-angle formula twice.
 
     It is within 3e-7 of tanh, and unlike a library call it lets the compiler use vectors.
-    After an edit here, touch gru.py and mlp.py to renew their caches.
     """
     x = (-_SATURATED if x < -_SATURATED else _SATURATED if x > _SATURATED else x) * np.float32(0.25)
     square = x * x
