@@ -1,5 +1,7 @@
 """The check that worlds fit in memory, which every command makes before it opens them."""
 
+from collections.abc import Iterable
+
 from forge.config.fields import Config, preset_of
 from forge.config.values import found
 from forge.errors import UsageError
@@ -17,11 +19,24 @@ def world_bytes(config: Config, is_wrapped: bool = False) -> float:
     return max(least, found(own)(config) if own else 0)
 
 
-def refuse_oversized_worlds(name: str, worlds: int, each: float) -> None:
+def refuse_oversized_run(config: Config, memory: int) -> None:
+    """For the worlds of all realms together."""
+    name = config.env if isinstance(config.env, str) else getattr(config.env, "__name__", "env")
+    refuse_oversized_worlds(name, config.envs, world_bytes(config), config.env_kwargs, memory)
+
+
+def refuse_oversized_worlds(
+    name: str, worlds: int, each: float, keywords: Iterable[str] = (), memory: int | None = None
+) -> None:
+    """`keywords` are those of the environment that may have made it so large."""
     needed = worlds * each
-    if needed > 1e8 and needed > (memory := available_memory()):  # looking takes a millisecond
+    if memory is None:
+        if needed < 1e8:  # looking takes a millisecond
+            return
+        memory = available_memory()
+    if needed > memory:
         subject = f"One world of '{name}' needs"
-        settings = "agents, or the size in env_kwargs"
+        settings = f"agents, or {' or '.join(keywords) or 'the size or map'} in env_kwargs"
         if worlds > 1:
             subject, settings = f"{worlds:,} worlds of '{name}' need", f"envs, worlds, {settings}"
         raise UsageError(

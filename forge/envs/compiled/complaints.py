@@ -9,8 +9,10 @@ import traceback
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+from forge.envs.compiled.faults import Stuck
 from forge.envs.compiled.fields import Fields, every_name
-from forge.envs.compiled.functions import Functions
+from forge.envs.compiled.functions import Functions, Place, is_forges
+from forge.envs.processes.watchdog import Hung
 from forge.errors import EnvError, suggest
 
 WITHOUT_COMPILING = "Set FORGE_COMPILE=0 to run the rules as plain Python"
@@ -68,16 +70,28 @@ def not_compiled(name: str, error: Exception, functions: Functions, fields: Fiel
     return EnvError(f"{name} cannot be compiled{place}\n{_reason(report, fields)}")
 
 
-def raised(name: str, error: Exception) -> EnvError:
-    """For an exception from rules that ran as plain Python."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [one for one in frames if not one.filename.startswith(_HERE)] or frames
-    own = [one for one in own if "site-packages" not in one.filename] or own
+def places_in(error: BaseException) -> list[Place]:
+    """The calls that an exception from plain Python went through, innermost first."""
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    return [Place(one.filename, one.lineno or 0, one.name) for one in frames]
+
+
+def raised(name: str, error: BaseException, places: list[Place]) -> EnvError:
+    """For an exception from running rules. `places` are the calls under way, innermost first."""
     hint = f" {_READ_ONLY}" if "read-only" in str(error) else ""
-    return EnvError(
-        f"{name} raised {type(error).__name__} at {_place(own[-1].filename, own[-1].lineno or 0)}\n"
-        f"{re.sub(r'(?<![.?])$', '.', str(error))}{hint}"
-    )
+    what = "is stuck" if isinstance(error, Stuck | Hung) else f"raised {type(error).__name__}"
+    said = re.sub(r"(?<![.?])$", ".", str(error))
+    if isinstance(error, Hung):
+        said = "It has not returned in time. If it is only slow, raise --seconds."
+    return EnvError(f"{name} {what}{where(places)}\n{said}{hint}")
+
+
+def where(places: list[Place]) -> str:
+    """The rule and the innermost line, of the user's own code where any is under way."""
+    own = [one for one in places if not one.file.startswith(_HERE)]
+    own = [one for one in own if not is_forges(one.file)] or own
+    own = [one for one in own if "site-packages" not in one.file] or own
+    return f" in {own[-1].function}, at {_place(own[0].file, own[0].line)}" if own else ":"
 
 
 def _place(file: str, line: int) -> str:

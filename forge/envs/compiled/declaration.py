@@ -13,6 +13,7 @@ from forge.envs.base import Env
 from forge.envs.compiled import complaints, episodes, methods
 from forge.envs.compiled.fields import Field, Fields, Role
 from forge.envs.compiled.functions import Functions, plain_function
+from forge.envs.sizes import refuse_oversized_worlds
 from forge.errors import EnvError
 from forge.spaces import Table
 
@@ -24,6 +25,9 @@ _ARGUMENTS = {"reset": (1,), "tick": (1,), "survey": (1,), "observe": (1, 2)}
 class Declaration:
     def __init__(self, env: Env) -> None:
         self.name, self._worlds, self._agents = type(env).__name__, env.worlds, len(env.agents)
+        parameters = list(inspect.signature(type(env).__init__).parameters.values())[1:]
+        named = (one.name for one in parameters if one.kind is not one.VAR_KEYWORD)
+        self._keywords = [name for name in named if name != "worlds"]
         self.functions: dict[str, Any] = {}
         self.time_limit = 0
         self.infos: list[str] = []
@@ -40,6 +44,11 @@ class Declaration:
             self._allocate(name, np.asarray(value), "state")
         self._allocate("alive", alive, "state")
         self._allocate("forge_ended", np.asarray(False), "state")
+
+    @property
+    def bytes(self) -> int:
+        """What one world's state and scratch take."""
+        return sum(field.stride for field in self.arrays.values())
 
     def add_function(self, name: str, function: Any) -> None:
         function = plain_function(function)
@@ -61,8 +70,8 @@ class Declaration:
         if name in _SUPPLIED or name == "view":  # numba allows `.view` on arrays alone
             raise EnvError(f"{self.name} declares '{name}', but that name is taken. Rename it.")
         try:
-            array = np.array(value, order="C")
-            array = array.astype(_compilable(array.dtype))
+            array = np.asarray(value, order="C")
+            array = array.astype(_compilable(array.dtype), copy=False)
         except (TypeError, ValueError):
             raise EnvError(
                 f"{self.name} declares '{name}' as {value!r}. Compiled rules take numbers, "
@@ -178,10 +187,14 @@ class Declaration:
         self.saved = [one for one in self.saved if one != name]
         self._initial.pop(name, None)
         if kind == "constants":
-            self.arrays[name] = _constant(value)
-            return value
+            self.arrays[name] = _constant(own := value.copy())
+            return own
+        refuse_oversized_worlds(self.name, self._worlds, self.bytes + value.nbytes, self._keywords)
         array = np.zeros((self._worlds, *value.shape), value.dtype)
-        array[:] = self._initial[name] = value
+        # Zeros take no memory until the reset, so a run can measure a world and still refuse it.
+        self._initial[name] = np.zeros((), value.dtype)
+        if value.reshape(-1).view(np.uint8).any():
+            array[:] = self._initial[name] = value.copy()
         role: Role = "state" if kind == "state" else "output"
         self.arrays[name] = Field(array, value.shape, role, value.dtype)
         self.saved += [name] if kind == "state" and not name.startswith("forge_") else []

@@ -4,15 +4,22 @@ import dis
 import enum
 import functools
 import hashlib
+import os
 import sys
+import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from numba.np.ufunc.dufunc import DUFunc
 
 _LIBRARIES = {"numba", "numba_cuda", "numpy", "scipy", *sys.stdlib_module_names}
 """Numba has its own versions of their functions, where it has any."""
+_FORGE = f"{Path(__file__).parents[2]}{os.sep}"
+_PROCESS = uuid.uuid4()
 
 
 class Reference(NamedTuple):
@@ -23,17 +30,36 @@ class Reference(NamedTuple):
     line: int
 
 
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
 class Functions:
     """Numba's disk cache notices edits to one file only, and freezes the constants that it saw.
     `digest` covers all that the compiled code depends on, wherever it was defined."""
 
     def __init__(self, *roots: Callable[..., Any]) -> None:
         self.references: dict[FunctionType, list[Reference]] = {}
+        self._callees_first: list[FunctionType] = []
         for root in roots:
             self._follow(root)
         codes = [code for function in self.references for code in _nested(function.__code__)]
         self.names = {name for code in codes for name in code.co_names}
         """Every attribute and global that they mention."""
+        self.is_transparent = True
+        """False once `digest` has met code that it cannot look into, such as a jitclass."""
+
+    @functools.cached_property
+    def sites(self) -> dict[Place, int]:
+        """A number for each line. Compiled code names a line by it, so a new comment is free."""
+        places = dict.fromkeys(place for one in self.references for place in _places(one))
+        return {place: site for site, place in enumerate(places)}
+
+    def sites_in(self, function: FunctionType) -> dict[int, int]:
+        """By line."""
+        return {place.line: self.sites[place] for place in _places(function)}
 
     def digest(self, *more: object) -> str:
         parts: list[object] = [*more]
@@ -41,6 +67,7 @@ class Functions:
             parts += map(_meaning, _nested(function.__code__))
             parts += [(path, self._describe(value)) for path, value, _ in references]
             parts.append(self._describe(function.__defaults__))
+            parts.append([self.sites[place] for place in _places(function)])
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
     def compiled(
@@ -56,14 +83,15 @@ class Functions:
             for number, function in enumerate(self.references)
         }
         done = {function: jit(copy) for function, copy in copies.items()} | replaced
-        for function, copy in copies.items():
-            outside = ModuleType("outside")
+        # Callees first, since a ufunc with signatures compiles as it is made.
+        for function in self._callees_first:
+            copy, outside = copies[function], ModuleType("outside")
             # Longest first, so that `holder` is never one of the user's own modules.
             for path, value, _ in sorted(self.references[function], key=lambda r: -len(r.path)):
                 holder = outside
                 for name in path[:-1]:
                     holder = vars(holder).setdefault(name, ModuleType(name))
-                setattr(holder, path[-1], done[value] if _is_helper(value) else _frozen(value))
+                setattr(holder, path[-1], _replacement(value, done))
             cells = zip(copy.__code__.co_freevars, copy.__closure__ or (), strict=True)
             for name, cell in cells:
                 cell.cell_contents = vars(outside).get(name)
@@ -80,13 +108,19 @@ class Functions:
     def _follow(self, function: Any) -> None:
         if function not in self.references:
             self.references[function] = list(_references(function))
-            for reference in self.references[function]:
-                if _is_helper(reference.value):
-                    self._follow(reference.value)
+            for _, value, _ in self.references[function]:
+                if _is_helper(value := _kernel_of(value) if isinstance(value, DUFunc) else value):
+                    self._follow(value)
+            self._callees_first.append(function)
 
     def _describe(self, value: Any) -> object:
-        if _is_helper(value):
-            return list(self.references).index(value) if value in self.references else None
+        if isinstance(value, DUFunc) and _kernel_of(value) in self.references:
+            return self._describe(_kernel_of(value)), repr(_signatures_of(value))
+        if _is_helper(value) and value in self.references:
+            return list(self.references).index(value)
+        if _is_helper(value) or _is_opaque(value):
+            self.is_transparent = False
+            return _PROCESS, id(value)
         if isinstance(value, np.ndarray):
             return value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         if isinstance(value, tuple | list):
@@ -99,6 +133,10 @@ class Functions:
         return type(value).__name__, repr(value)
 
 
+def is_forges(file: str) -> bool:
+    return file.startswith(_FORGE)
+
+
 def plain_function(function: Any) -> Any:
     """Without the `numba.njit` that it may have."""
     return getattr(function, "py_func", function) if callable(function) else function
@@ -106,6 +144,33 @@ def plain_function(function: Any) -> Any:
 
 def _is_helper(value: Any) -> bool:
     return isinstance(value, FunctionType) and not _in_library(value.__module__)
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether it holds code of the user's, which no name in a rule leads to."""
+    if isinstance(value, ModuleType):
+        return _holds_helpers(value)
+    is_numbas = type(value).__module__.partition(".")[0] == "numba"
+    return is_numbas and not isinstance(value, numba.types.Type)
+
+
+def _kernel_of(ufunc: Any) -> FunctionType:
+    return ufunc._dispatcher.py_func
+
+
+def _signatures_of(ufunc: Any) -> list[Any]:
+    """Those that `numba.vectorize` was given. Without any, it takes whatever comes."""
+    return [one.signature for one in ufunc._dispatcher.overloads.values() if ufunc._frozen]
+
+
+def _replacement(value: Any, done: dict[Any, Any]) -> Any:
+    if not (isinstance(value, DUFunc) and _kernel_of(value) in done):
+        return done[value] if _is_helper(value) else _frozen(value)
+    # A ufunc of the copy, since the user's own may have come from a stale cache of its own.
+    copy, names = done[_kernel_of(value)], ", ".join(f"x{at}" for at in range(value.nin))
+    kernel = eval(f"lambda {names}: copy({names})", {"copy": copy, "__name__": __name__})
+    kernel.__qualname__ = f"{copy.py_func.__qualname__}_each"
+    return numba.vectorize(_signatures_of(value), identity=value.identity)(kernel)
 
 
 def _in_library(module: str | None) -> bool:
@@ -156,6 +221,13 @@ def _dotted_names(outermost: CodeType) -> list[tuple[bool, list[str], int]]:
 def _nested(code: CodeType) -> list[CodeType]:
     inner = (one for one in code.co_consts if isinstance(one, CodeType))
     return [code, *(deeper for one in inner for deeper in _nested(one))]
+
+
+def _places(function: FunctionType) -> list[Place]:
+    """The line of each run of instructions."""
+    outermost = function.__code__
+    lines = (line for code in _nested(outermost) for _, _, line in code.co_lines() if line)
+    return [Place(outermost.co_filename, line, outermost.co_name) for line in lines]
 
 
 def _meaning(code: CodeType) -> object:

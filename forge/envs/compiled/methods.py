@@ -16,6 +16,8 @@ def random(w: Any) -> float:
 
 
 def randrange(w: Any, stop: int) -> int:
+    if stop <= 0:
+        raise ValueError("w.randrange(n) needs an n of at least 1")
     return int(w.random() * stop)
 
 
@@ -29,12 +31,16 @@ def gauss(w: Any, mean: float, deviation: float) -> float:
 
 
 def shuffle(w: Any, numbers: np.ndarray) -> None:
+    if numbers.ndim != 1:  # swapping two views would copy one over the other
+        raise ValueError("w.shuffle takes an array of one dimension. Shuffle indices instead")
     for last in range(len(numbers) - 1, 0, -1):
         other = int(w.random() * (last + 1))
         numbers[last], numbers[other] = numbers[other], numbers[last]
 
 
 def kill(w: Any, agent: int) -> None:
+    if not 0 <= agent < w.agents:
+        raise IndexError("w.kill and w.spawn take a slot from 0 to w.agents - 1")
     # During a reset the flags still tell of the episode before.
     if w.alive[agent] and w.ticks > 0:
         w.forge_terminated[agent] = True

@@ -16,21 +16,22 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from forge.envs.compiled import methods
+from forge.envs.compiled import checks, methods, reporting
 from forge.envs.compiled.fields import Entries, Entry, may_write
 
 _WORD = ir.IntType(64)
 
 
 class WorldType(types.Type):
-    def __init__(self, entries: Entries, looking: bool) -> None:
-        self.entries, self.looking = entries, looking
+    def __init__(self, entries: Entries, looking: bool, checked: bool) -> None:
+        self.entries, self.looking, self.checked = entries, looking, checked
         # Equal names make equal types, and equal symbols in the disk cache.
-        super().__init__(f"w_{hashlib.sha256(repr((entries, looking)).encode()).hexdigest()[:16]}")
+        identity = repr((entries, looking, checked)).encode()
+        super().__init__(f"w_{hashlib.sha256(identity).hexdigest()[:16]}")
 
     def type_of(self, found: Entry | Entries | tuple[Entry, ...]) -> types.Type:
         if isinstance(found, dict):
-            return WorldType(found, self.looking)
+            return WorldType(found, self.looking, self.checked)
         if not isinstance(found, Entry):
             return types.Tuple([self.type_of(entry) for entry in found])
         kind, fixed = numba.from_dtype(found.dtype), not may_write(found.role, self.looking)
@@ -49,11 +50,13 @@ class Target:
             self._teach_method(method.__name__, functools.wraps(method)(_always(method)))
         self._teach_copying()
 
-    def opener(self, entries: Entries, looking: bool) -> Callable[[int, int], Any]:
+    def opener(self, entries: Entries, looking: bool, checked: bool = False) -> Callable[..., Any]:
         """For compiled code: (a table's address, a world's number) -> `w`."""
-        kind = WorldType(entries, looking)
+        kind = WorldType(entries, looking, checked)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            if checked:
+                reporting.count_visit(builder)
             return context.make_tuple(builder, types.UniTuple(types.int64, 2), values)
 
         def open_world(typing_context: Any, table: Any, world: Any) -> Any:
@@ -91,9 +94,9 @@ class Target:
             context.pack_value(builder, value_type, value, _pointer(context, builder, w, found))
 
     def _teach_method(self, name: str, choose: Callable[..., Any]) -> None:
-        options = {"forceinline": name in ("window", "forge_copy_block")}
+        options: dict[str, Any] = {"forceinline": name in ("window", "forge_copy_block")}
         if self._name == "cpu":
-            options |= {"no_cfunc_wrapper": True, "_nrt": False}
+            options |= {"no_cfunc_wrapper": True, "_nrt": False, "pipeline_class": checks.Compiler}
         teach = self._extending.overload_method
         teach(WorldType, name, target=self._name, strict=False, jit_options=options)(choose)
 

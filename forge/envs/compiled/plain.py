@@ -1,13 +1,17 @@
 """`w` as an ordinary Python object, for code that is not compiled."""
 
+import itertools
 import types
 from typing import Any
 
 import numpy as np
 
 from forge.envs.compiled import methods
+from forge.envs.compiled.faults import STOPWATCH, misfit
 from forge.envs.compiled.fields import Field, Fields, may_write
 from forge.errors import suggest
+
+_reads = itertools.count()
 
 
 class PlainWorld:
@@ -43,8 +47,6 @@ class PlainWorld:
         found = self._fields.get(name)
         if not isinstance(found, Field) or found.shape:
             raise AttributeError(f"w.{name} cannot be replaced. Assign to its elements.")
-        if found.dtype.kind in "iu" and value != int(value):
-            raise ValueError(f"w.{name} holds whole numbers, not {value}. Declare it as 0.0.")
         self._array(found)[()] = value
 
     def __getitem__(self, index: Any) -> Any:
@@ -74,11 +76,12 @@ class PlainWorld:
 
 class _Array(np.ndarray):
     def __getitem__(self, index: Any) -> Any:
+        if not next(_reads) % 1024:  # nearly every endless loop comes by here
+            STOPWATCH.enforce()
         return _widened(super().__getitem__(index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if self.dtype.kind in "iu" and isinstance(value, float) and not value.is_integer():
-            raise ValueError(f"This array holds whole numbers, not {value}. Use floats, or int().")
+        _refuse_misfits(value, self.dtype)
         super().__setitem__(index, value)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
@@ -106,6 +109,7 @@ class _Record:
         return _widened(self._record[name])
 
     def __setitem__(self, name: str, value: Any) -> None:
+        _refuse_misfits(value, self._record.dtype[name].base)
         self._record[name] = value
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -115,6 +119,16 @@ class _Record:
         return repr({name: self[name] for name in self._record.dtype.names})
 
     __getattr__, __setattr__ = __getitem__, __setitem__
+
+
+def _refuse_misfits(value: Any, dtype: np.dtype) -> None:
+    """Numpy itself refuses only a Python integer that is too large."""
+    if dtype.kind in "iu" and not isinstance(value, int):
+        given, limits = np.asarray(value), np.iinfo(dtype)
+        if given.dtype.kind in "iuf" and given.dtype != dtype:
+            fits = (limits.min <= given) & (given <= limits.max) & (np.floor(given) == given)
+            if not fits.all():
+                raise misfit(given[~fits][0].item(), dtype)
 
 
 def _widened(value: Any) -> Any:

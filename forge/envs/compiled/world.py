@@ -1,5 +1,7 @@
 """The base class of compiled worlds."""
 
+import dataclasses
+import functools
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,8 +14,10 @@ from forge.envs.base import Env, Team
 from forge.envs.compiled import cpu
 from forge.envs.compiled.declaration import Declaration, env_arrays
 from forge.envs.compiled.episodes import LOOK, RESET, STEP
-from forge.envs.compiled.functions import Functions
+from forge.envs.compiled.fields import every_field
+from forge.envs.compiled.functions import Functions, is_forges
 from forge.envs.compiled.plain import PlainWorld
+from forge.envs.sampling import random_actions
 from forge.errors import EnvError
 from forge.spaces import Table
 
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 
 _COUNT = Setting(int, 1, "", low=1)
 _FLAG = Setting(bool, True, "")
+_TRIAL_SLOTS, _TRIAL_TICKS = 256, (1000, 10_000)
 
 
 class World(Env):
@@ -33,6 +38,10 @@ class World(Env):
 
     compiled = True
     """False runs the rules as plain Python, for pdb. So does FORGE_COMPILE=0, for any world."""
+    max_tick_seconds = 10.0
+    """Processor time after which one world's tick or reset counts as an endless loop."""
+    _is_checked: bool | None = None
+    """None checks all rules but Forge's own, in Forge's own classes."""
 
     def __init__(self, teams: Sequence[Team], worlds: int = 1) -> None:
         super().__init__(teams, _COUNT.read("worlds", worlds))
@@ -94,6 +103,9 @@ class World(Env):
             declaration.add_global_state(_COUNT.read("global_state", global_state))
         if time_limit is not None:
             declaration.time_limit = _COUNT.read("time_limit", time_limit)
+        if type(self).preset.world_bytes is None:
+            measured = functools.partial(_same, declaration.bytes)
+            self.preset = dataclasses.replace(self.preset, world_bytes=measured)
         return made
 
     def set_up(self, w: Any, rng: np.random.Generator) -> None:
@@ -157,7 +169,11 @@ class World(Env):
             return None
         if str(device) == "cpu":
             return tensors.OnCpu(self, self._declaration, self._compiles())
-        return tensors.OnCuda(self, self._declaration, device) if self._compiles() else None
+        if not self._compiles():
+            return None
+        if self._checks() and not self._bound().has_had_trial:
+            self._try_on_cpu()
+        return tensors.OnCuda(self, self._declaration, device)
 
     def to_pettingzoo(self, render_mode: str | None = None) -> Any:
         """This world, which must be the only one, as a `pettingzoo.ParallelEnv`."""
@@ -180,12 +196,43 @@ class World(Env):
 
     def _run_rules(self, task: int, first: int, stop: int) -> None:
         binding, declaration = self._bound(), self._declaration
-        if self.compiled not in binding.runners:
-            runner = cpu.Compiled if self._compiles() else cpu.Uncompiled
-            made = runner(declaration.name, declaration.rules(), *binding.fields)
-            binding.runners[self.compiled] = made
-        binding.runners[self.compiled](task, int(first), int(stop))
+        if (way := (self.compiled, self._is_checked)) not in binding.runners:
+            parts = declaration.name, declaration.rules(), *binding.fields
+            binding.runners[way] = (
+                cpu.Compiled(*parts, self._checks()) if self._compiles() else cpu.Uncompiled(*parts)
+            )
+        binding.runners[way](task, int(first), int(stop), self.max_tick_seconds)
         self._started = True
+
+    def _checks(self) -> bool:
+        if self._is_checked is not None:
+            return self._is_checked
+        files = (rule.__code__.co_filename for rule in self._declaration.functions.values())
+        return not (type(self).__module__.startswith("forge.") and all(map(is_forges, files)))
+
+    def _try_on_cpu(self) -> None:
+        """Play a few worlds at random under the checks, which a GPU lacks, and put them back."""
+        if not self._started:
+            self.reset(0)
+        binding, declaration = self._bound(), self._declaration
+        worlds = min(self.worlds, -(-_TRIAL_SLOTS // len(self.agents)))
+        rows, rng = worlds * len(self.agents), np.random.default_rng(0)
+        fields = every_field(dict(zip(("now", "final"), binding.fields, strict=True)))
+        blocks = [field.bytes[: worlds * field.stride] for field in fields]
+        saved = [block.copy() for block in blocks]
+        try:
+            for _ in range(np.clip(declaration.time_limit + 1, *_TRIAL_TICKS)):
+                for group, table in declaration.actions.items():
+                    drawn = random_actions(
+                        self.action_layouts[group], self.masks[group][:rows], rng
+                    )
+                    for key, array in table.items():
+                        array[:rows] = drawn[key]
+                self._run_rules(STEP, 0, worlds)
+        finally:
+            for block, before in zip(blocks, saved, strict=True):
+                block[:] = before
+        binding.has_had_trial = True
 
     def _checked(self, world: int) -> int:
         if not 0 <= world < self.worlds:
@@ -207,7 +254,8 @@ class _Binding:
 
     def __init__(self, arrays: Sequence[np.ndarray] = (), fields: Any = None) -> None:
         self.arrays, self.fields = arrays, fields
-        self.runners: dict[bool, Callable[[int, int, int], None]] = {}
+        self.runners: dict[tuple[bool, bool | None], cpu.Runner] = {}
+        self.has_had_trial = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy of a world starts without, since runners hold addresses."""
@@ -223,6 +271,10 @@ def check_shapes(state: Table, own: Table) -> None:
                 f"This state is from another kind of world: its '{key}' is not "
                 f"{array.dtype} {list(array.shape)}. Use the settings that it was saved with."
             )
+
+
+def _same(size: int, config: Any) -> int:
+    return size
 
 
 def _scrambled(seed: int, worlds: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What the survival world brings to training. This module loads without numpy."""
 
 import contextlib
+from collections.abc import Collection
 from typing import Any
 
 from forge.config.preset import Preset
@@ -17,8 +18,12 @@ from forge.survival_layout import (
     ROW,
 )
 
-_AGENT_BYTES, _TILE_BYTES = 2000, 16
-_SIZE = Setting(int, 80, "", low=1, high=LARGEST_MAP)
+_AGENT_BYTES, _TILE_BYTES = 700, 16
+_SIZES = {
+    "size": Setting(int, 80, "", low=1, high=LARGEST_MAP),
+    "view": Setting(int, 15, "", low=3, high=255),
+    "visible": Setting(int, 8, "", low=1, high=254),
+}
 
 
 def _misfit(env: Any, config: Any) -> str | None:
@@ -39,10 +44,18 @@ def _misfit(env: Any, config: Any) -> str | None:
 
 
 def _world_bytes(config: Any) -> int:
-    size = 0
-    with contextlib.suppress(UsageError):  # the world's own check says what is wrong with it
-        size = _SIZE.read("size", config.env_kwargs.get("size", _SIZE.default))
-    return config.agents * _AGENT_BYTES + size**2 * _TILE_BYTES
+    given = {name: setting.default for name, setting in _SIZES.items()}
+    for name in given.keys() & config.env_kwargs.keys():
+        with contextlib.suppress(UsageError):  # the world's own check says what is wrong with it
+            given[name] = _SIZES[name].read(name, config.env_kwargs[name])
+    height = width = given["size"]
+    rows = config.env_kwargs.get("map")
+    if isinstance(rows, Collection):
+        height = len(rows)
+        width = max((len(row) for row in rows if isinstance(row, Collection)), default=0)
+    # Now and at an episode's end: two planes of bytes, and the others' int16.
+    seen = 2 * (2 * given["view"] ** 2 + 2 * given["visible"] * OTHER_COLUMNS)
+    return config.agents * (_AGENT_BYTES + seen) + height * width * _TILE_BYTES
 
 
 PRESET = Preset(

@@ -120,7 +120,7 @@ class Survival(World):
 
     def set_rules(self, **changes: Any) -> None:
         """Change some rules in all worlds, from the next tick on. Lives and maps go on."""
-        self.rules = changed_rules(self.rules, changes)
+        self.rules, self._is_checked = changed_rules(self.rules, changes), True
         numbers = as_constants(self.rules)
         for name in changes:
             self._declared[name][...] = numbers[name]
@@ -214,7 +214,7 @@ class Survival(World):
                 "This state is from a world with other rules or teams. "
                 "Use the settings that it was saved with."
             )
-        # Compiled code checks no index. Seen as unsigned, negative values are too large as well.
+        # These rules run unchecked. Seen as unsigned, negative values are too large as well.
         limits = {"tiles": LAVA, "agents": self._agent_limits, "order": len(self.agents) - 1}
         for key, limit in limits.items():
             if (state[key].view(f"u{state[key].itemsize}") > limit).any():

@@ -1,16 +1,22 @@
 """Errors name the author's line, and the disk cache never serves old code."""
 
+import errno
 import os
 import random
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 from gymnasium import spaces
+from numba.core.caching import NullCache
 
 import forge
+from forge.envs.compiled import cpu
+from forge.kernels import cache
+from forge.kernels.jit import jit
 
 ROOT = Path(__file__).parents[3]
 
@@ -139,7 +145,7 @@ def test_what_numba_cannot_compile_is_told_with_its_line(tick, message):
         (stores_a_half, "not 0.5"),
     ],
 )
-def test_without_compiling_more_is_caught(tick, message, monkeypatch):
+def test_a_mistake_is_caught_without_compiling_too(tick, message, monkeypatch):
     monkeypatch.setenv("FORGE_COMPILE", "0")
     assert_blames(tick, message, tick=tick)
 
@@ -190,7 +196,15 @@ if __name__ == "__main__":
     helpers.PRIZES[0] = 5
     reward(Game)
 """
-HELPERS = "import numpy as np\nPRIZES = np.ones(1)\ndef prize(w): return PRIZES[0] {}\n"
+HELPERS = """
+import numba, numpy as np
+PRIZES = np.ones(1)
+@numba.njit(cache=True)
+def more(amount): return amount {}
+@numba.vectorize
+def each(amount): return more(amount)
+def prize(w): return each(PRIZES[0])
+"""
 
 
 def test_the_cache_follows_helpers_and_constants_in_other_files(tmp_path):
@@ -204,3 +218,72 @@ def test_the_cache_follows_helpers_and_constants_in_other_files(tmp_path):
     assert run("+ 1") == ["2.0 compiled", "2.0 loaded", "6.0 compiled"]
     assert run("+ 1  # a comment") == ["2.0 loaded", "2.0 loaded", "6.0 loaded"]
     assert run("+ 2")[0] == "3.0 compiled"
+
+
+def test_code_that_cannot_be_looked_into_is_never_cached():
+    def scoring(points):
+        helpers = (numba.njit(lambda: points),)
+
+        def tick(w):
+            w.score = helpers[0]()
+
+        return tick
+
+    ticks = scoring(1), scoring(2)
+    assert [play(tick).inspect().score for tick in ticks] == [1, 2]
+    assert isinstance(list(cpu._compiled.values())[-1]._cache, NullCache)
+
+
+def test_a_line_is_named_as_it_is_now_though_the_code_is_from_before_it_moved():
+    compiled = []
+    for blank_lines in 0, 3:
+        source = "def tick(w):\n" + "\n" * blank_lines + "    w.food[w.size] = 1"
+        exec(compile(source, "moved.py", "exec"), scope := {})
+        with pytest.raises(forge.EnvError, match=f"moved.py, line {2 + blank_lines}:"):
+            play(scope["tick"])
+        compiled.append(len(cpu._compiled))
+    assert compiled[0] == compiled[1]
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    """Calls a kernel of a mock Forge as a new process would. Gives its result and cache hits."""
+    folder = tmp_path / "forge"
+    folder.mkdir()
+    (folder / "kernel.py").write_text("from forge.middle import SIZE\n")
+    (folder / "middle.py").write_text("from forge import (\n    layout,\n)\n")
+    monkeypatch.setattr(cache, "_ROOT", tmp_path)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+
+    def call(size):
+        (folder / "layout.py").write_text(f"SIZE = {size}\n")
+        cache._read.cache_clear(), cache._stamp.cache_clear()
+        scope = {"SIZE": size, "__name__": __name__}
+        exec(compile("def kernel(): return SIZE", str(folder / "kernel.py"), "exec"), scope)
+        kernel = jit(scope["kernel"])
+        return kernel(), len(kernel.stats.cache_hits)
+
+    yield call
+    cache._read.cache_clear(), cache._stamp.cache_clear()
+
+
+def test_a_kernel_follows_an_edit_to_a_file_that_it_imports(launch):
+    assert [launch(1), launch(1), launch(2), launch(2)] == [(1, 0), (1, 1), (2, 0), (2, 1)]
+
+
+@pytest.mark.parametrize("damage", [lambda _: b"", lambda old: old[:-99] + bytes(9) + old[-90:]])
+def test_a_damaged_cache_file_is_replaced(launch, tmp_path, damage):
+    launch(1)
+    (file,) = (tmp_path / "cache").glob("*/*")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [launch(1), launch(1)] == [(1, 0), (1, 1)]
+
+
+def test_a_full_disk_only_means_no_cache(launch, tmp_path, monkeypatch):
+    def write_nothing(path, content):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", write_nothing)
+    assert [launch(1), launch(1)] == [(1, 0), (1, 0)]
+    assert not list((tmp_path / "cache").glob("*/*"))

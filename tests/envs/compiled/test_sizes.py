@@ -1,0 +1,47 @@
+"""Worlds that cannot fit are refused by their setting, before they take the memory."""
+
+import numpy as np
+import psutil
+import pytest
+
+import forge
+from forge.envs import sizes
+from forge.envs.compiled.declaration import env_arrays
+from forge.envs.source import EnvSource
+from forge.envs.survival import Survival
+from projekt.berries import Berries
+
+GB = 10**9
+
+
+def test_a_users_world_is_measured_without_taking_its_memory():
+    config, before = forge.Config(env=Berries, env_kwargs={"size": 10_000}), memory_in_use()
+    _, env = EnvSource(config), Berries(2, size=10_000)
+    assert memory_in_use() - before < env.inspect().pits.nbytes / 2
+    with pytest.raises(forge.UsageError, match=r"128 worlds .* 25.6 GB .* size in env_kwargs"):
+        sizes.refuse_oversized_run(config, 8 * GB)
+
+
+def memory_in_use():
+    return psutil.Process().memory_info().rss
+
+
+def test_a_world_refuses_arrays_that_do_not_fit(monkeypatch):
+    monkeypatch.setattr(sizes, "available_memory", lambda: 8 * GB)
+    with pytest.raises(forge.UsageError, match=r"9.0 GB .* pickers or size in env_kwargs"):
+        Berries(1000, size=3000)
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"map": np.zeros((300, 700), int)}, {"size": 400}, {"view": 101, "visible": 99}]
+)
+def test_the_survival_worlds_estimate_is_enough_and_not_far_more(rules):
+    env = Survival(**rules)
+    taken = env._declaration.bytes + sum(array.nbytes for array in env_arrays(env))
+    assert taken <= sizes.world_bytes(forge.Config(env_kwargs=rules)) <= 3 * taken
+
+
+def test_a_huge_map_is_named():
+    config = forge.Config(env_kwargs={"map": [[0] * 30_000] * 30_000})
+    with pytest.raises(forge.UsageError, match="or map in env_kwargs"):
+        sizes.refuse_oversized_run(config, 8 * GB)
