@@ -84,7 +84,8 @@ def _stamp(source: Path) -> bytes:
 @functools.cache
 def _read(file: Path) -> tuple[bytes, list[Path]]:
     """A file's text, and the modules of Forge that it imports at its top."""
-    text, imported = file.read_bytes(), []
+    text = file.read_bytes()
+    imported: list[Path] = []
     for module, names in _IMPORT.findall(text.decode()):
         path = _ROOT.joinpath(*module.split("."))
         inside = (path / f"{name}.py" for name in ("__init__", *re.findall(r"\w+", names)))

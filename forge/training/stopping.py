@@ -1,4 +1,4 @@
-"""When training stops: at a budget, or at a signal."""
+"""How training stops at a signal."""
 
 import contextlib
 import itertools
@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from forge.config.fields import BUDGETS, DEFAULT_SECONDS, Config
 from forge.envs.compiled.faults import STOPWATCH
 
 HANG_SECONDS, _LOOKS = 10.0, 10
@@ -20,14 +19,6 @@ _SLOW = ("numba", "torch", "ray")
 """One call of theirs may take longer, as compiling does, and is no hang."""
 
 log = logging.getLogger(__name__)
-
-
-def progress(config: Config, **spent: float) -> float:
-    """The largest share of any budget that is spent. `spent` has an entry for each budget."""
-    given = {name: getattr(config, name) for name in BUDGETS if getattr(config, name) is not None}
-    return max(
-        spent[name] / budget for name, budget in (given or {"seconds": DEFAULT_SECONDS}).items()
-    )
 
 
 class Signals:

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir as llvm
@@ -34,7 +34,7 @@ class _Lower(lowering.Lower):
         function = self.func_ir.func_id.func
         self._sites: dict[int, int] = getattr(function, "sites", {})
         self._is_users = not is_forges(function.__code__.co_filename)
-        self._exit = functools.cache(lambda function: reporting.Exit(self.context, function))
+        self._exit_of = functools.cache(lambda function: reporting.Exit(self.context, function))
         # Every circle has a jump backwards.
         jumps = ((at, to) for at, one in self.blocks.items() for to in one.terminator.get_targets())
         self._loops = [self.blocks[to] for at, to in jumps if to <= at and self._is_users]
@@ -76,7 +76,7 @@ class _Lower(lowering.Lower):
         return self._sites.get(self.loc.line, min(self._sites.values(), default=-1))
 
     def _require(self, is_fine: Any, kind: int, value: Any = 0, limit: Any = 0) -> None:
-        leave = self._exit(self.builder.function)
+        leave = self._exit_of(self.builder.function)
         leave.unless(self.builder, is_fine, self._site, kind, value, limit)
 
     def _typed(self, variable: Any) -> tuple[Any, Any]:
@@ -86,9 +86,11 @@ class _Lower(lowering.Lower):
         return self.context.cast(self.builder, value, kind, wanted)
 
     def _parts(self, kind: Any, value: Any) -> list[tuple[Any, Any]]:
-        if not isinstance(kind, types.BaseTuple):
-            return [(kind, value)]
-        return list(zip(kind, cgutils.unpack_tuple(self.builder, value, len(kind)), strict=True))
+        if isinstance(kind, types.BaseTuple):
+            return list(
+                zip(cast(Any, kind), cgutils.unpack_tuple(self.builder, value), strict=True)
+            )
+        return [(kind, value)]
 
     def _call(self, function: Any, result: Any, *arguments: tuple[Any, Any]) -> Any:
         kinds, values = zip(*arguments, strict=True)
@@ -126,7 +128,7 @@ class _Lower(lowering.Lower):
         for (part, given), size in zip(parts, sizes, strict=False):
             if isinstance(part, types.Integer):
                 at = given = self._as(types.int64, part, given)
-                if part.signed and may_wrap:
+                if may_wrap and as_dtype(types.unliteral(part)).kind == "i":
                     is_negative = builder.icmp_signed("<", at, WORD(0))
                     at = builder.select(is_negative, builder.add(size, at), at)
                 builder.assume(builder.icmp_signed(">=", size, WORD(0)))

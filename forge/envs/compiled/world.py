@@ -13,8 +13,8 @@ from forge.config.settings import Setting
 from forge.envs.base import Env, Team
 from forge.envs.compiled import cpu
 from forge.envs.compiled.declaration import Declaration, env_arrays
-from forge.envs.compiled.episodes import LOOK, RESET, STEP
-from forge.envs.compiled.fields import every_field
+from forge.envs.compiled.episodes import LOOK, RESET, STEP, Rules
+from forge.envs.compiled.fields import Fields, every_field
 from forge.envs.compiled.functions import Functions, is_forges
 from forge.envs.compiled.plain import PlainWorld
 from forge.envs.sampling import random_actions
@@ -148,9 +148,20 @@ class World(Env):
     def set_state(self, world: int, state: Table) -> None:
         own = self._saved_views(world)
         check_shapes(state, own)
+        # What a subclass adds in `get_state` cannot be told from what is no longer declared.
+        if type(self).get_state.__module__.startswith("forge."):
+            for key in sorted(state.keys() - own.keys()):
+                raise _other_state(f"it has '{key}', which the world does not declare")
         for name, array in own.items():
             array[:] = state[name]
         self._run_rules(LOOK, world, world + 1)
+
+    @property
+    def has_masks(self) -> bool:  # type: ignore[override]
+        """Whether a rule mentions `w.mask`, or a subclass has a method that may write masks."""
+        methods = (getattr(type(self), name) for name in ("reset", "step", "set_state"))
+        is_overridden = not all(one.__module__.startswith("forge.") for one in methods)
+        return is_overridden or "mask" in Functions(*self._declaration.rules()).names
 
     def global_state(self) -> np.ndarray | None:
         state = self._declaration.state
@@ -197,7 +208,12 @@ class World(Env):
     def _run_rules(self, task: int, first: int, stop: int) -> None:
         binding, declaration = self._bound(), self._declaration
         if (way := (self.compiled, self._is_checked)) not in binding.runners:
-            parts = declaration.name, declaration.rules(), *binding.fields
+            parts: tuple[str, Rules, Fields, Fields]
+            parts = (
+                declaration.name,
+                declaration.rules(),
+                *binding.fields,
+            )
             binding.runners[way] = (
                 cpu.Compiled(*parts, self._checks()) if self._compiles() else cpu.Uncompiled(*parts)
             )
@@ -264,13 +280,20 @@ class _Binding:
 
 def check_shapes(state: Table, own: Table) -> None:
     for key, array in own.items():
-        given = state.get(key)
-        fits = isinstance(given, np.ndarray) and given.shape == array.shape
-        if not fits or state[key].dtype != array.dtype:
-            raise EnvError(
-                f"This state is from another kind of world: its '{key}' is not "
-                f"{array.dtype} {list(array.shape)}. Use the settings that it was saved with."
+        if not isinstance(given := state.get(key), np.ndarray):
+            raise _other_state(f"it has no '{key}', which the world declares")
+        if (given.shape, given.dtype) != (array.shape, array.dtype):
+            raise _other_state(
+                f"its '{key}' is not {array.dtype} {list(array.shape)}, as the world declares, "
+                f"but {given.dtype} {list(given.shape)}"
             )
+
+
+def _other_state(difference: str) -> EnvError:
+    return EnvError(
+        f"This saved state is from another kind of world: {difference}. If the declared state has "
+        "been edited since, undo the edit, or start from the run's weights with --init-from RUN."
+    )
 
 
 def _same(size: int, config: Any) -> int:

@@ -89,6 +89,7 @@ PRESET = Preset(
         "lives": {"gamma": 0.97, "entropy": 0.03, "anneal_steps": 50_000_000},
     },
     keywords=("agents", "populations", "combat", "random_cap"),
+    replaces={"size": "map"},
     baselines={"forager": "forge.envs.survival.baselines:forager"},
     pictures="forge.envs.survival.picture:training_pictures",
     misfit=_misfit,

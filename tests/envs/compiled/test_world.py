@@ -157,6 +157,23 @@ def test_a_saved_state_continues_in_any_world_and_so_does_a_copy():
         Chase(size=13).set_state(0, source.get_state(0))
 
 
+def test_a_state_from_before_an_edit_names_the_field_and_the_way_out():
+    before, edited = Clock(), Clock()
+    edited.declare(state={"gold": 0})
+    with pytest.raises(forge.EnvError, match=r"has no 'gold'.*undo the edit.*--init-from"):
+        edited.set_state(0, before.get_state(0))
+    with pytest.raises(forge.EnvError, match="has 'gold', which the world does not declare"):
+        before.set_state(0, edited.get_state(0))
+
+
+def test_a_world_has_masks_if_its_rules_or_its_own_step_may_write_any():
+    class Stepping(Berries):
+        def step(self, actions):
+            super().step(actions)
+
+    assert [kind().has_masks for kind in (Chase, Berries, Stepping)] == [True, False, True]
+
+
 @pytest.mark.parametrize("kind", [Chase, Berries])
 def test_it_keeps_the_contract_of_an_env(kind):
     found = examine(forge.Config(env=kind), ticks=80)
