@@ -13,8 +13,8 @@ from forge.config.settings import Setting
 from forge.envs.base import Env, Team
 from forge.envs.compiled import cpu
 from forge.envs.compiled.declaration import Declaration, env_arrays
-from forge.envs.compiled.episodes import LOOK, RESET, STEP, Rules
-from forge.envs.compiled.fields import Fields, every_field
+from forge.envs.compiled.episodes import LOOK, RESET, STEP
+from forge.envs.compiled.fields import every_field
 from forge.envs.compiled.functions import Functions, is_forges
 from forge.envs.compiled.plain import PlainWorld
 from forge.envs.sampling import random_actions
@@ -208,12 +208,7 @@ class World(Env):
     def _run_rules(self, task: int, first: int, stop: int) -> None:
         binding, declaration = self._bound(), self._declaration
         if (way := (self.compiled, self._is_checked)) not in binding.runners:
-            parts: tuple[str, Rules, Fields, Fields]
-            parts = (
-                declaration.name,
-                declaration.rules(),
-                *binding.fields,
-            )
+            parts: Any = declaration.name, declaration.rules(), *binding.fields
             binding.runners[way] = (
                 cpu.Compiled(*parts, self._checks()) if self._compiles() else cpu.Uncompiled(*parts)
             )

@@ -168,7 +168,9 @@ class Survival(World):
             "ticks": state["ticks"] if self._is_variant else np.zeros(1, np.int64),
         }
         self._events[world] = tick.NO_EVENT
-        super().set_state(world, {**state, **own_form})
+        rest = {key: state[key] for key in state if not key.startswith(_CHANGED)}
+        del rest["agents"], rest["counters"], rest["rules"]
+        super().set_state(world, rest | own_form)
 
     def snapshot(self, world: int = 0) -> Table:
         """Copies of what a viewer draws: `tiles` [height, width], and the rest [agents].
