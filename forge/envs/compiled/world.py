@@ -208,10 +208,11 @@ class World(Env):
     def _run_rules(self, task: int, first: int, stop: int) -> None:
         binding, declaration = self._bound(), self._declaration
         if (way := (self.compiled, self._is_checked)) not in binding.runners:
-            parts: Any = declaration.name, declaration.rules(), *binding.fields
-            binding.runners[way] = (
-                cpu.Compiled(*parts, self._checks()) if self._compiles() else cpu.Uncompiled(*parts)
-            )
+            name, rules, (now, final) = declaration.name, declaration.rules(), binding.fields
+            if self._compiles():
+                binding.runners[way] = cpu.Compiled(name, rules, now, final, self._checks())
+            else:
+                binding.runners[way] = cpu.Uncompiled(name, rules, now, final)
         binding.runners[way](task, int(first), int(stop), self.max_tick_seconds)
         self._started = True
 
@@ -279,8 +280,9 @@ def check_shapes(state: Table, own: Table) -> None:
             raise _other_state(f"it has no '{key}', which the world declares")
         if (given.shape, given.dtype) != (array.shape, array.dtype):
             raise _other_state(
-                f"its '{key}' is not {array.dtype} {list(array.shape)}, as the world declares, "
-                f"but {given.dtype} {list(given.shape)}"
+                f"its '{key}' is not {array.dtype} {list(array.shape)}, but {given.dtype} "
+                f"{list(given.shape)}. It needs the declarations and the settings that it was "
+                "saved with"
             )
 
 
