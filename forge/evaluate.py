@@ -9,8 +9,12 @@ from forge.config.settings import Setting
 
 _FLAGS = {
     "steps": Setting(int, None, "stop after this many agent-steps", low=1),
-    "ticks": Setting(int, None, "stop after this many ticks; 2000 when no budget is given", low=1),
-    "episodes": Setting(int, None, "play this many whole episodes instead", low=1),
+    "ticks": Setting(
+        int, None, "stop after this many ticks; 2000 in a world that never resets", low=1
+    ),
+    "episodes": Setting(
+        int, None, "play this many whole episodes; at least 100 when not given", low=1
+    ),
     "worlds": Setting(
         int, None, "environments to play; 8 unless --steps is small", low=1, high=100_000
     ),

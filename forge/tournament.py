@@ -10,7 +10,9 @@ _FLAGS = {
     "worlds": Setting(
         int, None, "worlds for each pair; 8, or 16 where seats are swapped", low=1, high=100_000
     ),
-    "ticks": Setting(int, None, "ticks that each world plays; 1000 when not given", low=1),
+    "ticks": Setting(
+        int, None, "stop each world here; else it plays 1000 and ends its episode", low=1
+    ),
     "seed": Config.fields["seed"],
     "ray": Config.fields["ray"],
     "workers": Setting(

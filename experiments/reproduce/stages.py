@@ -12,7 +12,7 @@ from experiments.reproduce.plan import Arm, Stage, Study
 from forge import Config, Native
 from forge.arena import tournament
 from forge.cluster import Cluster
-from forge.play.evaluation import WARM_UP
+from forge.play.counting import WARM_UP
 from forge.play.match import Match
 from forge.play.merge import merge
 from forge.runs.disk import replace_file

@@ -20,6 +20,8 @@ from forge.models.slow_copy import follow, slow_copy
 _LOGIT = 0.1
 """One unit of a logit, in value scales. Actions differ by far less than states do, and in a larger
 unit the optimiser's noise would hide which is best."""
+_MASKED = "@masked"
+"""In the state once an action has been illegal."""
 
 
 class IQL(OffPolicy):
@@ -73,6 +75,11 @@ class IQL(OffPolicy):
         np.put_along_axis(certain, best + branches.cumsum() - branches, 1, 1)
         return certain
 
+    def keep(self, rollout: Rollout, lagged: bool) -> Rollout:
+        if not rollout["mask"][rollout["closed"]].all():
+            self.state[_MASKED] = True
+        return super().keep(rollout, lagged)
+
     def set_targets(self, population: int, sample: Rollout) -> None:
         taken, best = self.target_values(population, sample)
         following = sample["following"]
@@ -92,17 +99,32 @@ class IQL(OffPolicy):
             greedy, _, _ = sample(model.spec.actions, params, rollout["mask"][rows], None)
             target = batch.outputs_of("target")
             for values, choices in (taken, batch.choices), (best, model.tensor(greedy)):
-                values[rows] = q_values(model, target, batch.mask, choices).cpu().numpy()
+                values[rows] = self._q(model, target, batch.mask, choices).cpu().numpy()
+            if _MASKED in self.state:  # the mask after a truncation is not known
+                last = ~rollout["closed"][rows] & rollout["mask"][rows].all(1)
+                best[rows[last]] = target.value.cpu().numpy()[last]
         # Errors that are measured from the best Q add up to the plain lambda-return (Peng's).
         return (taken if self.correct_traces else best), best
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         model = self.models[batch.population]
-        q = self.predict(batch, q_values(model, outputs, batch.mask, batch.choices))
+        q = self.predict(batch, self._q(model, outputs, batch.mask, batch.choices))
         loss = nn.functional.mse_loss(q, batch.target) / model.value_scale**2
         self.log("q", q.detach().mean(), batch.population)
         self.log("value_loss", loss, batch.population)
-        return loss
+        if _MASKED not in self.state:
+            return loss
+        # The value follows the best Q, so that it can stand in where the mask is not known.
+        value = outputs.value / model.value_scale
+        best = value + _LOGIT * best_logits(model, outputs, batch.mask)
+        return loss + nn.functional.mse_loss(value, best.detach())
+
+    def _q(self, model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> Tensor:
+        """Q [N]. The best one may differ from mask to mask, for one and the same observation."""
+        q = q_values(model, outputs, mask, choices)
+        if _MASKED not in self.state:
+            return q
+        return q + _LOGIT * model.value_scale * best_logits(model, outputs, mask)
 
     def predict(self, batch: Batch, q: Tensor) -> Tensor:
         """What is fitted to the targets [N], given each agent's own Q [N]."""
@@ -115,8 +137,7 @@ class IQL(OffPolicy):
 def q_values(model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> Tensor:
     """Q [N] of `choices` [N, branches]: the value, less each logit's gap to the best legal one.
 
-    So the value is the best Q, the likeliest action is the greedy one, and an illegal action
-    never enters a target.
+    So the likeliest action is the greedy one, and an illegal action never enters a target.
     """
     q, branches = outputs.value, model.spec.actions.branches.tolist()
     legal = outputs.params.masked_fill(~mask, -1e30)
@@ -124,3 +145,11 @@ def q_values(model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> T
         gap = logits.max(1).values - logits.gather(1, choices[:, index, None])[:, 0]
         q = q - _LOGIT * model.value_scale * gap
     return q
+
+
+def best_logits(model: Model, outputs: Outputs, mask: Tensor) -> Tensor:
+    """The sum [N] of each branch's highest legal logit."""
+    branches = outputs.params.masked_fill(~mask, -1e30).split(
+        model.spec.actions.branches.tolist(), 1
+    )
+    return torch.stack([logits.max(1).values for logits in branches]).sum(0)

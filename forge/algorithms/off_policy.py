@@ -16,6 +16,8 @@ from forge.experience.returns import advantages
 from forge.experience.rollout import Rollout
 from forge.models.model import Model
 
+REPLAYS_KEY = "@replays"
+"""Of the replays in its saved state."""
 _COPIES_WHILE_SAVING = 4
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,9 @@ class OffPolicy(Algorithm):
     """
 
     replay_size: int = setting(int, 500_000, "rows in the replay, over all realms", low=1)
-    replay_ratio: float = setting(float, 8.0, "rows drawn from the replay per new row", above=0)
+    replay_ratio: float = setting(
+        float, 8.0, "rows drawn from the replay per new row", above=0, high=10_000
+    )
     save_replay: bool = setting(
         bool, True, "put the replay in checkpoints; without it a resume starts with an empty one"
     )
@@ -113,8 +117,8 @@ class OffPolicy(Algorithm):
         if not self.save_replay:
             return self.state
         replays = {str(population): one.get_state() for population, one in self._replays.items()}
-        return self.state | {"@replays": self._saved | replays}
+        return self.state | {REPLAYS_KEY: self._saved | replays}
 
     def set_state(self, saved: dict[str, Any]) -> None:
-        self._replays, self._saved = {}, saved.pop("@replays", {})
+        self._replays, self._saved = {}, saved.pop(REPLAYS_KEY, {})
         self.state = saved

@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al., 2018). With a central critic it is MASAC."""
 
-import logging
 import math
 from collections.abc import Sequence
 
@@ -20,8 +19,6 @@ from forge.models.distribution import LOG_STD_RANGE, sample
 from forge.models.model import Model
 from forge.models.policy import CRITIC_KEY, Outputs, Spec, seats
 from forge.models.slow_copy import follow, slow_copy
-
-log = logging.getLogger(__name__)
 
 
 class SAC(OffPolicy):
@@ -57,9 +54,9 @@ class SAC(OffPolicy):
                     f"'{spec.population}' has {spec.action_space}. Use iql or ppo."
                 )
             if any(np.abs([leaf.low, leaf.high]).max() >= 1e18 for leaf in spec.actions.leaves):
-                log.warning(
-                    f"An action of '{spec.population}' lacks a bound, and sac keeps it within a "
-                    "range of width 2. Give the Box the bounds that you mean, or use ppo."
+                raise UsageError(
+                    f"An action of '{spec.population}' lacks a bound, and sac squashes its actions "
+                    "into the Box's bounds. Give the Box the bounds that you mean, or use ppo."
                 )
 
     def heads(self, spec: Spec, policy: nn.Module) -> dict[str, nn.Module]:
@@ -143,6 +140,7 @@ class SAC(OffPolicy):
 class MASAC(SAC):
     """Each agent's critics see the state, the agent's index and its teammates' actions."""
 
+    by_team = True
     defaults = SAC.defaults | {"critic": "auto", "agent_index": True}
 
 

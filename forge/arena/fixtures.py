@@ -12,10 +12,11 @@ from forge.cluster.seeds import mix
 from forge.config.fields import code_of
 from forge.experience.life_stats import LifeStats, add_up
 from forge.machine import usable_cores
-from forge.play.evaluation import play
+from forge.play.counting import play, play_out
 from forge.play.match import Match
 from forge.play.merge import Merge
 
+TICKS = 1000
 BATCH_ROUNDS = 8
 """Rounds that are stepped together. It is fixed so that the workers cannot change a result."""
 
@@ -31,7 +32,7 @@ class Fixture(NamedTuple):
 class Referee:
     """A worker that plays fixtures."""
 
-    def __init__(self, merges: Sequence[Merge], ticks: int, seed: int) -> None:
+    def __init__(self, merges: Sequence[Merge], ticks: int | None, seed: int) -> None:
         self._merges, self._ticks, self._seed = merges, ticks, seed
 
     def play(self, fixtures: Sequence[Fixture]) -> dict[Fixture, LifeStats]:
@@ -44,14 +45,19 @@ class Referee:
             env = merge.make_env(fixture.rounds * merge.round_worlds)
             seating = merge.seating(env, fixture.first_round * merge.round_worlds)
             with Match(merge.config, env, merge.players, seating, seed) as match:
-                stats = play(match, self._ticks)
+                stats = play(match, self._ticks) if self._ticks else play_out(match, TICKS, 1)
         owner = np.eye(len(merge.names))[merge.entrant_of_player]
         shape = fixture.rounds, merge.round_worlds, len(merge.players)
         return {name: sums.reshape(shape).sum(1) @ owner for name, sums in stats.items()}
 
 
 def play_merges(
-    merges: Sequence[Merge], rounds: int, ticks: int, seed: int, ray: str, workers: int | None
+    merges: Sequence[Merge],
+    rounds: int,
+    ticks: int | None,
+    seed: int,
+    ray: str,
+    workers: int | None,
 ) -> list[LifeStats]:
     """Each merge's life statistics [rounds, its entrants]."""
     fixtures = [

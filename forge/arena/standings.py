@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from openskill.models import PlackettLuce
 
-from forge.arena.fixtures import count_rounds, play_merges
+from forge.arena.fixtures import TICKS, count_rounds, play_merges
 from forge.arena.intervals import jackknife
 from forge.config import Config
 from forge.config.settings import Setting
@@ -43,7 +43,7 @@ def tournament(
     if isinstance(runs, str | os.PathLike) or len(runs) < 2:
         raise UsageError("A tournament needs two entrants or more. One RUN may be named twice.")
     worlds, workers = _COUNT.read("worlds", worlds), _COUNT.read("workers", workers)
-    ticks, seed = _COUNT.read("ticks", ticks) or 1000, Config.fields["seed"].read("seed", seed)
+    ticks, seed = _COUNT.read("ticks", ticks), Config.fields["seed"].read("seed", seed)
     everyone = merge([os.fspath(run) for run in runs], trusting(config, trust))
     config, count = everyone.config, len(runs)
 
@@ -70,7 +70,7 @@ def tournament(
         name: [[cells.get((i, j), {}).get(key) for j in range(count)] for i in range(count)]
         for name, key in (("cross_play", "score"), ("cross_play_interval", "score_interval"))
     }
-    played = {"worlds": rounds * merges[0].round_worlds, "ticks": ticks}
+    played = {"worlds": rounds * merges[0].round_worlds, "ticks": ticks or TICKS}
     return {"entrants": entrants, **matrices, **played}
 
 

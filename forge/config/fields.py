@@ -42,7 +42,7 @@ NOT_BY_ALGORITHM = (
 LATER_SETTINGS: dict[str, Setting] = {
     **WORLD_SETTINGS,
     "env_steps": Setting(int, None, "stop at this many ticks of all worlds, counted across resumes", low=1),
-    "eval_episodes": Setting(int, None, "whole episodes that each evaluation in training plays; None for 32, where there are episodes", low=1, high=1_000_000),
+    "eval_episodes": Setting(int, None, "whole episodes that each evaluation in training plays; None for at least 32, and at least 2000 ticks", low=1, high=1_000_000),
     "eval_deterministic": Setting(bool, False, "evaluation in training takes the likeliest actions"),
     "log": Setting(str, None, "where metrics go besides TensorBoard, with commas: wandb, mlflow or path/file.py:function"),
     "on_device": Setting(bool, None, "keep the worlds, rollouts and optimiser on the device; None does so with --device cuda, where it can"),

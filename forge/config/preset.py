@@ -38,7 +38,8 @@ class Preset:
     """env -> {tag: uint8 [height, width, 3]}, for TensorBoard."""
     measures: Any = None
     """(env, chances) -> exact figures for an evaluation's result. `chances(agent, obs, mask)` gives
-    the probabilities [N, logits] of an agent's policy, or None if it is a script or recurrent."""
+    the probabilities [N, logits] of an agent's policy, or None if it is a script, is recurrent
+    or acts through a Sword of the user's."""
     misfit: Any = None
     """(env, config) -> why `policy` and `settings` do not suit this subclass, or None."""
     place_columns: Mapping[str, tuple[int, ...]] = field(default_factory=dict)

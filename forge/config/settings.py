@@ -60,7 +60,7 @@ class Setting:
         if self.low is not None and self.high is not None:
             return f"{number} from {self.low} to {self.high:,}"
         if self.above is not None:
-            return f"{number} above {self.above}"
+            return f"{number} above {self.above}" + (f", up to {self.high:,}" if self.high else "")
         return number if self.low is None else f"{number} of at least {self.low}"
 
     @property

@@ -1,6 +1,5 @@
-"""Changes to a rollout's rewards: the hook, the cap on outliers, and a warning for a wrong way."""
+"""Changes to a rollout's rewards: the hook, the cap on outliers, and the refusal of a wrong way."""
 
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -14,8 +13,6 @@ from forge.experience.rollout import Rollout
 from forge.models import outliers
 from forge.models.model import RETURNS_KEY, Model
 from forge.models.moments import Moments
-
-log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
@@ -53,21 +50,20 @@ def cap_outliers(population: int, model: Model, rollout: Rollout) -> None:
 
 
 class RewardWatch:
-    """Notices a loss that edits `batch.reward` and leaves what was computed from it."""
+    """Refuses a loss that edits `batch.reward` and leaves what was computed from it."""
 
     def __init__(self) -> None:
         self._before: list[Tensor] = []
         self.is_due = False
         """Set it to have the next batch watched. Comparing makes a device wait."""
-        self._has_warned = False
 
     def start(self, batch: Batch) -> None:
-        watches, self.is_due = self.is_due and not self._has_warned, False
+        watches, self.is_due = self.is_due, False
         self._before = [one.clone() for one in _watched(batch)] if watches else []
 
     def check(self, batch: Batch) -> None:
         """`batch` is the one that it started on, or a copy."""
-        if not self._before or self._has_warned:
+        if not self._before:
             return
         # A loss may pass on some of the rows, or an object of its own.
         now = _watched(batch) if isinstance(batch, Batch) else []
@@ -75,10 +71,10 @@ class RewardWatch:
             return
         same = [torch.equal(one, was.to(one)) for one, was in zip(now, self._before, strict=True)]
         if same == [False, True, True]:
-            self._has_warned = True
-            log.warning(
+            raise UsageError(
                 "Your loss edits batch.reward, but the advantages and targets have been computed "
-                "by then, and do not change. Override Algorithm.rewards (docs/research.md)."
+                "by then, and would not change. Override Algorithm.rewards (docs/research.md). "
+                "For a target of your own, compute with a copy of the rewards."
             )
 
 

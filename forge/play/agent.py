@@ -1,5 +1,6 @@
 """A saved policy, to act with outside Forge."""
 
+import copy
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -8,15 +9,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from forge.algorithms.base import Algorithm
 from forge.config import Config
 from forge.errors import UsageError, suggest
-from forge.models.model import Model
 from forge.models.policy import INDEX_KEY, TEAM_KEY
 from forge.play.lineup import Lineup
 from forge.play.observations import read_masks, read_observations, unstacked
+from forge.populations.players import Player
 from forge.runs.trust import trusting
 from forge.spaces import Table, as_array, as_batch
+from forge.trinity.messages import Turn
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Decisions:
     actions: Any
     """As the environment takes them: a list for a list of observations, and else stacked."""
     probabilities: np.ndarray
-    """[N, logits]: how often each choice of each branch is taken, unless `deterministic`."""
+    """[N, logits]: how often each choice of each branch is taken, unless `deterministic`. NaN
+    if the run overrides `Sword.act`."""
     values: np.ndarray
     """[N], as `Agent.value`."""
     state: np.ndarray
@@ -38,14 +40,12 @@ class Decisions:
 class Agent:
     """One agent: a policy with its filter, and the recurrent state of one life."""
 
-    def __init__(
-        self, model: Model, algorithm: Algorithm, seed: int | None = None, index: int = 0
-    ) -> None:
-        self._model, self._algorithm, self._index = model, algorithm, index
-        self._generator = np.random.default_rng(seed)
-        self.spec = model.spec
-        if model.spec.indices and not 0 <= index < model.spec.indices:
-            raise UsageError(f"index must be from 0 to {model.spec.indices - 1}, not {index}.")
+    def __init__(self, player: Player, mask_key: bool, seed: int | None, index: int) -> None:
+        self._model, self._algorithm, self._index = player.make_model(), player.algorithm, index
+        self._generator, self._mask_key = np.random.default_rng(seed), mask_key
+        self._own_act = player.own_act and player.own_act.build(seed or 0)
+        self._sword_name = player.own_act and player.own_act.sword.__name__
+        self.spec = player.spec
         self.reset()
 
     @property
@@ -67,8 +67,13 @@ class Agent:
 
         `index` is its place in the environment, for a run with `agent_index`.
         """
-        seed = int(self._generator.integers(2**63))
-        return Agent(self._model, self._algorithm, seed, self._index if index is None else index)
+        index = self._index if index is None else index
+        if self.spec.indices and not 0 <= index < self.spec.indices:
+            raise UsageError(f"index must be from 0 to {self.spec.indices - 1}, not {index}.")
+        other, seed = copy.copy(self), int(self._generator.integers(2**63))
+        other._generator, other._index = np.random.default_rng(seed), index
+        other.reset()
+        return other
 
     def act(self, observation: Any, mask: Any = None, deterministic: bool = False) -> Any:
         """An action of the action space, for one observation as the environment gives it.
@@ -77,8 +82,9 @@ class Agent:
         "action_mask", if there is one.
         """
         legal = read_masks(self.spec, [observation], [mask])
-        params, _, self._state = self._run_one(observation)
-        return self.spec.actions.read(self._choose(params, legal, deterministic), 0)
+        table = self._table_of_one(observation)
+        chosen, _, _, self._state = self._decide(table, legal, self._state, deterministic)
+        return self.spec.actions.read(chosen, 0)
 
     def probabilities(self, observation: Any, mask: Any = None) -> np.ndarray:
         """How often `act` would take each choice of each branch, [logits]. No time passes."""
@@ -87,12 +93,15 @@ class Agent:
                 f"{self.spec.action_space} has no discrete choices. The means and log deviations "
                 "of its draws are in act_batch([observation]).params."
             )
+        if self._own_act:
+            raise UsageError(f"The run chooses in {self._sword_name}.act, whose odds are unknown.")
         legal = read_masks(self.spec, [observation], [mask])
-        return self._probabilities(self._run_one(observation)[0], legal)[0]
+        params = self._run(self._table_of_one(observation), self._state)[0]
+        return self._probabilities(params, legal)[0]
 
     def value(self, observation: Any) -> float:
         """The expected discounted return. A centralised critic gets zeros for what it lacks."""
-        return float(self._run_one(observation)[1][0])
+        return float(self._run(self._table_of_one(observation), self._state)[1][0])
 
     def act_batch(
         self,
@@ -116,44 +125,49 @@ class Agent:
         table = read_observations(self.spec, seen)
         if self._model.by_team:
             table[TEAM_KEY] = _read_team(team, count)
-        legal = read_masks(self.spec, seen, [None] * count if masks is None else unstacked(masks))
+        masks = [None] * count if masks is None else unstacked(masks)
+        legal = read_masks(self.spec, seen, masks)
         state, index = self._read_state(state, count), self._read_index(index, count)
         params, values = np.zeros((0, self.spec.output_size), np.float32), np.zeros(0, np.float32)
         chosen = layout.allocate(0)
         if count:
-            params, values, state = self._run(table, state, index)
-            chosen = self._choose(params, legal, deterministic)
+            table |= {INDEX_KEY: index} if self.spec.indices else {}
+            chosen, params, values, state = self._decide(table, legal, state, deterministic)
         if isinstance(observations, list):
             actions = [layout.read(chosen, row) for row in range(count)]
         else:
             actions = as_batch(layout, chosen)
         return Decisions(actions, self._probabilities(params, legal), values, state, params)
 
-    def _run_one(self, observation: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _table_of_one(self, observation: Any) -> Table:
         if self._model.by_team:
             raise UsageError("This policy takes its team together. Give the team to act_batch.")
         table = read_observations(self.spec, [observation])
-        return self._run(table, self._state, np.array([self._index]))
+        return table | ({INDEX_KEY: np.array([self._index])} if self.spec.indices else {})
 
     @torch.no_grad()
-    def _run(
-        self, table: Table, state: np.ndarray, index: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _run(self, table: Table, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Params [N, outputs], values [N] and next states [N, state_size]."""
-        table = table | ({INDEX_KEY: index} if self.spec.indices else {})
         outputs = self._model(self._model.tensors(table), self._model.tensor(state))
         after = state if outputs.state is None else outputs.state.detach().numpy()
         return outputs.params.detach().contiguous().numpy(), outputs.value.numpy(), after
 
-    def _choose(self, params: np.ndarray, legal: np.ndarray, deterministic: bool) -> Table:
-        layout = self.spec.actions
+    def _decide(
+        self, table: Table, legal: np.ndarray, state: np.ndarray, deterministic: bool
+    ) -> tuple[Table, np.ndarray, np.ndarray, np.ndarray]:
+        """The actions, and then what `_run` gives."""
+        layout, (params, values, after) = self.spec.actions, self._run(table, state)
         shape = len(params), len(layout.branches) + layout.dimensions
         noise = None if deterministic else self._generator.random(shape, np.float32)
-        return layout.decode(*self._algorithm.choose(self.spec, params, legal, noise)[:2])
+        if self._own_act:
+            choice = self._own_act(Turn(table, legal, np.zeros(len(params)), state, noise))
+            return layout.decode(choice.choices, choice.draws), params, values, choice.state
+        chosen = self._algorithm.choose(self.spec, params, legal, noise)
+        return layout.decode(*chosen[:2]), params, values, after
 
     def _probabilities(self, params: np.ndarray, legal: np.ndarray) -> np.ndarray:
-        if not legal.size:
-            return np.zeros(legal.shape, np.float32)
+        if self._own_act or not legal.size:
+            return np.full(legal.shape, np.nan, np.float32)
         return np.ascontiguousarray(self._algorithm.probabilities(self.spec, params, legal))
 
     def _read_state(self, state: Any, count: int) -> np.ndarray:
@@ -219,6 +233,6 @@ def find_population(lineup: Lineup, population: int | str, run: str | os.PathLik
 
 def agent_of(lineup: Lineup, population: int, seed: int | None = None) -> Agent:
     """An agent in the population's first seat."""
-    player = lineup.players[population]
+    player = lineup.with_own_acts().players[population]
     first_seat = int(np.argmax(lineup.seats == population)) % max(1, player.spec.indices)
-    return Agent(player.make_model(), player.algorithm, seed, first_seat)
+    return Agent(player, True, seed, first_seat)

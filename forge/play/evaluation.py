@@ -1,6 +1,7 @@
 """Scores frozen players on unseen seeds."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -14,12 +15,11 @@ from forge.envs.source import EnvSource
 from forge.errors import UsageError
 from forge.experience.life_stats import (
     LifeStats,
-    add_up,
     episode_statistics,
-    of_survivors,
     score_of,
     statistics,
 )
+from forge.play.counting import play, play_episodes, play_out
 from forge.play.lineup import Lineup
 from forge.play.match import Match
 from forge.play.measures import measures
@@ -27,8 +27,9 @@ from forge.populations.map_sizes import sized_for
 from forge.populations.mapping import divide, makes_teams, seating
 from forge.populations.players import BASELINES, scripted
 
-WORLDS, TICKS, WARM_UP = 8, 2000, 200
-LONGEST_EPISODE = 100_000
+WORLDS, TICKS, EPISODES = 8, 2000, 100
+
+log = logging.getLogger(__name__)
 
 
 def open_lineup(run: str | os.PathLike[str], given: Config) -> Lineup:
@@ -54,20 +55,20 @@ def evaluate(
     source: EnvSource | None = None,
     episodes: int | None = None,
     calls: Sequence[tuple[Any, ...]] = (),
+    at_least: int = EPISODES,
 ) -> dict[str, Any]:
-    """Play until `ticks` or `steps` (agent-steps) are spent, or else so many whole `episodes`.
+    """Play whole episodes: just `episodes`, or by default `at_least` so many and TICKS ticks.
 
-    `calls` are made on the environments first, each as (method, args, kwargs).
+    With `ticks` or `steps` (agent-steps), play stops when they are spent. `calls` are made on the
+    environments first, each as (method, args, kwargs).
     """
     if episodes and (ticks or steps):
         raise UsageError("episodes are played to their end, so leave out ticks and steps.")
     config, source = lineup.config, source or EnvSource(lineup.config)
-    if ticks is None and steps is None:
-        ticks = TICKS
-    if worlds is None:
-        worlds = _count_worlds(lineup, source, steps)
-    with generators.seeded(seed), Cluster("local", config.threads):
-        env = source.make(worlds)
+    count = worlds or _count_worlds(lineup, source, steps)
+
+    def attempt() -> tuple[LifeStats, dict[str, Any]]:
+        env = source.make(count)
         if calls:  # before the match's reset for the first episodes, and after it for what it undid
             env.reset(seed)
             _repeat(calls, env)
@@ -75,9 +76,18 @@ def evaluate(
             _repeat(calls, env)
             if episodes:
                 stats = play_episodes(match, episodes, deterministic)
-            else:
+            elif ticks or steps:
                 stats = play(match, ticks, steps, deterministic)
-            exact = measures(lineup, env, deterministic)
+            else:
+                stats = play_out(match, TICKS, at_least, deterministic)
+            return stats, measures(lineup, env, deterministic)
+
+    with generators.seeded(seed), Cluster("local", config.threads):
+        try:
+            stats, exact = attempt()
+        except ChildProcessError as error:  # the episodes that it cut would falsify the means
+            log.warning(f"Evaluating again from the start. {error}")
+            stats, exact = attempt()
     populations = {
         player.name: summarise(stats, config, np.s_[:, index])
         for index, player in enumerate(lineup.players)
@@ -90,46 +100,6 @@ def evaluate(
     if exact:
         overall |= {**exact, "measures": list(exact)}
     return {**overall, **episode_statistics(stats), "populations": populations}
-
-
-def play(
-    match: Match, ticks: int | None, steps: int | None = None, deterministic: bool = False
-) -> LifeStats:
-    """Warm a persistent world up, so that not all lives are young, then count a budget of play."""
-    for _ in range(WARM_UP if match.env.persistent else 0):
-        match.tick(deterministic)
-    match.take_stats()
-    played = acted = 0
-    while played < (ticks or np.inf) and acted < (steps or np.inf):
-        # A tick where nobody acts still costs, so that an empty world cannot run for ever.
-        played, acted = played + 1, acted + max(1, int(match.env.acts.sum()))
-        match.tick(deterministic)
-    return match.take_stats()
-
-
-def play_episodes(match: Match, episodes: int, deterministic: bool = False) -> LifeStats:
-    """Count each world's first episodes, up to a share that is fixed beforehand.
-
-    The first to end, whichever world they were in, would be the short ones.
-    """
-    if match.env.persistent:
-        raise UsageError("This world never resets, so it has no episodes. Give ticks or steps.")
-    worlds = match.env.worlds
-    left = episodes // worlds + (np.arange(worlds) < episodes % worlds)
-    total: LifeStats = {}
-    waited = np.zeros(worlds)
-    while left.any():
-        match.tick(deterministic)
-        stats = {name: sums * (left > 0)[:, None] for name, sums in match.take_stats().items()}
-        total = add_up([total, stats])
-        ended = stats["episodes"].any(1) if "episodes" in stats else False
-        left, waited = left - ended, np.where(ended, 0, waited + (left > 0))
-        if waited.max() > LONGEST_EPISODE:
-            raise UsageError(
-                f"An episode has not ended in {LONGEST_EPISODE:,} ticks. Give the environment a "
-                "time limit, or give ticks or steps in place of episodes."
-            )
-    return total | {name: 0 * sums for name, sums in of_survivors(total).items()}
 
 
 def summarise(stats: LifeStats, config: Config, cells: Any = Ellipsis) -> dict[str, Any]:

@@ -21,11 +21,13 @@ from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.experience.extra_inputs import ExtraInputs
 from forge.models.policy import CRITIC_KEY, Spec, spec_from_json, spec_to_json
+from forge.play.own_act import OwnAct
 from forge.populations.map_sizes import same_but_for_size
 from forge.populations.mapping import divide, options_of, refuse_unknown_populations
 from forge.populations.players import Player, scripted
 from forge.runs import checkpoints, trust
-from forge.trinity.trinity import trinity_of
+from forge.trinity.sword import Sword
+from forge.trinity.trinity import role_of, trinity_of
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +66,17 @@ class Lineup:
         players = _make_players(restored, map(spec_from_json, checkpoint.meta["populations"]))
         lineup = cls(restored, players, np.array(checkpoint.meta["seats"]))
         return lineup.with_models(checkpoint.read("model"))
+
+    def with_own_acts(self) -> "Lineup":
+        """The same players, made to act through their run's Sword wherever they play."""
+        sword = role_of(trinity_of(self.config), "sword")
+        if sword.act is Sword.act:
+            return self
+        players = [
+            dataclasses.replace(one, own_act=OwnAct(sword, self.config, self.players, index))
+            for index, one in enumerate(self.players)
+        ]
+        return Lineup(self.config, players, self.seats)
 
     def with_models(self, models: Sequence[dict[str, Any] | None]) -> "Lineup":
         """The same players with saved models."""

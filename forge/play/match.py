@@ -10,10 +10,10 @@ from forge.cluster.seeds import unseen_seed
 from forge.config import Config
 from forge.envs.base import Env
 from forge.experience.life_stats import LifeStats
+from forge.play.own_act import GuestSword
 from forge.populations.players import Player
 from forge.spaces import Table
 from forge.trinity.god import God
-from forge.trinity.sword import Sword
 from forge.trinity.trinity import role_of, trinity_of
 
 
@@ -38,7 +38,7 @@ class Match(Closing):
         config = config.replace(
             device="cpu", precision="float32", topology="native", max_life=None, team_reward=0.0
         )
-        god, sword = God, Sword
+        god, sword = God, GuestSword
         if own_roles:
             god, sword = (role_of(trinity_of(config), role) for role in ("god", "sword"))
         env.reset(unseen_seed(seed))

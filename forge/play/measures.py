@@ -35,7 +35,7 @@ def _chances(
         legal = np.add.reduceat(mask, starts, 1, dtype=int).repeat(layout.branches, 1)
         return mask / legal if is_random(player) else None
     model = player.make_model()
-    if model.state_size:
+    if model.state_size or lineup.with_own_acts().players[0].own_act:
         return None
     index = {INDEX_KEY: np.full(len(mask), agent)} if player.spec.indices else {}
     params = model(model.alone(obs | index), torch.zeros(len(mask), 0)).params.contiguous().numpy()

@@ -167,6 +167,7 @@ def _enter(name: str, lineup: Lineup | None, config: Config, env: Env) -> _Entra
         specs = [Spec(team.observation_space, team.action_space, team.name) for team in teams]
         return _Entrant(name, config, [scripted(name, spec, name) for spec in specs])
     lineup.players = [sized_for(player, env, config) for player in lineup.players]
+    lineup = lineup.with_own_acts()
     for group in env.groups:
         if not any(player.fits(env, group) for player in lineup.players):
             team, spec = env.teams[group], lineup.players[0].spec

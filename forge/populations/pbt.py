@@ -1,21 +1,45 @@
 """Population-based training: the worst populations start again from the best."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from forge.config import Config
+from forge.envs.base import Env
 from forge.populations.learner import Learner
+from forge.populations.mapping import makes_teams
+from forge.populations.players import Player
 
 REPLACED_SHARE = 0.25
 PERTURBATIONS = (0.8, 1.25)
 
 
+def with_sides(players: list[Player], seats: np.ndarray, config: Config, env: Env) -> list[Player]:
+    """The players, each with its `side`: the agents that it plays.
+
+    Where Forge has dealt several agents to each, one is as good as its teammate, and the side is
+    their teams. The teams that a world makes for the populations are all alike.
+    """
+    if makes_teams(config):
+        return players
+    agents = [np.unique(np.flatnonzero(seats == i) % len(env.agents)) for i in range(len(players))]
+    is_dealt = config.mapping == "spaces" and min(map(len, agents)) > 1
+    names = np.array([env.teams[team].name for team in env.team] if is_dealt else env.agents)
+    sides = (frozenset(names[own].tolist()) for own in agents)
+    return [dataclasses.replace(one, side=side) for one, side in zip(players, sides, strict=True)]
+
+
 def exploit_and_explore(
-    learners: dict[int, Learner], scores: dict[int, float], generator: np.random.Generator
+    families: list[list[int]],
+    learners: dict[int, Learner],
+    scores: dict[int, float],
+    generator: np.random.Generator,
 ) -> dict[int, int]:
     """Overwrite the worst quarter of each family, and give each heir's parent."""
     parents = {}
-    for family in families(learners):
+    for family in families:
         ranked = sorted((index for index in family if index in scores), key=scores.__getitem__)
         count = max(1, int(REPLACED_SHARE * len(ranked)))
         for heir in ranked[:count]:
@@ -26,13 +50,14 @@ def exploit_and_explore(
     return parents
 
 
-def families(learners: dict[int, Learner]) -> list[list[int]]:
+def families(players: Sequence[Player], learners: dict[int, Learner]) -> list[list[int]]:
     """The populations that can take each other's weights."""
     found: dict[object, list[int]] = {}
     for index, learner in learners.items():
         policy, spec = learner.model.policy, learner.model.spec
         shapes = tuple((name, tensor.shape) for name, tensor in policy.state_dict().items())
-        found.setdefault((type(policy), spec.observations, spec.actions, shapes), []).append(index)
+        kind = players[index].side, type(policy), spec.observations, spec.actions, shapes
+        found.setdefault(kind, []).append(index)
     return [family for family in found.values() if len(family) > 1]
 
 

@@ -46,6 +46,10 @@ class Player:
     """Plays in training only, and is no population."""
     source: int | None = None
     """The population that an extra player is a copy of."""
+    own_act: Any = None
+    """An `OwnAct`, if the Sword of the run that it comes from overrides `act`."""
+    side: frozenset[str] = frozenset()
+    """The part that it plays. PBT copies weights between equal parts only."""
 
     def make_model(self, device: str = "cpu", precision: str = "float32") -> Model:
         """Build the model. Every process gets the same, and keeps its random stream."""

@@ -37,10 +37,12 @@ class Selection:
             scripts = [i for i, player in enumerate(players) if player.extra and player.script]
             lag = config.max_lag if learns_apart(config) else 0
             self.league = League(models, sources, scripts, lag)
-        if config.pbt and not pbt.families(learners):
+        self._families = pbt.families(players, learners) if config.pbt else []
+        if config.pbt and not self._families:
             raise UsageError(
-                "pbt needs two learning populations with the same spaces and policy. "
-                "Raise populations."
+                "pbt needs two learning populations that play the same side, with the same spaces "
+                "and policy. Raise populations, to twice the agents if those play unlike parts, "
+                "and leave mapping out."
             )
 
     def after_update(self, update: int, stats: LifeStats) -> dict[str, Any]:
@@ -55,7 +57,8 @@ class Selection:
                 metrics[f"league/rating/{self._players[index].name}"] = rating
         if config.pbt and (scores := self._scores("pbt", stats, update % config.pbt_every)):
             generator = np.random.default_rng([config.seed, update])
-            for index, parent in pbt.exploit_and_explore(self._learners, scores, generator).items():
+            parents = pbt.exploit_and_explore(self._families, self._learners, scores, generator)
+            for index, parent in parents.items():
                 heir, name = self._learners[index], self._learners[parent].name
                 metrics[f"pbt/{heir.name}/parent"] = parent
                 metrics[f"pbt/{heir.name}/lr"] = heir.lr

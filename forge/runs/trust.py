@@ -91,7 +91,7 @@ def _imports(key: str, record: Any) -> Iterator[Name]:
             yield Name(key, str(maker["$import"] if is_plain else maker), is_built=True)
             record = record | {"$instance": None}
         record = list(record.values())
-    if isinstance(record, list):
+    if isinstance(record, list | tuple):
         for item in record:
             yield from _imports(key, item)
 
@@ -101,7 +101,7 @@ def _texts(record: Any, but: str = "$import") -> Iterator[str]:
     if isinstance(record, dict):
         skipped = (but, "$import", "$unsaved", "$float", "dtype")
         record = [item for name, item in record.items() if name not in skipped]
-    if isinstance(record, list):
+    if isinstance(record, list | tuple):
         for item in record:
             yield from _texts(item, but)
     elif isinstance(record, str):

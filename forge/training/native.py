@@ -12,6 +12,7 @@ from forge.cluster import Lost, generators, runtime
 from forge.cluster.seeds import mix
 from forge.config.budgets import progress
 from forge.config.fields import Config, later_value, preset_of
+from forge.config.settings import Setting
 from forge.kernels import compiling
 from forge.play.evaluation import evaluate
 from forge.play.lineup import follow_initial_architecture
@@ -30,7 +31,8 @@ from forge.trinity.trinity import Trinity
 
 Metrics = dict[str, Any]
 
-PICTURES_EVERY = 256
+PICTURES_EVERY, EVAL_EPISODES = 256, 32
+_COUNT = Setting(int, None, "", low=1)
 _PANTHEON_STREAM = 2**31
 """Parts its seeds from those that are mixed with a world's or a player's index."""
 
@@ -85,7 +87,7 @@ class Native(Blacksmith):
             self.pantheon = pantheon = setup.pantheon
             self._scoreboard = Scoreboard(setup.config, setup.playing.players)
             if resume is not None:
-                self._restore_driver(resume.checkpoint.read("trainer"))
+                self._restore_driver(resume.trainer(setup.lineup))
             writer = RunWriter(setup.lineup, resources.source.name, resume)
             self._writer = resources.enter_context(contextlib.closing(writer))
             self.run_dir: Path = writer.path
@@ -156,12 +158,28 @@ class Native(Blacksmith):
         return self._realms.call_envs(method, args, kwargs)
 
     def evaluate(
-        self, seed: int = 0, ticks: int | None = None, *, curriculum: bool | None = None
+        self,
+        seed: int = 0,
+        ticks: int | None = None,
+        *,
+        episodes: int | None = None,
+        deterministic: bool | None = None,
+        curriculum: bool | None = None,
     ) -> Metrics:
         """Score the current weights on unseen seeds. Training goes on as if it had not happened.
 
-        With `curriculum`, by default `eval_curriculum`, it repeats `call_envs` on its worlds.
+        The keywords default to the config's `eval_` settings. With `curriculum`, it repeats
+        `call_envs` on its worlds.
         """
+        given = {"ticks": ticks, "episodes": episodes}
+        if ticks is None and episodes is None:
+            given = {
+                "ticks": self.config.eval_ticks,
+                "episodes": later_value(self.config, "eval_episodes"),
+            }
+        budget: Any = {name: _COUNT.read(name, value) for name, value in given.items()}
+        if deterministic is None:
+            deterministic = later_value(self.config, "eval_deterministic")
         calls = list(self._realms.last_env_calls.values())
         if curriculum is None:
             curriculum = later_value(self.config, "eval_curriculum")
@@ -172,8 +190,15 @@ class Native(Blacksmith):
                 "call_envs. To choose, set eval_curriculum, or use evaluate(curriculum=...)."
             )
         lineup = self._setup.lineup.with_models(self.pantheon._export())
-        ticks, source = ticks or self.config.eval_ticks, self._resources.source
-        return evaluate(lineup, seed, ticks, source=source, calls=calls if curriculum else ())
+        return evaluate(
+            lineup,
+            seed,
+            **budget,
+            deterministic=deterministic,
+            source=self._resources.source,
+            calls=calls if curriculum else (),
+            at_least=EVAL_EPISODES,
+        )
 
     def save(self) -> None:
         """Write a checkpoint now."""

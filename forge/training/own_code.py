@@ -1,7 +1,11 @@
-"""What start-up checks about a user's own policy and reward hook."""
+"""What start-up checks about a user's own policy, roles and algorithm."""
 
 import contextlib
+import difflib
+import inspect
 import logging
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +16,7 @@ from forge.errors import UsageError
 from forge.models.independence import mixes_rows
 from forge.models.model import Model
 from forge.play.lineup import Lineup
+from forge.trinity.trinity import Trinity, role_of
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +33,40 @@ def check_own_code(
     for index, model in own.items():
         if model.by_team:
             _check_team(lineup, index, type(model.policy).__name__, algorithm, probe)
-    for model in {type(one.policy): one for one in own.values() if not one.is_default}.values():
-        _warn_of_mixing(model)
+    learning = (one for i, one in own.items() if lineup.players[i].learns and not one.is_default)
+    for model in {type(one.policy): one for one in learning}.values():
+        _refuse_mixing(model)
+
+
+def refuse_misspellings(trinity: Trinity, algorithm: Algorithm) -> None:
+    """Refuse an override with a slip in its name. It is never called, and the default runs."""
+    roles = [role_of(trinity, role) for role in ("pantheon", "god", "sword")]
+    for cls in type(trinity), type(algorithm), *roles:
+        ours = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "forge"]
+        theirs = [base for base in cls.__mro__[:-1] if base not in ours]
+        defined = {name: one for base in theirs for name, one in vars(base).items()}
+        hooks = {name for base in ours for name in vars(base) if name[0] != "_"}
+        # A helper is not a slip, and neither is a setting of its own.
+        used = {name for one in defined.values() for name in _names_in(one)}
+        annotated = {name for base in theirs for name in inspect.get_annotations(base)}
+        inherited = hooks - (defined.keys() - {"defaults"})  # every algorithm is given its own
+        for name in sorted(defined.keys() - hooks - used - annotated):
+            near = difflib.get_close_matches(name.lower(), inherited, 1, 0.85)
+            if near and name[0] != "_":
+                raise UsageError(
+                    f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'? If it is no "
+                    "override, start its name with an underscore."
+                )
+
+
+def _names_in(member: Any) -> Iterator[str]:
+    """The attributes and globals that a method or a property uses."""
+    function = inspect.unwrap(getattr(member, "fget", member))
+    code = member if inspect.iscode(member) else getattr(function, "__code__", None)
+    if code is not None:
+        yield from (name for name in code.co_names if name != code.co_name)
+        for inner in filter(inspect.iscode, code.co_consts):
+            yield from _names_in(inner)
 
 
 def _check_team(
@@ -50,15 +87,15 @@ def _check_team(
         )
 
 
-def _warn_of_mixing(model: Model) -> None:
+def _refuse_mixing(model: Model) -> None:
     mixes = False
     # A policy that cannot be copied, or that refuses made-up observations, may still be sound.
     with contextlib.suppress(Exception), generators.seeded(0):
         mixes = mixes_rows(model)
     if mixes:
         way = "Combine" if model.by_team else "Set by_team = True, and combine"
-        log.warning(
+        raise UsageError(
             f"In {type(model.policy).__name__}, one agent's outputs depend on unrelated rows of "
-            "the batch. Those differ between acting and learning, so the gradients are wrong. "
+            "the batch. Those differ between acting and learning, so the gradients would be wrong. "
             f"{way} only rows with the same inputs.team (docs/research.md)."
         )

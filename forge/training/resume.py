@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from forge.algorithms.off_policy import REPLAYS_KEY
 from forge.config.fields import BUDGETS, WORLD_FIELDS, Config, algorithm_class, origins
 from forge.config.saved import differences, save_config, unapplied_edits
 from forge.errors import EnvError, UsageError
 from forge.models.policy import spec_from_json, spec_to_json
 from forge.play.lineup import Lineup
+from forge.populations.mapping import options_of
 from forge.runs import checkpoints, trust
 from forge.runs.folder import holds_run
 from forge.training.realm_pool import RealmPool
@@ -81,6 +83,19 @@ class Resume:
                 except UsageError:
                     raise self._misfit(suspects) from None
 
+    def trainer(self, lineup: Lineup) -> dict[str, Any]:
+        """The saved trainer, without what the changed settings have outdated."""
+        trainer = self.checkpoint.read("trainer")
+        if self._changed(*WORLD_FIELDS):
+            trainer["window"] = []
+        for index, player in enumerate(lineup.players):
+            own = options_of(self.config, player.name, index)
+            evolved = trainer["pantheon"]["learners"].get(player.name, {}).get("rates")
+            for place, name in enumerate(("lr", "entropy") if evolved else ()):
+                if self._changed("per_population" if name in own else name):
+                    evolved[place] = own.get(name, getattr(self.config, name))
+        return trainer
+
     def restore_realms(self, pool: RealmPool, realms: int) -> None:
         """Put the worlds back, and say so where the resume is not exact."""
         checkpoint = self.checkpoint
@@ -90,6 +105,8 @@ class Resume:
         start = f"Resuming at update {checkpoint.update}"
         if new_worlds := self._changed(*WORLD_FIELDS):
             saved = [realm | {"worlds": []} for realm in saved]
+        if (outdated := self._changed(*WORLD_FIELDS, "team_reward")) and _drop_replays(saved):
+            log.warning(f"The replay is dropped, since {'; '.join(outdated)}.")
         changes = self._changed(*_LAYOUT, *_SEATS)
         if realms != checkpoint.meta["realms"]:
             changes.append(f"realms was {checkpoint.meta['realms']} and is now {realms}")
@@ -138,3 +155,10 @@ class Resume:
             f"The weights of {self.checkpoint.run} do not fit this config: {'; '.join(changes)}. "
             "Resume without that change, or start a new run."
         )
+
+
+def _drop_replays(realms: list[dict[str, Any]]) -> bool:
+    """Take the replays out of saved realms, and say whether there were any."""
+    swords = [one for realm in realms for one in (*realm["god"]["swords"], realm.get("learner"))]
+    dropped = [sword.get("algorithm", {}).pop(REPLAYS_KEY, None) for sword in swords if sword]
+    return any(dropped)

@@ -15,14 +15,15 @@ from forge.config.topology import gpu_share, learns_apart, workers
 from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.experience.extra_inputs import critic_in
+from forge.models.model import Model
+from forge.play.counting import refuse_persistent
 from forge.play.lineup import Lineup, follow_initial_run
-from forge.populations import pbt
 from forge.populations.copies import league_opponents, seat_copies
-from forge.populations.mapping import makes_teams
+from forge.populations.pbt import with_sides
 from forge.populations.players import groups_of
 from forge.training import device_path, placement
 from forge.training.learning_god import LearningGod
-from forge.training.own_code import check_own_code
+from forge.training.own_code import check_own_code, refuse_misspellings
 from forge.training.realm_pool import RealmPool
 from forge.training.resources import Resources
 from forge.training.resume import Resume
@@ -30,7 +31,7 @@ from forge.trinity.on_device.realm import DeviceRealm
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.realm import NativeRealm
 from forge.trinity.realm_spec import RealmSpec, WorldRange
-from forge.trinity.trinity import role_of, trinity_of, warn_of_misspellings
+from forge.trinity.trinity import role_of, trinity_of
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class RunSetup:
             placement.refuse_oversized_critic(asked, probe, memory)
         trinity, algorithm = trinity_of(asked), algorithm_class(asked.algorithm)(asked)
         self._classes = role_of(trinity, "god"), role_of(trinity, "sword"), type(algorithm)
-        warn_of_misspellings(trinity, algorithm)
+        refuse_misspellings(trinity, algorithm)
 
         self.lineup = Lineup.new(asked, probe)
         _refuse_unfit(self.lineup, algorithm, probe)
@@ -64,6 +65,8 @@ class RunSetup:
             self.lineup.take_initial_weights()
         else:
             resume.restore_models(self.lineup)
+        if asked.pbt:
+            self.lineup.players = with_sides(self.lineup.players, self.lineup.seats, asked, probe)
         self.playing = _with_extra_players(self.lineup, algorithm, len(probe.agents))
         self._groups = groups_of(self.playing.players, probe)
 
@@ -94,28 +97,13 @@ class RunSetup:
         self.realms = config.realms = placement.count_realms(config, data, weights, cores, memory)
         config.precision = placement.choose_precision(config, models)
 
-        self._warn_of_surprises(probe)
+        _refuse_idle_settings(config, learning, probe)
         self.never_exact = algorithm.why_inexact
         """Why no checkpoint of this run resumes bit for bit, if so."""
         if not probe.can_save:
             self.never_exact = probe.why_not_saved
         elif learns_apart(config):
             self.never_exact = "the rollouts that were under way are not saved"
-
-    def _warn_of_surprises(self, probe: Env) -> None:
-        config, learners = self.config, self.pantheon._learners
-        if config.recurrent and not any(one.model.state_size for one in learners.values()):
-            log.warning("recurrent has no effect, because your policy has no state_size.")
-        if config.pbt and not makes_teams(config):
-            seats = self.lineup.seats
-            agent = np.arange(len(seats)) % len(probe.agents)
-            for family in pbt.families(learners):
-                if len({frozenset(agent[seats == index].tolist()) for index in family}) > 1:
-                    log.warning(
-                        f"pbt copies weights among {', '.join(learners[i].name for i in family)}, "
-                        "which play different agents. That suits only a game that is the same "
-                        "for all of them."
-                    )
 
     def start_realms(self, resources: Resources) -> RealmPool:
         """Start the disciples that the driver talks to: realms, or learning Gods."""
@@ -146,6 +134,19 @@ class RunSetup:
         return RealmPool(LearningGod, realm_spec, shares, patience=3, gpus=card)
 
 
+def _refuse_idle_settings(config: Config, learning: list[Model], probe: Env) -> None:
+    """Refuse the settings that could not have the effect that they ask for."""
+    if config.recurrent and not any(model.state_size for model in learning):
+        raise UsageError(
+            f"recurrent is set, but {type(learning[0].policy).__name__} has no state_size, so it "
+            "would have no memory. Give it one (docs/models.md), or give --no-recurrent."
+        )
+    if later_value(config, "eval_episodes"):
+        refuse_persistent(probe.persistent)
+        if config.eval_ticks:
+            raise UsageError("Set eval_episodes or eval_ticks, not both.")
+
+
 def _take_later_settings(config: Config) -> None:
     """Write them into the config, to be saved with it."""
     for name, setting in later_settings(config.algorithm).items():
@@ -166,6 +167,11 @@ def _refuse_unfit(lineup: Lineup, algorithm: Algorithm, probe: Env) -> None:
         raise UsageError("There are more populations than agents in all worlds. Raise envs.")
     if algorithm.by_team and config.topology == "sharded":
         raise UsageError(f"{algorithm.name} learns by team, and topology=sharded splits teams.")
+    if type(algorithm).by_team and len(probe.teams) == len(probe.agents) > 1:
+        raise UsageError(
+            f"{algorithm.name} learns by team, and each team here is a single agent, so all would "
+            "learn independently. Use iql, sac or ppo, or put the partners into one team."
+        )
     if algorithm.by_team:
         _check_teams(lineup, algorithm.name, probe)
     if algorithm.pairs and (config.league or learns_apart(config)):
@@ -185,8 +191,6 @@ def _check_teams(lineup: Lineup, algorithm: str, probe: Env) -> None:
                     f"{algorithm} learns by team, and team '{team.name}' is split among "
                     "populations. Change mapping or populations, or use iql, sac or ppo."
                 )
-    if len(probe.teams) == agents > 1:
-        log.warning(f"{algorithm} learns by team, but each team here is a single agent.")
 
 
 def _with_extra_players(lineup: Lineup, algorithm: Algorithm, agents: int) -> Lineup:

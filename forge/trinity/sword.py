@@ -147,7 +147,7 @@ class Sword(Role):
         if self._all_alike:
             return self._choosers[first].choose(spec, params, turn.mask, turn.noise)
         parts = []
-        for player, rows in _equal_runs(self._first_alike[turn.population]):
+        for player, rows in equal_runs(self._first_alike[turn.population]):
             noise = None if turn.noise is None else turn.noise[rows]
             parts.append(self._choosers[player].choose(spec, params[rows], turn.mask[rows], noise))
         choices, draws, log_prob = map(np.concatenate, zip(*parts, strict=True))
@@ -207,7 +207,7 @@ class Sword(Role):
             seen = take(self._marked(view.obs[group], view.tick), slots)
             params, found[slots, 0], _ = self._forward(seen, players, state)
             spec, mask = self._players[players[0]].spec, view.masks[group][slots]
-            for player, rows in _equal_runs(players) if spec.actions.logits else ():
+            for player, rows in equal_runs(players) if spec.actions.logits else ():
                 odds = self._choosers[player].probabilities(spec, params[rows], mask[rows])
                 found[slots[rows], 1 : 1 + spec.actions.logits] = odds
         return found[:, 0], found[:, 1:]
@@ -218,7 +218,7 @@ class Sword(Role):
         """Params, values and next states of rows that are sorted by player."""
         params = np.empty((len(players), self._players[players[0]].spec.output_size), np.float32)
         values, next_state = np.empty(len(players), np.float32), np.zeros_like(state)
-        for player, rows in _equal_runs(players):
+        for player, rows in equal_runs(players):
             model = self.models[player]
             own = rows, slice(model.state_size)
             params[rows], values[rows], next_state[own] = model.act(take(obs, rows), state[own])
@@ -304,7 +304,7 @@ class Sword(Role):
             change = self._algorithm.perturbation(seed, len(source.flat))
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
-        # One warning is enough: from the Sword with the first slot, or one that only learns.
+        # One watch is enough: from the Sword with the first slot, or one that only learns.
         self._reward_watch.is_due = self._has_own_loss and not self._share.place[:1].any()
         self._algorithm.entropy = broadcast.entropy
         self._algorithm.agent_steps = broadcast.agent_steps
@@ -341,7 +341,7 @@ class Sword(Role):
             self._recorder(group, view).set_state(saved)
 
 
-def _equal_runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:
+def equal_runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:
     """Each stretch of equal values, with its rows."""
     edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
     for start, stop in itertools.pairwise(edges):

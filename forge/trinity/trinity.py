@@ -1,13 +1,10 @@
 """The Trinity names the three roles and builds the policy."""
 
-import difflib
 import inspect
-import logging
 from typing import Any
 
 from torch import nn
 
-from forge.algorithms.base import Algorithm
 from forge.config.fields import Config, preset_of
 from forge.config.values import found, need
 from forge.errors import UsageError
@@ -17,8 +14,6 @@ from forge.trinity.pantheon import Pantheon
 from forge.trinity.sword import Sword
 
 _BASES = {"pantheon": Pantheon, "god": God, "sword": Sword}
-
-log = logging.getLogger(__name__)
 
 
 class Trinity:
@@ -70,15 +65,3 @@ def role_of(trinity: Trinity, role: str) -> Any:
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise UsageError(f"Trinity.{role} must be a subclass of forge.{base.__name__}: {cls!r}.")
     return cls
-
-
-def warn_of_misspellings(trinity: Trinity, algorithm: Algorithm) -> None:
-    """An override with a slip in its name is never called, and the default runs instead."""
-    roles = [(role_of(trinity, role), base) for role, base in _BASES.items()]
-    for cls, base in (type(trinity), Trinity), (type(algorithm), Algorithm), *roles:
-        hooks = [name for name, one in vars(base).items() if callable(one) and name[0] != "_"]
-        inherited = [name for name in hooks if getattr(cls, name) is getattr(base, name)]
-        for name in sorted(set(dir(cls)) - set(dir(base))):
-            near = difflib.get_close_matches(name.lower(), inherited, n=1, cutoff=0.85)
-            if near and not name.startswith("_"):
-                log.warning(f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'?")

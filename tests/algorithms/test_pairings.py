@@ -88,11 +88,12 @@ def test_it_trains_and_resumes_with_its_replay(native, private_ray, settings):
         assert resumed.run()["replay_rows"] > held
 
 
-def test_groups_with_other_spaces_learn_apart_and_lone_agents_get_a_warning(native, caplog):
-    smith = native(algorithm="vdn", env=TwoKinds, envs=4, hidden=16, lr=0.02)
+def test_groups_with_other_spaces_learn_apart_and_lone_agents_are_not_mixed(native):
+    with pytest.raises(UsageError, match="each team here is a single agent"):
+        native(algorithm="vdn", env=TwoKinds)
+    smith = native(algorithm="iql", env=TwoKinds, envs=4, hidden=16, lr=0.02)
     run(smith, 6)
     assert smith.evaluate(ticks=10)["team_return"] == 2
-    assert "each team here is a single agent" in caplog.text
 
 
 def test_a_frozen_population_neither_explores_nor_fills_the_replay(native):

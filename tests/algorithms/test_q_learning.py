@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -108,3 +109,47 @@ def test_exploration_is_spread_over_legal_choices_and_ends_with_training(softnes
     algorithm.training, algorithm.agent_steps = True, 50
     assert chosen(noise) == pytest.approx(0.3 + 0.4 * np.array(shares), abs=0.003)
     assert chosen(None).tolist() == [0, 1]
+
+
+class Vault(gymnasium.Env):
+    """Take 0.7 now, or a key to a vault worth 1. Only the next mask shows who has the key."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.is_inside = False
+        return 0, {"action_mask": np.int8([1, 1])}
+
+    def step(self, action):
+        if self.is_inside:
+            return 1, float(action), True, False, {"action_mask": np.int8([1, 1])}
+        self.is_inside = True
+        return 1, 0.7 * (1 - action), False, False, {"action_mask": np.int8([1, action])}
+
+
+@pytest.mark.parametrize("algorithm", ["iql", "vdn"])
+def test_the_best_q_follows_the_next_mask(native, algorithm):
+    smith = native(algorithm=algorithm, env=Vault, **EXPLORING)
+    run(smith, 30)
+    assert smith.evaluate(episodes=8)["return"] == 1
+
+
+class Tollgate(gymnasium.Env):
+    """Two rooms in turn, cut after one step. Only in the first is the action legal that pays 1."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.room = int(self.np_random.integers(2))
+        return self.room, {"action_mask": np.int8([1, self.room == 0])}
+
+    def step(self, action):
+        return 1 - self.room, float(action), False, True, {}
+
+
+def test_an_illegal_action_stays_out_of_the_value_after_a_truncation(native):
+    with native(algorithm="iql", env=Tollgate, gamma=0.5, anneal_steps=4000, **EXPLORING) as smith:
+        run(smith, 50)
+    values = [load(smith.run_dir).value(room) for room in range(2)]
+    assert values == pytest.approx([4 / 3, 2 / 3], abs=0.05)

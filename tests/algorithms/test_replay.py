@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from forge import UsageError
+from forge import Config, UsageError, train
 from forge.algorithms import IQL, VDN
 from forge.experience.replay import row_bytes
 from forge.experience.returns import NOTHING
@@ -176,3 +176,23 @@ def test_a_resume_with_changes_keeps_what_still_fits(native, change, rows):
         resume=str(smith.run_dir), env=smith.config.env, **{"algorithm": "iql"} | change
     )
     assert resumed.run()["replay_rows"] == rows
+
+
+@pytest.mark.parametrize("topology", ["native", "rapid"])
+@pytest.mark.parametrize("change", [{"env_kwargs": {"length": 4}}, {"team_reward": 0.5}, {}])
+def test_a_resume_in_another_world_drops_the_replay(native, caplog, topology, change):
+    with native(algorithm="iql", env=Counter, horizon=6, topology=topology, **PLAIN) as smith:
+        held = run(smith, 4)["replay_rows"]
+    rows = native(resume=smith.run_dir, **change).run()["replay_rows"]
+    assert rows < held / 2 if change else rows > held
+    assert ("The replay is dropped" in caplog.text) == bool(change)
+
+
+def test_its_settings_name_their_limits_and_their_algorithms():
+    with pytest.raises(UsageError, match="replay_ratio must be a number above 0, up to 10,000"):
+        Config(algorithm="iql", replay_ratio=1e308)
+    owners = "replay_size is a setting of iql, dqn, vdn, qmix, sac, masac, and the algorithm .* ppo"
+    with pytest.raises(UsageError, match=owners):
+        Config(replay_size=10)
+    with pytest.raises(UsageError, match=owners):
+        train.main(["--replay-size", "10"])

@@ -3,7 +3,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from forge import load
+from forge import UsageError, load
 from forge.algorithms.sac import _Judge
 from tests.algorithms.games import Balance
 from tests.envs.toys import LINE, Fixed
@@ -57,9 +57,8 @@ def test_the_temperature_steers_toward_the_target_entropy(native, target, rises)
     assert (run(smith, 3)["temperature"] > QUICK["entropy"]) == rises
 
 
-def test_open_bounds_give_legal_actions_and_a_warning(native, caplog):
-    space = spaces.Box(np.float32([-2, 0, -np.inf]), np.float32([2, np.inf, np.inf]))
-    smith = native(algorithm="sac", env=lambda: Fixed(LINE, np.zeros(1), space), **QUICK)
-    run(smith, 2)
-    assert all(map(space.contains, smith._realms.local[0].god.env.envs[0].actions))
-    assert "lacks a bound" in caplog.text
+@pytest.mark.parametrize("bounds", [(0, np.inf), (-np.inf, np.inf), (-3e38, 3e38)])
+def test_an_open_bound_is_refused(native, bounds):
+    space = spaces.Box(*np.float32([(-2, 2), bounds]).T)
+    with pytest.raises(UsageError, match="lacks a bound"):
+        native(algorithm="sac", env=lambda: Fixed(LINE, np.zeros(1), space), **QUICK)

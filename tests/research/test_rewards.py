@@ -138,21 +138,27 @@ def with_the_advantage(batch):
 
 
 @pytest.mark.parametrize(
-    ("edit", "warnings"),
+    ("edit", "in_vain"),
     [
-        (in_place, 1),
-        (lambda batch: dataclasses.replace(batch, reward=torch.ones_like(batch.reward)), 1),
-        (with_the_advantage, 0),
-        (lambda batch: batch, 0),
+        (in_place, True),
+        (lambda batch: dataclasses.replace(batch, reward=torch.ones_like(batch.reward)), True),
+        (with_the_advantage, False),
+        (lambda batch: batch, False),
     ],
 )
-def test_a_loss_that_edits_the_reward_in_vain_is_told_once(native, caplog, edit, warnings):
+def test_a_loss_that_edits_the_reward_in_vain_is_refused(native, edit, in_vain):
     class Editing(Sword):
         def loss(self, batch, outputs):
             return super().loss(edit(batch), outputs)
 
-    run(native(env=TwoStep, trinity=Trinity(sword=Editing), realms=2, horizon=2, **ONE_STEP), 2)
-    assert caplog.text.count("Override Algorithm.rewards") == warnings
+    smith = native(env=TwoStep, trinity=Trinity(sword=Editing), realms=2, horizon=2, **ONE_STEP)
+    if in_vain:
+        before = weights(smith)
+        with pytest.raises(UsageError, match=r"Override Algorithm\.rewards"):
+            smith.run()
+        assert np.array_equal(weights(smith), before)
+    else:
+        assert run(smith, 2)["update"] == 2
 
 
 def test_a_copy_of_a_batch_says_what_it_lacks(native):

@@ -9,7 +9,7 @@ from torch import nn
 from forge import Env, Outputs, Policy, Sword, Team, TeamInputs, Trinity, UsageError, load
 from forge.algorithms import PPO
 from forge.arena import tournament
-from projekt.messages import Hats, Talking, TalkingTrinity
+from projekt.messages import Hats, TalkingTrinity
 from tests.algorithms.games import Balance, TwoStep
 from tests.helpers import Keeper, run, swords, weights
 
@@ -142,11 +142,10 @@ def test_mates_are_padded_with_zeros():
     ],
     ids=lambda settings: "-".join(map(str, settings.values())),
 )
-def test_learning_meets_the_teams_that_acted(native, caplog, settings):
+def test_learning_meets_the_teams_that_acted(native, settings):
     ACTED.clear()
     smith = native(trinity=Listeners(sword=Comparing), lr=0, **CROWD | settings)
     assert max(smith.run()["gap"] for _ in range(3)) < 1e-5
-    assert "unrelated rows" not in caplog.text
 
 
 def test_next_observations_come_in_teams_too(native):
@@ -223,9 +222,8 @@ class Attending(Policy):
     [
         (Attending, "Set by_team = True"),
         (type("Careless", (Attending,), {"by_team": True}), "Combine only rows"),
-        (Talking, None),
     ],
 )
-def test_a_policy_that_mixes_unrelated_rows_is_shown_the_way(native, caplog, policy, advice):
-    native(env=Hats, per_population={0: {"policy": policy}})
-    assert advice in caplog.text if advice else "unrelated rows" not in caplog.text
+def test_a_policy_that_mixes_unrelated_rows_is_refused(native, policy, advice):
+    with pytest.raises(UsageError, match=advice):
+        native(env=Hats, per_population={0: {"policy": policy}})

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import configs
-from forge import God, Sword, Trinity
+from forge import God, Sword, Trinity, UsageError
 from forge.populations.league import League
 from tests.helpers import Keeper, run, swords, weights
 from tests.trinity.skills import Aim, Cue, RockPaperScissors
@@ -86,9 +86,29 @@ def test_an_heir_takes_the_optimiser_and_perturbed_rates(native):
     assert {round(heir.lr / 0.004, 6), round(heir.entropy / 0.02, 6)} <= {0.8, 1.25}
 
 
-def test_pbt_warns_when_it_mixes_sides(native, caplog):
-    native(env=RockPaperScissors, mapping="agent", pbt=True)
-    assert "which play different agents" in caplog.text
+@pytest.mark.parametrize("seats", [{"mapping": "agent"}, {"populations": 2}])
+def test_pbt_is_refused_where_it_could_only_copy_across_sides(native, seats):
+    with pytest.raises(UsageError, match="play the same side"):
+        native(env=RockPaperScissors, pbt=True, **seats)
+
+
+def test_pbt_copies_within_a_side(native):
+    game = {"env": "pettingzoo:classic/tictactoe_v3", "envs": 4, "horizon": 20, "epochs": 1}
+    smith = native(**game, populations=4, pbt=True, pbt_every=1)
+    history = [smith.run() for _ in range(6)]
+    pairs = {(i, one.get(f"pbt/{i}/parent")) for one in history for i in range(4)}
+    # Populations 0 and 2 move first.
+    assert {abs(heir - parent) for heir, parent in pairs if parent is not None} == {2}
+
+
+def test_a_rate_that_is_given_on_a_resume_replaces_the_evolved_ones(native):
+    with native(pbt=True, pbt_every=1, horizon=40, lr=0.004, entropy=0.02) as smith:
+        smith.run()
+        evolved = [(one.lr, one.entropy) for one in smith.pantheon._learners.values()]
+    assert len(set(evolved)) == 2
+    for lr, wanted in (0.004, evolved), (0.1, [(0.1, entropy) for _, entropy in evolved]):
+        with native(resume=smith.run_dir, lr=lr) as resumed:
+            assert [(x.lr, x.entropy) for x in resumed.pantheon._learners.values()] == wanted
 
 
 def test_evolution_learns_without_a_backward_pass(native):

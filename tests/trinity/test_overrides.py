@@ -1,10 +1,13 @@
 """The roles that users override."""
 
 import numpy as np
+import pytest
 from torch import nn
 
-from forge import God, Outputs, Policy, Sword, Trinity
+from forge import God, Outputs, Policy, Sword, Trinity, UsageError
+from forge.algorithms import IQL, PPO
 from tests.envs.toys import LINE, Fixed
+from tests.fixtures.users import Small
 from tests.helpers import run
 from tests.trinity.skills import Cue
 
@@ -58,26 +61,47 @@ def test_a_sword_can_change_the_actions(native):
     assert smith.call_envs("taken") == [{2}, {2}] and smith.pantheon.agent_steps == 0
 
 
-def test_a_misspelt_override_is_named_and_a_helper_is_not(native, caplog):
-    class Helped(Sword):
-        def gradient(self, round): ...
+class Helped(Sword):
+    def losses(self): ...
 
-        def losses(self): ...
+    def _gradient(self): ...
 
-        def logs(self): ...
+    def acts(self):
+        return 0
 
-        def loss(self, batch, outputs):
-            return super().loss(batch, outputs)
+    def loss(self, batch, outputs):
+        return super().loss(batch, outputs) + sum(self.acts() for _ in range(2))
 
-    class Slipped(Trinity):
-        Sword = sword = Helped
-        God = God
 
-        def buildPolicy(self, config, spec): ...
+def test_a_helper_with_a_name_like_a_hooks_is_no_slip(native):
+    assert native(trinity=Trinity(sword=Helped)).run()["update"] == 1
 
-    native(trinity=Slipped)
-    assert caplog.messages == [
-        "Forge does not use Slipped.God. Is it 'god'?",
-        "Forge does not use Slipped.buildPolicy. Is it 'build_policy'?",
-        "Forge does not use Helped.gradient. Is it 'gradients'?",
-    ]
+
+@pytest.mark.parametrize(
+    ("base", "slip", "meant"),
+    [
+        (Trinity, "God", "god"),
+        (Trinity, "buildPolicy", "build_policy"),
+        (Sword, "gradient", "gradients"),
+        (God, "asign", "assign"),
+        (PPO, "reward", "rewards"),
+        (PPO, "los", "loss"),
+        (PPO, "default", "defaults"),
+        (IQL, "epsilom", "epsilon"),
+    ],
+)
+def test_a_misspelt_override_is_refused(native, base, slip, meant):
+    slipped = type("Slipped", (base,), {slip: lambda self: None, "__module__": __name__})
+    if base in (Sword, God):
+        slipped = Trinity(**{base.__name__.lower(): slipped})
+    with pytest.raises(UsageError, match=rf"Slipped\.{slip}\. Is it '{meant}'\?"):
+        native(**{"algorithm" if base in (PPO, IQL) else "trinity": slipped})
+
+
+def test_recurrent_is_refused_for_a_policy_without_memory(native):
+    with pytest.raises(UsageError, match="Small has no state_size"):
+        native(env="gym:CartPole-v1", recurrent=True, per_population={0: {"policy": small}})
+
+
+def small(spec):
+    return Small(spec, 4)

@@ -24,8 +24,6 @@ from forge.play.lineup import Lineup
 from forge.runs import disk
 from forge.runs.trust import trusting
 from forge.spaces import Table, is_sequence
-from forge.trinity.sword import Sword
-from forge.trinity.trinity import role_of, trinity_of
 
 _EXAMPLE_ROWS = 3
 """torch.export takes a size of 0 or 1 for a constant."""
@@ -56,6 +54,11 @@ def export_policy(
     if isinstance(population, str) and population not in names and population.isdecimal():
         population = int(population)
     number = find_population(lineup, population, run)
+    if own := lineup.with_own_acts().players[number].own_act:
+        raise UsageError(
+            f"The run chooses its actions in {own.sword.__name__}.act, which a file cannot hold. "
+            "To export the policy alone, give a config whose trinity has no such Sword."
+        )
     with generators.seeded(0), Cluster("local", lineup.config.threads):
         data, facts = _checked_file(kind, lineup, number, mask)
     _write(path, data)
@@ -100,9 +103,7 @@ def _write(path: Path, data: bytes) -> None:
 
 
 def _say_what_is_left_out(lineup: Lineup, population: int) -> None:
-    spec, sword = lineup.players[population].spec, role_of(trinity_of(lineup.config), "sword")
-    if sword.act is not Sword.act:
-        log.warning(f"The file, like a loaded agent, acts without {sword.__name__}.act.")
+    spec = lineup.players[population].spec
     if spec.critic_size:
         log.warning(
             "The run's critic is centralised, and the file gives it zeros for what one agent "

@@ -1,0 +1,63 @@
+"""Lets a run's own `Sword.act` choose for its players in a tournament and in a loaded agent."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from forge.config import Config
+from forge.experience.rollout import take
+from forge.populations.players import Player
+from forge.trinity.messages import Choice, Share, Turn
+from forge.trinity.sword import Sword, equal_runs
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnAct:
+    """The recipe for a Sword that holds a run's players, of which `population` is meant."""
+
+    sword: type[Sword]
+    config: Config
+    players: Sequence[Player]
+    population: int
+
+    def build(self, seed: int) -> Callable[[Turn], Choice]:
+        """A function that takes a turn of this population, whatever index it has there."""
+        config = self.config.replace(device="cpu", precision="float32", topology="native")
+        no_slots, groups = Share(*np.zeros((3, 0), int)), np.zeros(len(self.players), int)
+        sword = self.sword(config, self.players, groups, no_slots, seed, None)
+        return functools.partial(self._act, sword)
+
+    @torch.no_grad()
+    def _act(self, sword: Sword, turn: Turn) -> Choice:
+        population = np.full(len(turn.population), self.population, np.int16)
+        width = sword.models[self.population].state_size
+        choice = sword.act(
+            dataclasses.replace(turn, population=population, state=turn.state[:, :width])
+        )
+        state = np.zeros_like(turn.state)
+        state[:, :width] = choice.state
+        return dataclasses.replace(choice, state=state)
+
+
+class GuestSword(Sword):
+    """Plays for the players of several runs, each through its `own_act` if it has one."""
+
+    def __init__(self, config: Config, players: Sequence[Player], *args: Any) -> None:
+        super().__init__(config, players, *args)
+        *_, seed, _ = args
+        self._own = {i: one.own_act.build(seed + i) for i, one in enumerate(players) if one.own_act}
+
+    def act(self, turn: Turn) -> Choice:
+        if not self._own:
+            return super().act(turn)
+        parts = []
+        for player, rows in equal_runs(turn.population):
+            noise = None if turn.noise is None else turn.noise[rows]
+            arrays = turn.mask[rows], turn.population[rows], turn.state[rows]
+            choice = self._own.get(player, super().act)(Turn(take(turn.obs, rows), *arrays, noise))
+            parts.append(vars(choice).values())
+        return Choice(*map(np.concatenate, zip(*parts, strict=True)))
