@@ -10,7 +10,7 @@ from forge.algorithms.base import Algorithm
 from forge.config.fields import Config, origins, preset_of
 from forge.config.topology import learns_apart, workers
 from forge.envs.base import Env
-from forge.envs.sizes import world_bytes
+from forge.envs.sizes import refuse_oversized_run
 from forge.errors import UsageError
 from forge.kernels import product
 from forge.models.model import Model
@@ -50,7 +50,7 @@ def refuse_oversized(config: Config, memory: int) -> None:
     """A first estimate for the worlds and the default policies, before any is made."""
     if config.trinity is None:
         _refuse(_BYTES_PER_WEIGHT * config.hidden**2 * (config.populations or 1), memory)
-    _refuse(config.envs * world_bytes(config), memory)
+    refuse_oversized_run(config, memory)
 
 
 def refuse_oversized_critic(config: Config, env: Env, memory: int) -> None:

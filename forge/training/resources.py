@@ -40,6 +40,8 @@ class Resources(contextlib.ExitStack):
             placement.refuse_oversized(config, self.cores_and_memory()[1])
             with booting(config), collector_paused(), generators.seeded(config.seed):
                 self.source = EnvSource(config)
+                # Again, now that the world has said how large it is.
+                placement.refuse_oversized(config, self.cores_and_memory()[1])
                 placement.refuse_conflicts(config)
                 with self._probing:
                     yield self._probing.enter_context(self.source.probe())

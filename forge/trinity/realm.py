@@ -10,6 +10,7 @@ from forge.cluster import generators
 from forge.config.fields import preset_of
 from forge.config.topology import learns_apart
 from forge.config.values import found
+from forge.envs.compiled.world import World
 from forge.envs.stack import unstacked
 from forge.envs.validate import validate
 from forge.experience.life_stats import add_up
@@ -29,6 +30,9 @@ class NativeRealm:
         if world_range.first_world == 0:
             compiling.announce()
         self._env = realm_spec.source.make_for_training(config, world_range.worlds)
+        if isinstance(self._env, World) and config.ray != "local":
+            # So that it names an endless loop before the driver gives up on the realm.
+            self._env.max_tick_seconds = min(self._env.max_tick_seconds, config.timeout / 2)
         self._inspection = world_range.inspection(self._env, realm_spec.source)
         world_range.start(self._inspection, config)
         validate(self._env, 0)
