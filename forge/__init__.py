@@ -1,6 +1,7 @@
 """Forge trains populations of agents that are born, compete and die in worlds that never reset."""
 
 import importlib
+import re
 import sys
 from typing import Any
 
@@ -9,6 +10,25 @@ from forge.config.moved import MovedModules
 
 __version__ = "0.2.0"
 
+
+def _refuse_windows() -> None:
+    """Here, since every command and every name imports this file first."""
+    try:
+        for module in "fcntl", "resource":
+            importlib.import_module(module)
+    except ImportError as error:
+        text = (
+            f"Forge needs Linux, and this system has no module '{error.name}'. "
+            "On Windows, install and run Forge in WSL."
+        )
+        command = sys.orig_argv[-len(sys.argv) :][0] if sys.orig_argv else ""
+        if re.split(r"[/\\]", command)[-1].partition(".")[0] != "forge":
+            raise ImportError(text) from None
+        print(f"error: {text}", file=sys.stderr)
+        sys.exit(2)
+
+
+_refuse_windows()
 sys.meta_path.append(MovedModules())
 
 # Imported on first use, so that `--help` does not wait for torch.
