@@ -48,6 +48,8 @@ class _Daemons:
 
 _ray: PrivateRay | _Daemons | None = None
 _early: list[PrivateRay] = []
+_is_stuck = False
+"""Whether Ray froze, and this process could not leave it."""
 
 
 @contextlib.contextmanager
@@ -75,6 +77,8 @@ def connect(mode: str, undo: contextlib.ExitStack) -> bool:
 
 def _connect(mode: str, undo: contextlib.ExitStack) -> bool:
     global _ray
+    if _is_stuck:
+        raise ForgeError("Ray froze earlier in this process. Start a new one, or use --ray local.")
     if _is_connected():
         if sys.modules["ray"].util.client.ray.is_connected():
             raise UsageError(
@@ -128,6 +132,13 @@ def _start_private(undo: contextlib.ExitStack) -> None:
         undo.push(stack.pop_all())
 
 
+def _leave() -> None:
+    global _is_stuck
+    from forge.cluster.ray_internals import client
+
+    _is_stuck = not client.shut_down(_ray.stop if isinstance(_ray, PrivateRay) else None)
+
+
 def _forget() -> None:
     global _ray
     _ray = None
@@ -172,7 +183,7 @@ def _init(address: str, undo: contextlib.ExitStack, **options: Any) -> None:
     """`ray.init`, which is not left to take over the signal handlers and `breakpoint()`."""
     import ray
 
-    undo.callback(ray.shutdown)
+    undo.callback(_leave)
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
     handlers = {number: signal.getsignal(number) for number in numbers}

@@ -204,6 +204,23 @@ def test_a_silent_head_does_not_hold_up_the_driver():
     subprocess.run(python(script), check=True, timeout=40)
 
 
+def test_a_frozen_head_and_raylet_do_not_hold_up_the_end(launch):
+    driver, processes = launch("""
+    import psutil
+    from forge.cluster.ray_internals import client
+
+    client.LEAVING_SECONDS = 0.5
+    with Cluster() as cluster:
+        ascend = Ascend(cluster, Sleeper, [()])
+        ascend.pids()
+        print("up", flush=True)
+        for one in psutil.Process().children(True):
+            if one.name() in ("gcs_server", "raylet"):
+                one.suspend()
+    """)
+    assert driver.wait(60) == 0 and running(processes) == []
+
+
 def test_workers_start_under_uv_run_and_a_runtime_env_hook(tmp_path):
     """Either would give them a runtime environment, which needs one of Ray's agents."""
     (tmp_path / "hooks.py").write_text("def hook(_): return {'env_vars': {'A': 'b'}}")

@@ -1,7 +1,10 @@
 """What a process that connects to Ray changes in it, or asks of it, through private names."""
 
+import atexit
 import contextlib
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import ray
@@ -11,6 +14,7 @@ from ray._private import ray_constants, services, worker
 from forge.machine import environment
 
 QUERY_SECONDS = 3.0
+LEAVING_SECONDS = 5.0
 # A runtime environment from a hook would wait for an agent that a private Ray goes without.
 PRIVATE_INIT_OPTIONS = {"log_to_driver": False, "_skip_env_hook": True}
 
@@ -45,6 +49,21 @@ def suit_private_ray(undo: contextlib.ExitStack) -> None:
     ):
         undo.callback(setattr, ray_constants, name, getattr(ray_constants, name))
         setattr(ray_constants, name, False)
+
+
+def shut_down(stop_daemons: Callable[[], None] | None = None) -> bool:
+    """`ray.shutdown`, which would wait on a frozen head or raylet for good. Says if it ended."""
+    leaving = threading.Thread(target=ray.shutdown, daemon=True)
+    leaving.start()
+    leaving.join(LEAVING_SECONDS)
+    if leaving.is_alive() and stop_daemons:
+        stop_daemons()
+    leaving.join(2 * LEAVING_SECONDS)
+    if leaving.is_alive():  # Ray's hooks would wait as well
+        atexit.unregister(worker.shutdown)
+        if sys.excepthook is worker.custom_excepthook:
+            sys.excepthook = worker.normal_excepthook
+    return not leaving.is_alive()
 
 
 def auto_address() -> str:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import select
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from forge.errors import ForgeError
 from forge.machine import THREAD_VARIABLES, available_memory, usable_cores
 
 LONGEST_TEMP_DIR = 24  # Ray adds some 80 bytes, and a socket's path has about 104
+BOOT_SECONDS = 180.0
 RAY_CHATTER = re.compile(r":(job_id|task_name|actor_name|task_attempt_\w+):|\[.*Set ray log level")
 
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -115,6 +117,12 @@ class PrivateRay:
 
     def address(self) -> str:
         """Wait until Ray is up."""
+        waiting = select.poll()
+        waiting.register(self._answer)
+        if not waiting.poll(1000 * BOOT_SECONDS):
+            raise ForgeError(
+                f"Ray did not start in {BOOT_SECONDS:g} s. --ray local runs without it."
+            )
         answer = json.loads(self._answer.readline() or '{"error": "its process ended"}')
         if "error" in answer:
             raise ForgeError(f"Ray did not start: {answer['error']}. --ray local runs without it.")
@@ -128,6 +136,8 @@ class PrivateRay:
         return self._process.poll() is None
 
     def stop(self) -> None:
+        if self._answer.closed:
+            return
         self._process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
