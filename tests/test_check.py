@@ -179,7 +179,6 @@ def test_one_world_is_checked_alone(capsys):
 @pytest.mark.parametrize(
     ("make", "warning"),
     [
-        (lambda: Parallel(lambda *_: ({},) * 5), "five empty dicts"),
         (lambda: Play(lambda _: "a b?", ["a", "b"]), "'b' at .*has not had a move"),
         (lambda: Fixed(LINE, [0.0], info={"action_mask": [0, 1, 0]}), "has left no choice"),
         (lambda: Fixed(LINE, [0.0], MultiBinary(2), {"action_mask": [0, 1]}), "has left no choice"),
@@ -190,6 +189,31 @@ def test_an_environment_with_nothing_to_learn_gets_a_warning_in_both(native, cap
     assert result["ok"] and re.search(warning, " ".join(result["warnings"]))
     native(env=make, horizon=64, epochs=1).run()
     assert len(re.findall(warning, caplog.text)) == 1
+
+
+def test_steps_that_stay_empty_stop_both(native):
+    def make():
+        return Parallel(lambda *_: ({},) * 5)
+
+    assert "five empty dicts 200 times" in examine(Config(env=make))["problems"][0]
+    with pytest.raises(EnvError, match="five empty dicts"):
+        native(env=make, horizon=200).run()
+
+
+def test_a_budget_of_steps_does_not_wait_for_agents_that_never_move(native, monkeypatch):
+    monkeypatch.setattr("forge.envs.inspection.MOST_STILL_TICKS", 30)
+    smith = native(env=lambda: Play(lambda tick: "a?" if tick else "a", ["a"]), steps=99, horizon=8)
+    with pytest.raises(EnvError, match="No agent has had a move for 30 ticks"):
+        smith.train()
+
+
+def test_a_copy_that_fails_after_set_state_is_a_problem():
+    class Lossy(Walk):
+        def set_state(self, state):
+            super().set_state(state)
+            self.rng = None
+
+    assert re.search("raised AttributeError.*after set_state", check(Lossy)["problems"][0])
 
 
 def test_a_step_that_hangs_is_a_problem(monkeypatch):

@@ -168,12 +168,15 @@ class Ascend(Closing):
     def _judge(self, call: Call, tolerate: bool) -> None:
         if call.error is None:
             return
-        is_final = isinstance(call.error, ForgeError | BdbQuit) and not isinstance(call.error, Lost)
+        error = call.error
+        if tolerate and isinstance(error, ForgeError) and isinstance(error, ChildProcessError):
+            error = Lost(str(error))  # a process of the disciple's own
+        is_final = isinstance(error, ForgeError | BdbQuit) and not isinstance(error, Lost)
         if not tolerate or is_final:
-            raise call.error
+            raise error
         # A call on a disciple that has been replaced says nothing of its successor.
         if call.disciple is self._disciples[call.index]:
-            self.failures.setdefault(call.index, call.error)
+            self.failures.setdefault(call.index, error)
             call.disciple.kill("was stopped after a failure")
 
     def _add_in_tree(self, held: dict[int, Any], add: Add, fan_in: int) -> dict[int, Any]:

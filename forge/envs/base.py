@@ -52,6 +52,8 @@ class Env(ABC):
 
     persistent = False
     """Whether the worlds go on for ever, so that a second reset makes no sense."""
+    has_masks = True
+    """Whether it may forbid an action. An exported policy then takes a mask."""
     preset = Preset()
     """The policy, tuned settings and pictures that the world brings."""
 

@@ -34,7 +34,7 @@ def examine(config: Config, ticks: int = TICKS, seconds: float = 10.0) -> dict[s
     with trial.listening():
         with trial.catching():
             with patience(limits):
-                trial.open(EnvSource(config), min(2, config.envs), ticks, opened)
+                trial.open(EnvSource(config), config.envs, ticks, opened)
             trial.play(ticks, seconds, limits)
         with trial.catching(), patience(limits):
             opened.close()
@@ -92,12 +92,10 @@ class _Trial:
             traceback.print_exc()
             self.add("problems", f"At tick {self.tick} the environment raised {error!r}.")
 
-    def open(
-        self, source: EnvSource, worlds: int, ticks: int, opened: contextlib.ExitStack
-    ) -> None:
-        if worlds > 1:
+    def open(self, source: EnvSource, envs: int, ticks: int, opened: contextlib.ExitStack) -> None:
+        if source.needs_copies(envs):
             source.refuse_sharing()
-        self.env = env = opened.enter_context(contextlib.closing(source.make(worlds)))
+        self.env = env = opened.enter_context(contextlib.closing(source.make(min(2, envs))))
         self.facts, self._source = _facts(env, source.kind), source
         self.inspection = Inspection(env, source, ticks, self.add)
         opened.callback(self.inspection.close)

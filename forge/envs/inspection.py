@@ -17,6 +17,8 @@ from forge.spaces import Leaf, Table
 
 TICKS = 300
 IDLE_TICKS = 64
+MOST_STILL_TICKS = 10_000
+"""With nobody to move. A budget of agent-steps would never be spent."""
 MOST_SLOTS = 256
 """Or two worlds, if those have more. The others are not looked at."""
 
@@ -39,7 +41,7 @@ class Inspection:
         self.env, self._ticks, self._is_strict = env, ticks, source.is_strict
         self._found, self._is_training = found or _raise_or_log, found is None
         self._warned: set[str] = set()
-        self.tick = self.lives_ended = 0
+        self.tick = self.lives_ended = self._still_ticks = 0
         self.seconds = 0.0
         """Spent in the environment's own steps."""
         agents = len(env.agents)
@@ -64,6 +66,13 @@ class Inspection:
 
     def step(self, actions: Sequence[Table]) -> None:
         env = self.env
+        self._still_ticks = 0 if np.count_nonzero(env.acts) else self._still_ticks + 1
+        if self._still_ticks > MOST_STILL_TICKS:
+            raise EnvError(
+                f"No agent has had a move for {MOST_STILL_TICKS:,} ticks, so there is nothing to "
+                "learn from. End the episode, or give an agent an observation (in a forge.Env, "
+                "set `acts`)."
+            )
         if self.tick >= self._ticks:
             return env.step(actions)
         self.tick += 1

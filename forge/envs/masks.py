@@ -11,7 +11,7 @@ from forge.spaces import ActionLayout, Layout, as_array
 
 MASK, OBSERVATION = "action_mask", "observation"
 SHORT_MASK = "mask"
-"""Tianshou's name for it, which may as well mean something else."""
+"""Tianshou's name for it, which may as well mean something else. `mask_key` says which."""
 
 
 def without_mask(space: spaces.Space) -> spaces.Space:
@@ -36,21 +36,51 @@ def split_observation(observation: Any, info: Any = None) -> tuple[Any, Any]:
     return observation, mask
 
 
-def short_mask(layout: Layout, seen: Any) -> Any:
-    """The "mask" of what `split_observation` left, if the policy's space has it as no input."""
-    if not (isinstance(seen, dict) and isinstance(layout.space, spaces.Dict)):
-        return None
-    is_input = SHORT_MASK in layout.space.spaces and len(layout.space) > 1
-    return None if is_input else seen.get(SHORT_MASK)
+def could_be_mask(space: spaces.Space, actions: ActionLayout) -> bool:
+    """Whether a space has one flag or number for every choice."""
+    if space.dtype is not None and np.dtype(space.dtype).kind == "U":
+        return False
+    leaves = Layout(space).leaves
+    has_categories = any(leaf.categorical and leaf.high.max() > 1 for leaf in leaves)
+    return not has_categories and sum(leaf.size for leaf in leaves) == actions.logits
 
 
-def fits(layout: ActionLayout, mask: Any) -> bool:
-    """Whether a value has a 0 or a 1 for every choice."""
+def short_mask(actions: ActionLayout, *holders: Any) -> Any:
+    """The first "mask" in these observations or infos that has a number for every choice."""
+    for holder in holders:
+        if isinstance(holder, dict) and _fits(actions, holder.get(SHORT_MASK)):
+            return holder[SHORT_MASK]
+    return None
+
+
+def sees_short_mask(observations: Layout, actions: ActionLayout) -> bool:
+    """Whether a policy's space has a "mask" that cannot be the legal actions as well.
+
+    Those stay in the space only where they are all there is to see.
+    """
+    parts = observations.space.spaces if isinstance(observations.space, spaces.Dict) else {}
+    if SHORT_MASK not in parts:
+        return False
+    return len(parts) > 1 or not could_be_mask(parts[SHORT_MASK], actions)
+
+
+def undecided(place: str, actions: ActionLayout) -> str:
+    """The complaint about a "mask" that has two readings."""
+    return (
+        f"{place} '{SHORT_MASK}' fits the {actions.logits} choices, so it could be the legal "
+        "actions or something else. Set --mask-key if it is non-zero where an action is legal, "
+        "or --no-mask-key to treat it like any other key (in Python, mask_key=True or False)"
+    )
+
+
+def _fits(layout: ActionLayout, mask: Any) -> bool:
+    """Whether a value has a number for every choice."""
+    if mask is None or not layout.logits:
+        return False
     try:
-        flat = np.concatenate([np.zeros(0), *_pieces(None, mask)])
+        return sum(piece.size for piece in _pieces(None, mask)) == layout.logits
     except (TypeError, ValueError):
         return False
-    return mask is not None and flat.size == layout.logits and bool(np.isin(flat, (0, 1)).all())
 
 
 def flat_mask(layout: ActionLayout, mask: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Whether a world repeats itself: from its seed, and from a saved state."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -66,12 +66,13 @@ class Shadows:
     @kept_generators()
     def _step(self, actions: list[Table]) -> None:
         self._tick += 1
+        raised: dict[Env, Exception] = {}
         for shadow in list(self._following):
             try:
                 shadow.step(_copy(actions, slice(None)))
-            except Exception:  # where the world itself did not, so it has gone its own way
-                del self._following[shadow]
-        self._compare(after_step=True)
+            except Exception as error:  # where the world itself did not
+                raised[shadow] = error
+        self._compare(after_step=True, raised=raised)
         # No get_state can make up for a world that does not repeat itself.
         if self._tick == SAVE_TICK and self._env.can_save and self._following:
             self._restore_a_copy()
@@ -88,9 +89,13 @@ class Shadows:
             return self._warn(f"Saving a world raised {error!r}, so resuming is inexact.")
         self._following[restored] = UNRESTORED
 
-    def _compare(self, after_step: bool) -> None:
+    def _compare(self, after_step: bool, raised: Mapping[Env, Exception] = {}) -> None:
         for shadow, meaning in list(self._following.items()):
-            for agent, key in _differences(self._env, self._rows, shadow, after_step):
+            found = _differences(self._env, self._rows, shadow, after_step)
+            if shadow in raised:
+                agent = self._env.agent_name(self._rows.start)
+                found = iter([(agent, f"a copy's step raised {raised[shadow]!r}, so the world")])
+            for agent, key in found:
                 del self._following[shadow]
                 report = self._blame if UNSEEDED in self._following.values() else self._warn
                 report(message(agent, self._tick, f"{key} {meaning}"))

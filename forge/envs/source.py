@@ -14,12 +14,13 @@ from forge.config.fields import Config, later_value, origins, preset_of, remembe
 from forge.config.preset import PACKAGED, Preset, named_world, preset_on
 from forge.config.values import found
 from forge.envs.adapters.games.recognition import is_playable
+from forge.envs.adapters.games.vector import parts_of
 from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.wrapping import Wrapping
 from forge.envs.base import Env
 from forge.envs.processes.child import Child
 from forge.envs.processes.isolated import Isolated
-from forge.envs.processes.sharing import Sharing
+from forge.envs.processes.sharing import Sharing, refuse_shared_rows
 from forge.envs.resolve import naming_missing_packages, resolve
 from forge.envs.sizes import refuse_oversized_worlds, world_bytes
 from forge.envs.stack import Stack
@@ -41,10 +42,9 @@ class EnvSource:
         self.name = self._maker.name
         """Short text for messages and folder names."""
         remember(config, preset=preset_on(self._maker.target))
-        self._isolates, self.is_strict, max_items = (
-            later_value(config, name) for name in ("isolate", "strict", "max_items")
-        )
-        self.reading = Reading(vars(config).get("architecture") == 1, max_items)
+        self._isolates, self.is_strict = (later_value(config, n) for n in ("isolate", "strict"))
+        self._timeout = vars(config).get("timeout", Config.timeout)
+        self.reading = Reading.of(config)
         self._wrapping: Wrapping | None = None
         self._sharing = Sharing()
         self._parameters = _parameters(self._maker.target)
@@ -58,6 +58,9 @@ class EnvSource:
         self._takes_rows = False
         if "worlds" in taken and "worlds" in config.env_kwargs:
             raise UsageError("env_kwargs cannot set 'worlds'. Set the number with --envs.")
+        if origins(config).policy is None:  # a saved run has a value for every field
+            given = (name for name in offered if vars(config).get(name) is not None)
+            remember(config, passed_on=frozenset(given))
         if self._isolates:
             self._survey_apart(config, taken)
         if self._wrapping is None:
@@ -65,6 +68,8 @@ class EnvSource:
         if self._isolates:
             self._drop_what_needs_the_world(config)
         if wrapping := self._wrapping:
+            for note in wrapping.roster.notes:
+                log.warning(f"Observation key {note}.")
             modes = wrapping.render_modes
             self._draws = "rgb_array" in modes if modes else self._draws
             if wrapping.module in PACKAGED and not preset_of(config).settings:
@@ -86,27 +91,32 @@ class EnvSource:
     def make(self, worlds: int, render: bool = False) -> Env:
         """New worlds, yet to be reset. With `render`, they draw pictures if they can."""
         refuse_oversized_worlds(self.name, worlds, self._world_bytes)
-        has_company = worlds > 1 or self._sharing.in_use()
+        has_company = self.needs_copies(worlds) or self._sharing.in_use()
         if self._isolates or (has_company and self._objection()):
             if not self._isolates:
                 log.info(f"'{self.name}' {self._objection()}. So each world gets a process here.")
-            return Isolated(functools.partial(self._make_here, 1, render), worlds)
+            return Isolated(functools.partial(self._make_here, 1, render), worlds, self._timeout)
         return self._sharing.note(self._make_here(worlds, render))
 
     def make_for_training(self, config: Config, worlds: int) -> Env:
         """As `make`, but a run starts a process for each world only if it was asked to."""
-        if worlds > 1 or (config.ray == "local" and config.envs > 1):
+        if self.needs_copies(worlds) or (config.ray == "local" and config.envs > worlds):
             self.refuse_sharing()
         elif config.ray == "local" and config.eval_every:
             self._objection()  # while its trial cannot disturb the run's world
         return self.make(worlds, config.render)
+
+    def needs_copies(self, worlds: int) -> bool:
+        """Whether that many worlds are more than one of the environment's objects holds."""
+        return not self._takes_rows and worlds > (self._wrapping.worlds if self._wrapping else 1)
 
     def refuse_sharing(self) -> None:
         """Raise an error if its worlds cannot be together in one process, as they would be."""
         if objection := self._objection():
             raise EnvError(
                 f"'{self.name}' {objection}. "
-                "Set --isolate to give each world a process of its own, or --envs 1."
+                "Set --isolate to give each world a process of its own, or "
+                f"--envs {self._wrapping.worlds if self._wrapping else 1}."
             )
 
     def allows_copies(self) -> bool:
@@ -121,8 +131,9 @@ class EnvSource:
             yield env
 
     def _objection(self) -> str | None:
-        """What makes its own batch has been written for several worlds."""
-        if self._isolates is not None or self.is_batched or self.reading.as_released:
+        """Why two copies cannot share a process. A `forge.Env` that takes `worlds` is trusted."""
+        is_trusted = self._takes_worlds and not self._wrapping
+        if self._isolates is not None or is_trusted or self.reading.as_released:
             return None
         return self._sharing.objection(functools.partial(self._make_here, 1, False))
 
@@ -136,17 +147,35 @@ class EnvSource:
     def _survey(self, config: Config, taken: list[str]) -> Self:
         with _closing(self._try_out(config, taken)) as trial:
             if isinstance(trial, Env):
+                self._refuse_unheeded(config, trial)
                 self._adopt_preset(config, trial, [name for name in taken if name != "worlds"])
                 self._check_fit(config, trial)
             else:
                 self._wrapping = Wrapping.of(trial, config.slots, self.reading)
+                self._takes_rows = self._wrapping.game is None and (
+                    "num_envs" in self._parameters.keys() - config.env_kwargs.keys()
+                )
+                self._try_rows(trial, config.slots)
         return self
+
+    def _try_rows(self, trial: Any, slots: int) -> None:
+        """With isolate too, the rows of one vector environment are in one process."""
+        assert self._wrapping is not None
+        is_trusted = self._isolates is False or self.reading.as_released
+        if is_trusted or self._wrapping.game or not parts_of(trial):
+            return
+        if not self._takes_rows:
+            refuse_shared_rows(trial, slots, self._wrapping.roster.reading)
+        elif not self._isolates:
+            with _closing(self._build(1, rows=2)) as pair:
+                refuse_shared_rows(pair, slots, self._wrapping.roster.reading)
 
     def _survey_apart(self, config: Config, taken: list[str]) -> None:
         """Some simulators cannot be opened twice in a process, even after they have been closed."""
-        with contextlib.closing(Child(functools.partial(self._survey, config, taken))) as child:
-            facts = child.ask(operator.attrgetter("_wrapping", "_takes_worlds", "_kwargs"))
-        self._wrapping, self._takes_worlds, self._kwargs = facts
+        names = "_wrapping", "_takes_worlds", "_takes_rows", "_kwargs"
+        survey = functools.partial(self._survey, config, taken)
+        with contextlib.closing(Child(survey, self._timeout)) as child:
+            vars(self).update(zip(names, child.ask_twice(operator.attrgetter(*names)), strict=True))
 
     def _drop_what_needs_the_world(self, config: Config) -> None:
         preset = preset_of(config)
@@ -157,7 +186,6 @@ class EnvSource:
 
     def _fit_batches(self, config: Config, worlds: int) -> None:
         """A vector environment is made in the size wanted, or else the run takes its size."""
-        self._takes_rows = "num_envs" in self._parameters and "num_envs" not in config.env_kwargs
         if self._takes_rows:
             return
         preset = preset_of(config)
@@ -184,7 +212,7 @@ class EnvSource:
         return self._try_out(config, taken)
 
     def _keywords(self, config: Config, taken: list[str]) -> dict[str, Any]:
-        """`env_kwargs`, and the fields among `taken` that the config changes."""
+        """`env_kwargs`, and the fields among `taken` that were given or that the config changes."""
         defaults = {name: getattr(Config, name, None) for name in (*_ONLY_FOR_WORLDS, *taken)}
         if "populations" in taken and "populations" in vars(config):
             defaults["populations"] = None  # a subclass may have another default
@@ -199,17 +227,22 @@ class EnvSource:
         for name in sorted(config.env_kwargs.keys() & set(taken)):
             if named_world(config.env) or (name in changed and name in _ONLY_FOR_WORLDS):
                 raise UsageError(f"Set {name} as a config field or a flag, not in env_kwargs.")
-        if origins(config).policy is None:  # a saved run has a value for every field
-            self._warn_of_other_defaults(config, set(taken) - changed - config.env_kwargs.keys())
-        return {name: getattr(config, name) for name in changed} | config.env_kwargs
+        passed = changed | (origins(config).passed_on & set(taken))
+        return {name: getattr(config, name) for name in passed} | config.env_kwargs
 
-    def _warn_of_other_defaults(self, config: Config, unchanged: set[str]) -> None:
-        for name in sorted(unchanged & vars(config).keys() & self._parameters.keys()):
-            given, own = getattr(config, name), self._parameters[name].default
-            if given is not None and own not in (given, None, inspect.Parameter.empty):
-                log.warning(
-                    f"{name}={given} is Forge's default and is not passed on, so '{self.name}' "
-                    f"keeps its own {own}. Set it in env_kwargs."
+    def _refuse_unheeded(self, config: Config, trial: Env) -> None:
+        """A subclass may set a field's value itself, and a saved run may have played with that."""
+        given = vars(config).keys() - config.env_kwargs.keys() - self._kwargs.keys()
+        if is_saved := origins(config).policy is not None:
+            given -= origins(config).inherited
+        for name in sorted(given & {*preset_on(trial).keywords} & {*_ONLY_FOR_WORLDS}):
+            asked = getattr(config, name)
+            own = len(trial.agents) if name == "agents" else getattr(trial, name, asked)
+            if own != asked:
+                fix = "set it in env_kwargs" if is_saved else "have the class take that keyword"
+                raise UsageError(
+                    f"'{self.name}' plays with {name}={own}, not {asked}. "
+                    f"Leave {name} out, or {fix}."
                 )
 
     def _adopt_preset(self, config: Config, trial: Env, taken: list[str]) -> None:
@@ -269,6 +302,11 @@ class EnvSource:
                 return self._maker.make(**kwargs)
         except UsageError:
             raise
+        except MemoryError as error:
+            culprits = ", ".join([*self._kwargs, "envs"])
+            raise UsageError(
+                f"'{self.name}' does not fit in memory: {error}. Lower one of: {culprits}."
+            ) from None
         except Exception as error:
             text = str(error) if isinstance(error, TypeError) else ""
             unknown = re.search(r"unexpected keyword argument '(.+?)'", text)

@@ -19,7 +19,7 @@ class Stack(Env):
         self.persistent = parts[0].persistent
         size = len(self.agents)
         self._rows = [slice(start, start + size) for start in range(0, self.slots, size)]
-        self._tick = 0
+        self._tick, self.has_masks = 0, False
 
     def reset(self, seed: int) -> None:
         self._tick = 0
@@ -79,6 +79,7 @@ class Stack(Env):
         # Checked first, because the copies below would broadcast a wrong shape.
         for problem in shape_problems(part, self._tick):
             raise EnvError(problem)
+        self.has_masks |= part.has_masks
         for name in ("reward", "terminated", "truncated", "alive", "acts", "life"):
             getattr(self, name)[rows] = getattr(part, name)
         for group in self.groups:

@@ -1,7 +1,10 @@
 """Checks on an environment's arrays, cheap enough to run on every tick."""
 
 import math
-from collections.abc import Iterator
+import sysconfig
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from traceback import FrameSummary
 
 import numpy as np
 
@@ -67,6 +70,21 @@ def shape_problems(env: Env, tick: int) -> Iterator[str]:
 def message(agent: object, tick: int, what: str) -> str:
     """The one form of every complaint about an agent."""
     return f"Agent '{agent}' at tick {tick}: {what}."
+
+
+def own_line(stack: Sequence[FrameSummary]) -> str:
+    """The innermost place on a stack that is the user's, or else a package's, or else any."""
+    forge, paths = f"{Path(__file__).parents[1]}/", sysconfig.get_paths()
+
+    def rank(frame: FrameSummary) -> int:
+        if frame.filename.startswith((forge, "<")):
+            return 0
+        if frame.filename.startswith((paths["purelib"], paths["platlib"])):
+            return 1
+        return 0 if frame.filename.startswith(paths["stdlib"]) else 2
+
+    frame = max(reversed(stack), key=rank)
+    return f"line {frame.lineno} of {frame.filename}, in {frame.name}()"
 
 
 def _surely_finite(array: np.ndarray) -> bool:

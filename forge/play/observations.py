@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.envs.masks import OBSERVATION, fits, flat_mask, short_mask, split_observation
+from forge.envs.masks import OBSERVATION, flat_mask, sees_short_mask, short_mask, split_observation
 from forge.errors import EnvError, UsageError
 from forge.models.policy import Spec
 from forge.spaces import Padded, Table, as_array
@@ -32,14 +32,16 @@ def read_observations(spec: Spec, observations: list[Any]) -> Table:
     return table
 
 
-def read_masks(spec: Spec, observations: list[Any], masks: list[Any]) -> np.ndarray:
+def read_masks(
+    spec: Spec, observations: list[Any], masks: list[Any], mask_key: bool = True
+) -> np.ndarray:
     """The legal choices [N, logits]. Where a mask is None, the observation's own counts."""
     layout, count = spec.actions, len(observations)
     if len(masks) != count:
         raise UsageError(f"There are {count} observations and {len(masks)} masks.")
     legal = np.ones((count, layout.logits), bool)
     for row, (observation, given) in enumerate(zip(observations, masks, strict=True)):
-        mask = _mask_in(spec, observation) if given is None else given
+        mask = _mask_in(spec, observation, mask_key) if given is None else given
         if mask is not None:
             try:
                 legal[row] = flat_mask(layout, mask)
@@ -79,10 +81,11 @@ def _side_by_side(columns: list[list[Any]]) -> list[tuple[Any, ...]]:
     return list(zip(*columns, strict=True))
 
 
-def _mask_in(spec: Spec, observation: Any) -> Any:
+def _mask_in(spec: Spec, observation: Any, mask_key: bool) -> Any:
     seen, mask = split_observation(observation)
-    short = short_mask(spec.observations, seen)
-    return short if mask is None and short is not None and fits(spec.actions, short) else mask
+    if mask is None and mask_key and not sees_short_mask(spec.observations, spec.actions):
+        return short_mask(spec.actions, seen)
+    return mask
 
 
 def _which(what: str, row: int, count: int) -> str:

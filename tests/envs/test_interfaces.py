@@ -252,13 +252,14 @@ def test_a_game_that_insists_on_pythons_integers_still_gets_them():
     assert set(lives(start(Strict, 2))) == {(5, 5)}
 
 
-def test_a_game_that_needs_them_only_later_starts_again_with_them():
+def test_a_game_that_needs_them_only_later_is_stopped_and_no_episode_is_cut():
     class Logged(Single):
         def pay(self, action):
             json.dumps(action if self.steps == 3 else None)
             return super().pay(action)
 
-    assert lives(start(Logged, 2), 9) == [(3, 4)] * 2 + [(5, 5)] * 2
+    with pytest.raises(EnvError, match=r"tick 4 .*test_interfaces.py, in pay.*int\(action\)"):
+        lives(start(Logged, 2))
 
 
 def test_a_teams_plain_steps_are_copied_as_the_general_path_would():

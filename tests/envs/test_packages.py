@@ -69,6 +69,18 @@ def test_supersuits_rows_are_the_agents_of_its_games(processes):
     np.testing.assert_array_equal(env.final_obs[0]["obs"], plain.final_obs[0]["obs"])
 
 
+def test_supersuits_rows_get_their_games_masks():
+    import supersuit
+    from mpe2 import simple_spread_v4
+
+    def make():
+        game = simple_spread_v4.parallel_env()
+        game.action_masks = dict(zip(game.possible_agents, np.eye(3, 5), strict=True))
+        return supersuit.pettingzoo_env_to_vec_env_v1(game)
+
+    assert start(make, 2).masks[0].argmax(1).tolist() == [0, 1, 2] * 2
+
+
 def test_shimmys_board_games_pay_the_winner_once():
     import shimmy
 
@@ -168,6 +180,26 @@ def test_openspiels_deals_follow_their_odds_and_the_loser_pays_once():
     assert env.terminated.all() and (np.abs(rewards) == 2).all()
     assert (rewards[::2][cards == 2] == 2).all() and (rewards[::2][cards == 0] == -2).all()
     assert np.bincount(cards) / 600 == pytest.approx([1 / 3] * 3, abs=0.06)
+
+
+@pytest.mark.parametrize("game", ["negotiation", "zerosum(game=negotiation(rng_seed=3))"])
+def test_a_game_with_dice_of_its_own_follows_the_seed_and_is_saved(game):
+    def deals(worlds, seed):
+        return [
+            row.tobytes() for row in start(f"openspiel:{game}", worlds, seed).obs[0]["obs"][::2]
+        ]
+
+    assert len({*deals(3, 0), *deals(3, 3)}) == 6 and deals(3, 0)[1:] == deals(2, 1)
+    env, other = start(f"openspiel:{game}"), start(f"openspiel:{game}", seed=9)
+    for tick in range(40):
+        if tick == 5:
+            other.set_state(0, env.get_state(0))
+        actions = step(env, np.random.default_rng(tick))
+        if tick >= 5:
+            other.step(actions)
+            assert (other.obs[0]["obs"] == env.obs[0]["obs"])[env.acts].all()
+            assert (other.reward == env.reward).all()
+    assert env.life[0] > 1
 
 
 @pytest.mark.parametrize("game", ["goofspiel(num_cards=3)", "2048", "breakthrough"])

@@ -1,6 +1,6 @@
 import pytest
 
-from forge import Config, Preset, load
+from forge import Config, Preset, UsageError, load
 from forge.envs.source import EnvSource
 from forge.envs.survival import Survival
 from forge.models import GeneralPolicy, SurvivalPolicy
@@ -89,12 +89,35 @@ def test_a_preset_sets_how_a_world_named_by_path_is_checked():
     assert not EnvSource(Config(env=f"{__name__}:Measured")).is_strict
 
 
-def test_a_flag_that_a_subclasss_own_default_would_hide_gets_a_warning(native, caplog):
-    class Few(Survival):
-        def __init__(self, worlds, agents=8):
-            super().__init__(worlds, agents, 2)
+class Few(Survival):
+    def __init__(self, worlds, agents=8, combat=True):
+        super().__init__(worlds, agents, 2, combat)
 
-    native(env=Few)
-    assert "keeps its own" not in caplog.text
-    native(env=Few, agents=128)
-    assert "agents=128 is Forge's default" in caplog.text and "keeps its own 8" in caplog.text
+
+class Modest(Survival):
+    def __init__(self, **settings):
+        super().__init__(**{"agents": 8} | settings)
+
+
+@pytest.mark.parametrize("world", [Few, Modest])
+def test_a_flag_reaches_a_subclass_though_it_is_forges_default_and_a_run_keeps_it(native, world):
+    def agents(smith):
+        return len(smith._realms.local[0].god.env.agents)
+
+    for given, played in ({}, 8), ({"agents": 128}, 128):
+        with native(env=world, envs=1, hidden=16, **given) as smith:
+            assert agents(smith) == played
+        assert agents(native(resume=smith.run_dir)) == played
+    assert not EnvSource(Config(env=Few, combat=False)).make(1).combat
+
+
+def test_a_flag_that_would_go_unheeded_is_refused(native):
+    class Insistent(Survival):
+        def __init__(self, worlds):
+            super().__init__(worlds, 8)
+
+    with pytest.raises(UsageError, match="plays with agents=8, not 128"):
+        EnvSource(Config(env=Insistent, agents=128))
+    (smith := native(env=Few, envs=1, hidden=16)).close()
+    with pytest.raises(UsageError, match=r"plays with agents=8, not 128.*env_kwargs"):
+        native(resume=smith.run_dir, agents=128)

@@ -1,12 +1,15 @@
 """Masks under other names, text, sequences and casts."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence, Text
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text
+from pettingzoo.utils import OrderEnforcingWrapper
 
 import forge
 from forge import EnvError
+from forge.envs.conformance import examine
 from tests.envs.digits import Pair, Parallel, Single, Turns
 from tests.envs.toys import LINE, Fixed, start, step
 
@@ -18,24 +21,66 @@ def with_method(cls, method, name="action_masks"):
     return type("Masked", (cls,), {name: method})
 
 
+class Unlucky(Single):
+    """Naming the digit is forbidden, by an attribute that only a reset makes."""
+
+    def deal(self):
+        self.action_masks = np.arange(3) != super().deal()
+        return self.digit
+
+
+class Computed(Single):
+    """The same by a property, which fails before a reset."""
+
+    action_masks = property(lambda self: np.arange(3) != self.digit)
+
+
 @pytest.mark.parametrize(
     "make",
     [
         with_method(Single, lambda self: MASK.astype(bool)),
         with_method(Single, lambda self: torch.tensor(MASK)),
         with_method(Pair, lambda self: [MASK.tolist()] * 2, "get_avail_actions"),
+        with_method(Pair, property(lambda self: [MASK] * 2), "get_avail_actions"),
         with_method(Parallel, lambda self: dict.fromkeys(self.agents, MASK)),
         with_method(Parallel, lambda self, agent: MASK),
+        with_method(Parallel, {"red": MASK, "blue": MASK}),
         with_method(Turns, lambda self: MASK),
+        lambda: OrderEnforcingWrapper(with_method(Turns, property(lambda self: MASK))()),
         lambda: Fixed(*WITH_MASK),
         lambda: Fixed(LINE, [0.0], info={"mask": MASK}),
     ],
 )
-def test_masks_come_from_a_method_or_a_short_key_but_not_in_released_runs(make):
-    env = start(make)
+def test_masks_come_from_the_game_or_a_short_key_but_not_in_released_runs(make):
+    env = start(make, mask_key=True)
     step(env, np.random.default_rng(0))
     assert (env.masks[0][env.acts] == MASK).all() and "mask" not in env.obs[0]
-    assert start(make, architecture=1).masks[0].all()
+    assert start(make, architecture=1, mask_key=True).masks[0].all()
+
+
+@pytest.mark.parametrize("game", [Unlucky, Computed])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda game: game(),
+        lambda game: gymnasium.wrappers.TimeLimit(game(), 9),
+        lambda game: gymnasium.vector.SyncVectorEnv([game] * 2, autoreset_mode="SameStep"),
+    ],
+)
+def test_an_attribute_or_a_property_is_read_anew_at_every_tick(game, wrap):
+    env, rng = start(lambda: wrap(game), 3), np.random.default_rng(0)
+    for _ in range(12):
+        assert (env.masks[0] == (np.arange(3) != env.obs[0]["obs"][:, None])).all()
+        step(env, rng)
+
+
+def test_an_attribute_that_is_no_mask_is_a_switch_or_is_named():
+    assert start(with_method(Single, True)).masks[0].all()
+    assert start(with_method(Parallel, None)).masks[0].all()
+    with pytest.raises(EnvError, match=r"has 9 entries, not 3.*the game's action_masks"):
+        start(with_method(Single, np.eye(3)))
+    with pytest.raises(AttributeError, match="'typo'"):
+        start(with_method(Single, property(lambda self: self.typo)))
 
 
 def test_a_method_is_left_alone_beside_a_mask_or_if_it_is_a_stub():
@@ -50,20 +95,44 @@ def test_a_method_is_left_alone_beside_a_mask_or_if_it_is_a_stub():
 def test_a_short_key_that_is_something_else_stays_an_observation():
     other_size = Fixed(Dict(obs=LINE, mask=MultiBinary(2)), {"obs": [0.0], "mask": [0, 1]})
     beside_a_mask = Fixed(*WITH_MASK, info={"action_mask": [1, 1, 1]})
-    no_flags = Fixed(Dict(obs=LINE, mask=Box(0, 1, (3,))), {"obs": [0.0], "mask": MASK / 2})
-    for made in other_size, beside_a_mask, no_flags:
+    space, seen = WITH_MASK
+    categories = Fixed(Dict(obs=LINE, mask=MultiDiscrete([5] * 3)), seen)
+    for made in other_size, beside_a_mask, categories, with_method(Fixed, [1] * 3)(space, seen):
         env = start(lambda: made)  # noqa: B023
         assert "mask" in env.obs[0] and env.masks[0].all()
     assert start(lambda: Fixed(LINE, [0.0], info={"mask": 0.0})).masks[0].all()
 
 
-def test_a_short_key_that_fits_rows_and_actions_is_refused():
-    space = Dict(units=Box(0, 1, (3, 2)), mask=MultiBinary(3))
-    seen = {"units": np.zeros((3, 2), np.float32), "mask": MASK}
-    with pytest.raises(EnvError, match=r"'agent'.*'mask' fits both.*'action_mask'.*'units_mask'"):
-        start(lambda: Fixed(space, seen))
-    no_rows_in_use = start(lambda: Fixed(space, seen | {"mask": 0 * MASK}))
-    assert "mask" in no_rows_in_use.obs[0] and no_rows_in_use.masks[0].all()
+@pytest.mark.parametrize("first", [MASK, 0 * MASK, MASK / 2])
+@pytest.mark.parametrize("other", [LINE, Box(0, 1, (3, 2))])
+def test_the_setting_alone_decides_what_a_short_key_is(first, other):
+    def make():
+        seen = {"other": np.zeros(other.shape, np.float32), "mask": np.float32(first)}
+        return Fixed(Dict(other=other, mask=Box(0, 1, (3,))), seen)
+
+    (problem,) = examine(forge.Config(env=make))["problems"]
+    assert "observation key 'mask'" in problem and "--mask-key" in problem
+    assert "--no-mask-key" in problem
+    legal, seen = start(make, mask_key=True), start(make, mask_key=False)
+    assert "mask" not in legal.obs[0] and (legal.masks[0] == (first != 0)).all()
+    assert (seen.obs[0]["mask"] == first).all() and seen.masks[0].all()
+
+
+def test_a_short_key_in_a_later_info_needs_the_setting_too():
+    def after_a_step(**settings):
+        env = start(lambda: Fixed(LINE, [0.0]), **settings)
+        env.envs[0].info = {"mask": MASK}
+        step(env)
+        return env.masks[0][0].tolist()
+
+    assert (after_a_step(mask_key=True), after_a_step(mask_key=False)) == ([0, 1, 0], [1, 1, 1])
+    with pytest.raises(EnvError, match=r"tick 1: info key 'mask'.*--mask-key.*--no-mask-key"):
+        after_a_step()
+
+
+def test_the_setting_keeps_a_short_key_out_of_the_space_beside_a_property():
+    env = start(lambda: with_method(Fixed, property(lambda _: MASK))(*WITH_MASK), mask_key=True)
+    assert list(env.obs[0]) == ["obs"] and (env.masks[0] == MASK).all()
 
 
 def test_a_boolean_mask_for_switches_is_refused():
@@ -71,12 +140,21 @@ def test_a_boolean_mask_for_switches_is_refused():
         start(lambda: Fixed(LINE, [0.0], MultiBinary(3), {"action_mask": MASK == 1}))
 
 
-@pytest.mark.parametrize("architecture", [1, 2])
-def test_a_loaded_agent_reads_the_short_key_as_its_run_did(native, architecture):
-    smith = native(env=lambda: Fixed(*WITH_MASK), horizon=4, updates=1, architecture=architecture)
+@pytest.mark.parametrize(
+    ("settings", "taken"),
+    [({"mask_key": True}, {1}), ({"mask_key": False}, {0, 1, 2}), ({"architecture": 1}, {0, 1, 2})],
+)
+def test_a_loaded_agent_reads_the_short_key_as_its_run_did(native, settings, taken):
+    smith = native(env=lambda: Fixed(*WITH_MASK), horizon=4, updates=1, **settings)
     smith.train()
     agent = forge.load(smith.run_dir, seed=0)
-    assert {agent.act(WITH_MASK[1]) for _ in range(30)} == ({0, 1, 2}, {1})[architecture - 1]
+    assert {agent.act(WITH_MASK[1]) for _ in range(30)} == taken
+
+
+def test_a_game_says_that_it_has_masks_or_never_ends_before_either_shows():
+    assert start(with_method(Single, None)).has_masks and not start(Single).has_masks
+    endless = with_method(Single, {"persistent": True}, "metadata")
+    assert start(lambda: gymnasium.Wrapper(endless())).persistent and not start(Single).persistent
 
 
 def test_text_is_left_out_with_a_note(caplog):

@@ -1,13 +1,16 @@
 """Vector environments, whose rows are worlds."""
 
+import contextlib
+
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from forge import EnvError, UsageError
+from forge import Config, EnvError, UsageError
 from forge.config.fields import origins
+from forge.envs.conformance import examine
 from forge.play.evaluation import evaluate
-from tests.envs.digits import Single, lives
+from tests.envs.digits import Shared, Single, lives
 from tests.envs.toys import Counter, start, step
 
 modes = pytest.mark.parametrize("mode", list(AutoresetMode))
@@ -99,6 +102,53 @@ def test_an_unknown_mode_and_repeated_rows_are_refused():
     one = Single()
     with pytest.raises(UsageError, match="one and the same object"):
         start(lambda: SyncVectorEnv([lambda: one] * 2))
+
+
+def rows_with_one_board():
+    """Each vector environment has a board of its own, which its rows share."""
+
+    class Row(Single):
+        board = {}
+        digit = property(lambda row: row.board[0], lambda row, value: row.board.update({0: value}))
+
+    return SyncVectorEnv([Row] * 2)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SyncVectorEnv([Shared] * 4),
+        lambda num_envs=1: VectorWrapper(SyncVectorEnv([Shared] * num_envs)),
+        rows_with_one_board,
+    ],
+)
+def test_rows_that_share_state_are_refused_unless_they_are_trusted(native, make):
+    with pytest.raises(EnvError, match=r"rows of the .* share state.*--isolate.*AsyncVectorEnv"):
+        native(env=make, envs=4)
+    assert "share state" in examine(Config(env=make))["problems"][0]
+    assert start(make, 4, isolate=False).worlds == 4
+
+
+def test_batches_that_share_state_are_refused_where_a_run_needs_two(native):
+    class Row(Shared):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=seed or 0)
+
+    def make():
+        return SyncVectorEnv([Row], autoreset_mode=AutoresetMode.SAME_STEP)
+
+    assert native(env=make, envs=1, horizon=10).run()["lifetime"] == 5
+    with pytest.raises(EnvError, match=r"copies that share state.*--isolate"):
+        native(env=make, envs=2)
+
+
+def test_rows_with_a_process_each_share_nothing_and_give_their_masks():
+    class Row(Shared):
+        get_avail_actions = property(lambda self: np.arange(3) == self.digit)
+
+    with contextlib.closing(start(lambda: AsyncVectorEnv([Row] * 2), 2)) as env:
+        assert lives(env, 12) == [(5, 5)] * 4
+        assert env.masks[0].tolist() == np.eye(3)[env.obs[0]["obs"]].tolist()
 
 
 class Baselines:

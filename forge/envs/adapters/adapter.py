@@ -1,8 +1,8 @@
 """Games as one `Env`, with a world for each."""
 
 import contextlib
-import logging
 import math
+import traceback
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -17,15 +17,20 @@ from forge.envs.adapters.roster import Roster
 from forge.envs.adapters.seating import MOST_INFOS, Seating
 from forge.envs.adapters.writing import Write, number, writer
 from forge.envs.base import Env
-from forge.envs.masks import SHORT_MASK, flat_mask, short_mask, split_observation
-from forge.envs.validate import message
+from forge.envs.masks import (
+    SHORT_MASK,
+    flat_mask,
+    sees_short_mask,
+    short_mask,
+    split_observation,
+    undecided,
+)
+from forge.envs.validate import message, own_line
 from forge.errors import EnvError
 from forge.spaces import Table
 
 Moves = dict[Agent, Any]
-_CUT_SHORT = Report((), NOTHING, NOTHING, NOTHING, NOTHING, NOTHING, over=True, cut=True)
-
-log = logging.getLogger(__name__)
+_OFFERED = f". It comes from the game's {' or '.join(reach.MASK_NAMES)}"
 
 
 class Adapter(Env):
@@ -38,6 +43,7 @@ class Adapter(Env):
         """The wrapped environments, one per world."""
         self.screen: Callable[[Agent, int, Any], Any] | None = None
         """If set, it gets each (agent, team, observation) and returns the observation to store."""
+        self.persistent = (getattr(self.envs[0], "metadata", None) or {}).get("persistent") is True
         self.is_closed = False
         self._size = len(self.agents)
         self._team_of_seat = self.team[: self._size].tolist()
@@ -48,12 +54,12 @@ class Adapter(Env):
         self.write, self._write_final = (self._writers(t) for t in (self.obs, self.final_obs))
         self._states = reach.GlobalStates(self.envs)
         self.tick = 0
-        self.has_masks = False
+        self.has_masks = roster.calls_masks or roster.declares_mask
         self._calls_masks, self._has_stepped = roster.calls_masks, False
         self._wants_ints = roster.reading.as_released
         for game in games:
-            game.as_released = roster.reading.as_released
-            game.mask_method = game.mask_method if roster.calls_masks else None
+            roster.instruct(game)
+        self._sees_mask = list(map(sees_short_mask, self.obs_layouts, self.action_layouts))
         layouts = [layout.description for layout in self.obs_layouts + self.action_layouts]
         self._signature = zlib.crc32(repr((self.agents, layouts)).encode())
 
@@ -78,11 +84,13 @@ class Adapter(Env):
         except TypeError as error:
             if self._wants_ints or "int64" not in str(error) or self.games[0].kind == "vector":
                 raise
-            # As in `_first`. By now the game may hold earlier actions, so it must start again.
-            log.warning(f"After {error!r}, the episodes are cut short and actions are plain ints.")
-            self._wants_ints = True
-            for world in range(self.worlds):
-                self._finish(world, _CUT_SHORT)
+            # Unlike in `_first`, the game may hold earlier actions, so it cannot go on with others.
+            place = own_line(traceback.extract_tb(error.__traceback__))
+            raise EnvError(
+                f"At tick {self.tick} the environment raised {error!r} at {place}. Actions have "
+                "the types that the space's sample() gives, such as np.int64. Where the game needs "
+                "Python's own, write int(action)."
+            ) from error
 
     def play(self, actions: Sequence[Table]) -> None:
         """Step every game, and `take` its report."""
@@ -149,7 +157,7 @@ class Adapter(Env):
             array[:] = values
         for agent, seat in self._seatings[world].seats.items():
             self._names[world * self._size + seat] = str(agent)
-        self.has_masks = True
+        self.has_masks |= not all(self.masks[group].all() for group in self.groups)
         self._states.forget()
 
     def _saved_arrays(self, world: int) -> list[np.ndarray]:
@@ -253,9 +261,6 @@ class Adapter(Env):
                 self._refuse_stray(world, agent, report)
             for agent in [agent for agent in report.ended if agent in seats]:
                 self._end(world, agent, report.ended[agent], report)
-        if report.remark and report.remark not in self.roster.remarks:
-            self.roster.remarks.add(report.remark)
-            log.warning(report.remark)
 
     def _refuse_stray(self, world: int, key: Any, report: Report) -> None:
         """What an id without a slot gets is lost, which suits only the unborn or the dead."""
@@ -324,24 +329,32 @@ class Adapter(Env):
             info = None if infos is NOTHING else infos.get(agent)
             if info or self.has_masks or offered or type(seen) is not np.ndarray:
                 seen, mask = split_observation(seen, info)
-                if mask is None:
-                    mask = offered.get(agent) if offered else self._short_mask(team, seen, info)
-                self._store_mask(agent, team, slot, mask)
+                source = ""
+                if mask is None and (mask := offered.get(agent)) is not None:
+                    source = _OFFERED
+                if mask is None and self.roster.reading.mask_key is not False:
+                    mask = self._short_mask(agent, team, seen, info)
+                self._store_mask(agent, team, slot, mask, source)
             self._store(self.write, agent, team, slot, seen)
             self.acts[slot] = True
 
-    def _short_mask(self, team: int, seen: Any, info: Any) -> Any:
-        if self.roster.info_mask and info and SHORT_MASK in info:
-            return info[SHORT_MASK]
-        return short_mask(self.obs_layouts[team], seen) if self.roster.short_mask else None
+    def _short_mask(self, agent: Agent, team: int, seen: Any, info: Any) -> Any:
+        own = seen if isinstance(seen, dict) and not self._sees_mask[team] else {}
+        if self.roster.declares_mask and SHORT_MASK in own:
+            return own[SHORT_MASK]
+        mask = short_mask(self.action_layouts[team], own, info)
+        if mask is not None and self.roster.reading.mask_key is None:
+            place = "observation key" if mask is own.get(SHORT_MASK) else "info key"
+            raise Fault(agent, undecided(place, self.action_layouts[team]))
+        return mask
 
-    def _store_mask(self, agent: Agent, team: int, slot: int, mask: Any) -> None:
+    def _store_mask(self, agent: Agent, team: int, slot: int, mask: Any, source: str) -> None:
         if mask is not None:
             self.has_masks = True
             try:
                 self.masks[team][slot] = flat_mask(self.action_layouts[team], mask)
             except EnvError as error:
-                raise Fault(agent, str(error)) from None
+                raise Fault(agent, f"{error}{source}") from None
         elif self.has_masks:
             self.masks[team][slot] = True
 

@@ -19,6 +19,8 @@ class BatchAdapter(Adapter):
         self._games_of = {batch: batch.games() for batch in batches}
         self._rows = [game for games in self._games_of.values() for game in games]
         super().__init__(self._rows[:worlds], roster)
+        for unseen in self._rows[worlds:]:
+            roster.instruct(unseen)
 
     def reset(self, seed: int) -> None:
         for batch in self._games_of:

@@ -1,5 +1,6 @@
-"""Reach through a wrapped environment's layers for its methods, its picture and its state()."""
+"""Reach through a wrapped environment's layers for its methods, masks, picture and state()."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ import numpy as np
 from forge.envs.adapters.snapshots import layers
 from forge.errors import EnvError, suggest
 from forge.spaces import as_array
+
+MASK_NAMES = ("action_masks", "get_avail_actions")
+"""As sb3-contrib and EPyMARL call it."""
 
 
 def method(env: Any, name: str) -> Callable[..., Any]:
@@ -29,6 +33,23 @@ def find(env: Any, name: str) -> Callable[..., Any] | None:
     method = next(filter(callable, found), None)
     is_stub = name == "state" and getattr(method, "__module__", "") == "pettingzoo.utils.env"
     return None if is_stub else method
+
+
+def mask_source(env: Any) -> Callable[..., Any] | None:
+    """What gives the legal actions of an environment that has been reset, or None.
+
+    That is its method, or a function that reads its property or attribute.
+    """
+    for name in MASK_NAMES:
+        for layer in layers(env):
+            # A property's own AttributeError must not pass for its absence.
+            if inspect.getattr_static(layer, name, layer) is layer and not hasattr(layer, name):
+                continue
+            if callable(found := getattr(layer, name)):
+                return found
+            if not isinstance(found, bool):  # which is a switch of the game's
+                return lambda: getattr(layer, name)
+    return None
 
 
 def picture(env: Any, row: int | None = None) -> np.ndarray | None:

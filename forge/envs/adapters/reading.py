@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.envs.masks import MASK, SHORT_MASK, without_mask
-from forge.errors import EnvError
-from forge.spaces import ActionLayout, Layout, Padded
+from forge.config.fields import Config, later_value
+from forge.envs.masks import SHORT_MASK, could_be_mask, without_mask
+from forge.spaces import ActionLayout, Padded
 
 
 @dataclass(frozen=True)
@@ -20,36 +20,23 @@ class Reading:
     """With architecture 1: only "action_mask" is a mask, integer spaces drop fractions, discrete
     actions are Python's integers, and what that release let pass stops nothing."""
     max_items: int = 64
-    short_mask: bool = False
-    """Whether a key "mask" that fits the actions is theirs, as no other mask is offered."""
+    mask_key: bool | None = False
+    """Whether a key "mask" that fits the actions is theirs. With None, such a key is refused."""
     floats: frozenset[tuple[Any, ...]] = frozenset()
     """The paths of the integer Boxes whose values turned out not to fit them."""
+
+    @classmethod
+    def of(cls, config: Config) -> "Reading":
+        as_released = vars(config).get("architecture") == 1
+        mask_key = False if as_released else later_value(config, "mask_key")
+        return cls(as_released, later_value(config, "max_items"), mask_key)
 
     def seen(self, observations: Any, actions: spaces.Space) -> spaces.Space:
         """The space without masks and text, and with each Sequence padded."""
         space: Any = without_mask(observations)
-        if self.has_short_mask(observations, actions) and len(space.spaces) > 1:
+        if self.mask_key and declares_short_mask(observations, actions) and len(space.spaces) > 1:
             space = spaces.Dict([pair for pair in space.items() if pair[0] != SHORT_MASK])
         return self._numeric(space)
-
-    def has_short_mask(self, observations: Any, actions: spaces.Space) -> bool:
-        space = without_mask(observations)
-        if not (self.short_mask and isinstance(space, spaces.Dict) and SHORT_MASK in space.spaces):
-            return False
-        if MASK in observations.spaces or _is_text(space[SHORT_MASK]):
-            return False
-        leaves, logits = Layout(space[SHORT_MASK]).leaves, ActionLayout(actions).logits
-        has_categories = any(leaf.categorical and leaf.high.max() > 1 for leaf in leaves)
-        if has_categories or sum(leaf.size for leaf in leaves) != logits:
-            return False
-        for key, part in space.items():
-            if key != SHORT_MASK and part.shape and part.shape[:-1] == (logits,):
-                raise EnvError(
-                    f"observation key '{SHORT_MASK}' fits both the {logits} actions and the "
-                    f"{logits} rows of '{key}'. Name it '{MASK}' if it marks the legal actions, "
-                    f"or '{key}_mask' if it marks the rows in use."
-                )
-        return True
 
     def _numeric(self, space: Any, path: tuple[Any, ...] = ()) -> Any:
         if isinstance(space, spaces.Sequence):
@@ -63,6 +50,13 @@ class Reading:
         if path in self.floats and isinstance(space, spaces.Box) and space.dtype != np.float32:
             return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
         return space
+
+
+def declares_short_mask(observations: Any, actions: spaces.Space) -> bool:
+    """Whether an observation space has a key "mask" that fits the actions."""
+    space = without_mask(observations)
+    has_key = isinstance(space, spaces.Dict) and SHORT_MASK in space.spaces
+    return has_key and could_be_mask(space[SHORT_MASK], ActionLayout(actions))  # type: ignore[index]
 
 
 def text_keys(space: Any, path: str = "") -> Iterator[str]:

@@ -2,21 +2,19 @@
 
 import contextlib
 import dataclasses
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from gymnasium import spaces
 
 from forge.envs.adapters import snapshots
-from forge.envs.adapters.games.game import Agent, Game, Report
-from forge.envs.adapters.reading import Reading, text_keys
+from forge.envs.adapters.games.game import Agent, Fault, Game, Report
+from forge.envs.adapters.reading import Reading, declares_short_mask, text_keys
 from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Team
-from forge.envs.masks import SHORT_MASK, fits, split_observation, without_mask
+from forge.envs.masks import split_observation, undecided, without_mask
 from forge.errors import EnvError, UsageError
 from forge.spaces import ActionLayout, Layout
 
@@ -25,8 +23,6 @@ MOST_RESERVED = 1024
 """A longer `possible_agents` is a supply of ids, and gets no slot for each."""
 MOST_PREFIXES = 8
 """More prefixes than this among undeclared agents means that the ids are arbitrary."""
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,12 +37,17 @@ class Roster:
     why_not_saved: str | None
     reading: Reading
     calls_masks: bool
-    """Whether the legal actions come from a method."""
-    short_mask: bool
-    info_mask: bool
-    """Whether `observation["mask"]`, and whether `info["mask"]`, marks the legal actions."""
-    remarks: set[str] = dataclasses.field(default_factory=set)
-    """The games' warnings that this process has given."""
+    """Whether the legal actions come from a method or an attribute."""
+    declares_mask: bool
+    """Whether an observation space has a key "mask" that is the legal actions."""
+    notes: tuple[str, ...]
+    """Where the policy sees something else than the space declares."""
+
+    def instruct(self, game: Game) -> None:
+        """Have a game read its environment as the trial did."""
+        game.as_released, game.mask_key = self.reading.as_released, bool(self.reading.mask_key)
+        if not self.calls_masks:
+            game.mask_source = None
 
     def team_of(self, game: Game, agent: Agent) -> int:
         """The team with the agent's spaces, and with its prefix if there is one."""
@@ -85,14 +86,12 @@ class Roster:
 def discover(game: Game, slots: int, reading: Reading) -> Roster:
     """Reset the game once and make a team for each name prefix and pair of spaces."""
     report = game.start(DISCOVERY_SEED)
-    living, is_free = report.living, not (reading.as_released or _has_masks(report))
-    calls_masks = is_free and _has_mask_method(game, report)
-    short_mask = is_free and not calls_masks
-    reading = dataclasses.replace(
-        reading,
-        short_mask=short_mask and not _belies_short_mask(report),
-        floats=frozenset(() if reading.as_released else _lossy_paths(game, report, reading)),
-    )
+    living, has_masks = report.living, _has_masks(report)
+    offered = None if reading.as_released or has_masks else _offered_masks(game, report)
+    if reading.mask_key is None and (has_masks or offered):  # so "mask" is something else
+        reading = dataclasses.replace(reading, mask_key=False)
+    floats = frozenset(() if reading.as_released else _lossy_paths(game, report, reading))
+    reading = dataclasses.replace(reading, floats=floats)
     declared = game.possible_agents()
     is_supply = len(declared) > max(MOST_RESERVED, slots, 4 * len(living))
     reserved = bool(declared) and not is_supply and set(living) <= set(declared)
@@ -106,7 +105,8 @@ def discover(game: Game, slots: int, reading: Reading) -> Roster:
 
     teams = []
     names: Counter[str] = Counter()
-    for (name, observation, action), members in _sort(game, agents, name_of, reading).items():
+    alike = _sort(game, agents, name_of, reading)
+    for (name, observation, action), members in alike.items():
         names[name] += 1
         name += f"#{names[name]}" if names[name] > 1 else ""
         slot_names = [str(agent) for agent in members]
@@ -115,17 +115,21 @@ def discover(game: Game, slots: int, reading: Reading) -> Roster:
             slot_names = [f"{name}_{index}" for index in range(size)]
         teams.append(Team(name, observation.space, action.space, tuple(slot_names)))
     why_not_saved = snapshots.why_not_saved(game.env, agents)
-    info_mask = short_mask and _has_info_mask(game, report)
-    pairs = [game.spaces(agent) for agent in {name_of(a): a for a in agents}.values()]
-    short_mask = any(reading.has_short_mask(*pair) for pair in pairs)
-    if short_mask or info_mask:
-        log.warning(f"The key '{SHORT_MASK}' is read as the legal actions, non-zero where legal.")
-    for key in sorted({key for seen, _ in pairs for key in text_keys(without_mask(seen))}):
-        log.warning(f"Observation key '{key}' is text, and is left out of what the policy sees.")
-    for key in sorted(".".join(map(str, path)) or Layout.root for path in reading.floats):
-        log.warning(f"Observation key '{key}' does not fit its Box's dtype, and is read as floats.")
-    masks = calls_masks, short_mask, info_mask
-    return Roster(tuple(teams), reserved, arbitrary, why_not_saved, reading, *masks)
+    pairs = {agent: game.spaces(agent) for agent, *_ in alike.values()}
+    masked = [agent for agent, pair in pairs.items() if declares_short_mask(*pair)]
+    if masked and reading.mask_key is None:
+        raise Fault(masked[0], undecided("observation key", ActionLayout(pairs[masked[0]][1])))
+    texts = {key for seen, _ in pairs.values() for key in text_keys(without_mask(seen))}
+    widened = [".".join(map(str, path)) or Layout.root for path in floats]
+    notes = (
+        *(f"'{key}' is text, and is left out of what the policy sees" for key in sorted(texts)),
+        *(
+            f"'{key}' does not fit its Box's dtype, and is read as floats"
+            for key in sorted(widened)
+        ),
+    )
+    masks = offered is not None, bool(masked and reading.mask_key)
+    return Roster(tuple(teams), reserved, arbitrary, why_not_saved, reading, *masks, notes)
 
 
 def prefix(agent: Agent) -> str:
@@ -138,20 +142,13 @@ def _has_masks(report: Report) -> bool:
     return any(mask is not None for mask in masks)
 
 
-def _has_mask_method(game: Game, report: Report) -> bool:
+def _offered_masks(game: Game, report: Report) -> list[Any] | None:
+    """The first masks from a method or an attribute, or None if the game has neither."""
     try:
-        return game.mask_method is not None and game.masks(report.observations) is not None
+        masks = game.masks(report.observations) if game.mask_source else None
     except NotImplementedError:  # a base class's
-        return False
-
-
-def _belies_short_mask(report: Report) -> bool:
-    """Whether a first observation's "mask" holds what no mask of actions could."""
-    for observation in report.observations.values():
-        seen = split_observation(observation)[0]
-        if isinstance(seen, dict) and isinstance(mask := seen.get(SHORT_MASK), np.ndarray):
-            return not (mask.any() and np.isin(mask, (0, 1)).all())
-    return False
+        return None
+    return None if masks is None else [mask for mask in masks.values() if mask is not None]
 
 
 def _lossy_paths(game: Game, report: Report, reading: Reading) -> Iterator[tuple[Any, ...]]:
@@ -163,15 +160,6 @@ def _lossy_paths(game: Game, report: Report, reading: Reading) -> Iterator[tuple
                 array = leaf.take(split_observation(observation)[0])
                 if not leaf.categorical and loss_in_cast(leaf, array):
                     yield leaf.path
-
-
-def _has_info_mask(game: Game, report: Report) -> bool:
-    return any(
-        isinstance(info := report.infos.get(agent), dict)
-        and SHORT_MASK in info
-        and fits(ActionLayout(game.spaces(agent)[1]), info[SHORT_MASK])
-        for agent in report.observations
-    )
 
 
 def _sort(

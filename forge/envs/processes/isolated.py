@@ -8,27 +8,41 @@ from typing import Any
 import numpy as np
 
 from forge.envs.base import Env
-from forge.envs.processes.child import Child
+from forge.envs.processes.child import Child, close_all
 from forge.envs.processes.sharing import seed_generators
 from forge.envs.stack import Stack
 from forge.spaces import Table
 
-_MIRRORED = ("reward", "terminated", "truncated", "alive", "acts", "life", "infos", "obs", "masks")
+_MIRRORED = (
+    "reward",
+    "terminated",
+    "truncated",
+    "alive",
+    "acts",
+    "life",
+    "infos",
+    "obs",
+    "masks",
+    "has_masks",
+)
 
 
 class Isolated(Stack):
     """Its worlds start, and step, at the same time."""
 
-    def __init__(self, make: Callable[[], Env], worlds: int) -> None:
+    def __init__(self, make: Callable[[], Env], worlds: int, timeout: float) -> None:
+        self._children: list[Child] = []
         with contextlib.ExitStack() as started:
-            children = [
-                started.enter_context(contextlib.closing(Child(make))) for _ in range(worlds)
-            ]
-            for child in children:
-                child.send(operator.attrgetter("teams", "persistent", "why_not_saved"))
-            self._mirrors = [_Mirror(child, *child.receive()) for child in children]
+            started.callback(self.close)
+            for _ in range(worlds):
+                self._children.append(Child(make, timeout, self._children))
+            facts = operator.attrgetter("teams", "persistent", "why_not_saved")
+            self._mirrors = [_Mirror(child, *child.ask_twice(facts)) for child in self._children]
             started.pop_all()
         super().__init__(self._mirrors)
+
+    def close(self) -> None:
+        close_all(self._children)
 
     def step(self, actions: Sequence[Table]) -> None:
         for mirror, own in zip(self._mirrors, self.shares(actions), strict=True):
@@ -42,17 +56,16 @@ class _Mirror(Env):
     def __init__(self, child: Child, teams: Any, persistent: bool, why_not_saved: Any) -> None:
         super().__init__(teams)
         self.child, self.persistent, self._why_not_saved = child, persistent, why_not_saved
-        self._names = self.agents
+        self._names, self._has_calls = self.agents, False
 
     def reset(self, seed: int) -> None:
-        vars(self).update(self.child.ask(_reset, seed))
+        # A new process would lack what those calls have set.
+        ask = self.child.ask if self._has_calls else self.child.ask_twice
+        vars(self).update(ask(_reset, seed))
 
     def step(self, actions: Sequence[Table]) -> None:
         """Take the result of the step that `Isolated` has sent."""
         vars(self).update(self.child.receive())
-
-    def close(self) -> None:
-        self.child.close()
 
     def get_state(self, world: int) -> Table:
         return self._call("get_state", world)
@@ -75,6 +88,7 @@ class _Mirror(Env):
         return self._call("render", world)
 
     def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+        self._has_calls = True
         return self._call("call", method, *args, **kwargs)
 
     def agent_name(self, slot: int) -> str:

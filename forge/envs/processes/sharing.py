@@ -14,15 +14,24 @@ from typing import Any
 import numpy as np
 
 from forge.envs.adapters.adapter import Adapter
+from forge.envs.adapters.games.recognition import game_for
+from forge.envs.adapters.games.vector import parts_of
+from forge.envs.adapters.reading import Reading
+from forge.envs.adapters.roster import discover
 from forge.envs.adapters.snapshots import layers
 from forge.envs.base import Env
 from forge.envs.sampling import random_tables
+from forge.errors import EnvError
 
 _STEPS, _HEAD_START = 8, 3
 _RETRIALS = "maamamaaammamaammmamaamam"
 """Alone or meddled with. There are many, and in no rhythm, so that chance does not pass for it."""
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _SAME_OBJECT = "gives the same instance each time, where every world needs its own, newly made"
+_SHARED = (
+    "share state: playing one changes what another sees or earns "
+    "(--no-isolate accepts that, if all they share is a random generator)"
+)
 
 
 class Sharing:
@@ -49,6 +58,20 @@ class Sharing:
         return self._verdict[0]
 
 
+def refuse_shared_rows(vector: Any, slots: int, reading: Reading) -> None:
+    """Try two of the games inside a vector environment, as those of a run are tried."""
+    if len(games := [game_for(part) for part in parts_of(vector)[:2]]) < 2:
+        return
+    with kept_generators():
+        roster = discover(games[0], slots, reading)
+        if _disturb_each_other(*(Adapter([game], roster) for game in games)):
+            raise EnvError(
+                f"The rows of the {type(vector).__name__} {_SHARED}. Name the single game as the "
+                "environment and set --isolate, or give each row a process, as "
+                "gymnasium.vector.AsyncVectorEnv does."
+            )
+
+
 def _try_a_pair(make: Callable[[], Env], in_use: Sequence[Env]) -> str | None:
     taken = [_core(env) for env in in_use]
     with kept_generators(), contextlib.ExitStack() as opened:
@@ -67,15 +90,7 @@ def _try_a_pair(make: Callable[[], Env], in_use: Sequence[Env]) -> str | None:
                 return f"raised {error!r} when a second copy was opened in the same process"
             pair.append(env)
             taken.append(_core(env))
-        generators = _generators_of(taken[-1]) + _generators_of(taken[-2])
-        for generator in generators:
-            opened.callback(_set_like, generator, copy.deepcopy(generator))
-        if not _disturb_each_other(pair[0], pair[1], generators):
-            return None
-        return (
-            "has copies that share state: playing one changes what another sees or earns "
-            "(--no-isolate accepts that, if all they share is a random generator)"
-        )
+        return f"has copies that {_SHARED}" if _disturb_each_other(*pair) else None
 
 
 @contextlib.contextmanager
@@ -99,8 +114,9 @@ def seed_generators(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def _disturb_each_other(env: Env, other: Env, generators: list[Any]) -> bool:
+def _disturb_each_other(env: Env, other: Env) -> bool:
     """Whether a world that repeats itself when alone never does while the other one plays."""
+    generators = _generators_of(_core(other)) + _generators_of(_core(env))
 
     def seed(value: int) -> None:
         seed_generators(value)
@@ -120,7 +136,10 @@ def _disturb_each_other(env: Env, other: Env, generators: list[Any]) -> bool:
             for kind in _RETRIALS
         )
 
-    return differs(seed) and differs(seed_compiled)
+    with contextlib.ExitStack() as restored:
+        for generator in generators:
+            restored.callback(_set_like, generator, copy.deepcopy(generator))
+        return differs(seed) and differs(seed_compiled)
 
 
 def _future(env: Env, other: Env | None, seed: Callable[[int], None]) -> list[Any]:
@@ -149,7 +168,9 @@ def _future(env: Env, other: Env | None, seed: Callable[[int], None]) -> list[An
 
 
 def _core(env: Env) -> Any:
-    return layers(env.envs[0])[-1] if isinstance(env, Adapter) else env
+    if not isinstance(env, Adapter):
+        return env
+    return layers((parts_of(env.envs[0]) or env.envs)[0])[-1]
 
 
 def _generators_of(core: Any) -> list[Any]:

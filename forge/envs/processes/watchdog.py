@@ -9,6 +9,8 @@ import traceback
 from collections.abc import Iterator, Mapping
 from types import FrameType
 
+from forge.envs.validate import own_line
+
 _STDERR = 2
 _LOOKS = 4
 """How often the stack is looked at within the shortest limit."""
@@ -16,6 +18,13 @@ _LOOKS = 4
 
 class Hung(BaseException):
     """Not an Exception, so that the environment's own handlers let it through."""
+
+    def __init__(self, seconds: float, where: str) -> None:
+        super().__init__(seconds, where)
+        self.seconds, self.where = seconds, where
+
+    def __str__(self) -> str:
+        return f"a call has not returned in {self.seconds:g} s, at {self.where}"
 
 
 @contextlib.contextmanager
@@ -40,8 +49,8 @@ def patience(limits: Mapping[str, float]) -> Iterator[None]:
         for frame in frames:
             name = frame.f_code.co_name
             if name in limits and now - began.setdefault(frame, now - period) >= limits[name]:
-                where = f"line {frames[0].f_lineno} of {frames[0].f_code.co_filename}"
-                raise Hung(f"a call has not returned in {limits[name]:g} s, at {where}")
+                began.clear()  # to leave time for cleaning up
+                raise Hung(limits[name], own_line(traceback.extract_stack(innermost)))
 
     handler = signal.signal(signal.SIGALRM, look)
     signal.setitimer(signal.ITIMER_REAL, period, period)

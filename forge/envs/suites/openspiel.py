@@ -1,6 +1,7 @@
 """OpenSpiel's games, through pyspiel itself."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from forge.envs.adapters.packing import pack, unpack
 from forge.envs.base import Env, Team
 from forge.errors import EnvError, UsageError, require, suggest
 from forge.spaces import Table
+
+_DICE_SEED = "rng_seed"
+_SEEDS = 2**30  # they are C's integers, and games count on from them
 
 
 class OpenSpiel(Env):
@@ -58,6 +62,13 @@ class OpenSpiel(Env):
         super().__init__([Team("player", seen, moves, players)], worlds)
         self._pays_early = kind.reward_model == kind.RewardModel.REWARDS
         self._has_own_dice = kind.chance_mode == kind.ChanceMode.SAMPLED_STOCHASTIC
+        self._parameters = game.get_parameters() | {"name": kind.short_name}
+        self._seeds = [0] * worlds
+        """With dice of its own, each episode is a game loaded anew, with this seed."""
+        if self._has_own_dice and _seeded(self._parameters, 0) == _seeded(self._parameters, 1):
+            raise UsageError(
+                f"'{name}' rolls dice of its own, and has no {_DICE_SEED} to seed them."
+            )
         self._states: list[Any] = [None] * worlds
         self._generators = [np.random.default_rng(world) for world in range(worlds)]
         self._earned = np.zeros((worlds, len(players)))
@@ -101,7 +112,9 @@ class OpenSpiel(Env):
 
     def get_state(self, world: int) -> Table:
         life = self.life[self.world == world]
-        state = self._states[world].serialize()
+        now = self._states[world]
+        # OpenSpiel saves no dice, so such an episode is played again from its seed.
+        state = [self._seeds[world], now.history()] if self._has_own_dice else now.serialize()
         return pack([str(self.game), state, self._generators[world], self._earned[world], life])
 
     def set_state(self, world: int, state: Table) -> None:
@@ -110,23 +123,35 @@ class OpenSpiel(Env):
             raise EnvError(f"The state comes from another environment than {self.game}.")
         rows = self.world == world
         _, text, self._generators[world], self._earned[world], self.life[rows] = saved
-        self._states[world] = self.game.deserialize_state(text)
+        if self._has_own_dice:
+            self._replay(world, *text)
+        else:
+            self._states[world] = self.game.deserialize_state(text)
         self.acts[rows] = self.masks[0][rows] = False
         self._show([world])
-
-    @property
-    def why_not_saved(self) -> str | None:
-        return "The game rolls its own dice, which cannot be saved." if self._has_own_dice else None
 
     def _begin_tick(self) -> None:
         for array in self.reward, self.terminated, self.acts, self.masks[0]:
             array.fill(0)
 
     def _restart(self, world: int) -> None:
-        self._states[world] = self.game.new_initial_state()
+        if self._has_own_dice:
+            self._replay(world, int(self._generators[world].integers(_SEEDS)), [])
+        else:
+            self._states[world] = self.game.new_initial_state()
         self._roll(world)
         if self._states[world].is_terminal():  # chance alone has decided it
             self._restart(world)
+
+    def _replay(self, world: int, seed: int, history: list[int]) -> None:
+        parameters = _seeded(self._parameters, seed)
+        game = require("pyspiel", "openspiel").load_game(parameters.pop("name"), parameters)
+        self._seeds[world], self._states[world] = seed, (state := game.new_initial_state())
+        while (done := len(state.history())) < len(history):
+            if state.is_simultaneous_node():
+                state.apply_actions(history[done : done + len(self.agents)])
+            else:
+                state.apply_action(history[done])
 
     def _roll(self, world: int) -> None:
         state = self._states[world]
@@ -154,10 +179,24 @@ class OpenSpiel(Env):
         self.acts[slots] = self.masks[0].flat[allowed] = True
 
 
+def _seeded(parameters: dict[str, Any], seed: int) -> dict[str, Any]:
+    """A game's parameters, with `seed` added to its own and to that of a game that it wraps."""
+    parameters = {k: _seeded(v, seed) if type(v) is dict else v for k, v in parameters.items()}
+    if _DICE_SEED in _kinds()[parameters["name"]].parameter_specification:
+        parameters[_DICE_SEED] = (parameters.get(_DICE_SEED, 0) + seed) % _SEEDS
+    return parameters
+
+
+@functools.lru_cache(1)
+def _kinds() -> dict[str, Any]:
+    return {kind.short_name: kind for kind in require("pyspiel", "openspiel").registered_games()}
+
+
 def _load(name: str, parameters: dict[str, Any]) -> Any:
     """Names are checked here, since pyspiel would print all that it knows."""
     pyspiel = require("pyspiel", "openspiel")
-    kinds = {kind.short_name: kind for kind in pyspiel.registered_games()}
+    _kinds.cache_clear()  # an import may have registered more
+    kinds = _kinds()
     short, bracket, rest = name.partition("(")
     if (short := short.lower()) not in kinds:
         raise UsageError(f"OpenSpiel has no game '{short}'.{suggest(short, kinds)}")

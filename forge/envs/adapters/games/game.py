@@ -1,8 +1,9 @@
 """What every interface is reduced to: `start` and `advance`, which each give a `Report`."""
 
+import functools
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -11,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from forge.envs.adapters import old_gym, reach
-from forge.envs.masks import flat_mask, split_observation
+from forge.envs.masks import flat_mask, short_mask, split_observation
 from forge.envs.sampling import random_actions
 from forge.envs.validate import message
 from forge.errors import EnvError
@@ -20,8 +21,6 @@ from forge.spaces import ActionLayout, as_array
 Agent = Any
 """An environment's own id for an agent, which need not be text."""
 NOTHING: Mapping[Agent, Any] = MappingProxyType({})
-MASK_METHODS = ("action_masks", "get_avail_actions")
-"""As sb3-contrib and EPyMARL call it."""
 
 
 class Fault(EnvError):
@@ -54,8 +53,6 @@ class Report:
     """Whether it ended as a truncation for the agents that are not in `ended`."""
     fillers: dict[Agent, Any] = field(default_factory=dict)
     """Actions for agents that are done, but that the environment still lists."""
-    remark: str = ""
-    """A warning for the user."""
 
 
 class Game(ABC):
@@ -64,13 +61,13 @@ class Game(ABC):
     kind: str
     as_released = False
     """With architecture 1, turn-based rewards come from `rewards`, whatever `last()` says."""
+    mask_key = False
+    """Whether a key "mask" that fits the actions is theirs."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
         self.memo: dict[str, Any] = {}
         """All the state that a game keeps of its own. It is saved with the world."""
-        self.mask_method = next(filter(None, (reach.find(env, n) for n in MASK_METHODS)), None)
-        self._mask_takes_agent = self.mask_method and _needs_argument(self.mask_method)
         self.reset_env = old_gym.seeded_reset(env)
         self._filled: ActionLayout | None = None
 
@@ -89,12 +86,23 @@ class Game(ABC):
         """An agent's observation space and action space."""
         return self._space("observation_space", agent), self._space("action_space", agent)
 
+    @functools.cached_property
+    def mask_source(self) -> Callable[..., Any] | None:
+        """Ask for it only after a reset, which may be what sets the attribute."""
+        return reach.mask_source(self.env)
+
+    @functools.cached_property
+    def _mask_takes_agent(self) -> bool:
+        return _needs_argument(self.mask_source)
+
     def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
-        """What `mask_method` gives for the agents that are to move."""
-        assert self.mask_method is not None
+        """What `mask_source` gives for the agents that are to move."""
+        if self.mask_source is None:
+            return NOTHING
         if self._mask_takes_agent:
-            return {agent: self.mask_method(self._own_id(agent)) for agent in agents}
-        return self._masks_by_agent(self.mask_method(), list(agents))
+            return {agent: self.mask_source(self._own_id(agent)) for agent in agents}
+        masks = self.mask_source()
+        return NOTHING if masks is None else self._masks_by_agent(masks, list(agents))
 
     def filler(self, agent: Agent, observation: Any, info: Any) -> Any:
         """A legal action for an agent that no policy plays."""
@@ -102,9 +110,11 @@ class Game(ABC):
         if self._filled is None or self._filled.space is not space:
             self._filled = ActionLayout(space)
         layout = self._filled
-        mask = split_observation(observation, info)[1]
-        if mask is None and self.mask_method:
+        seen, mask = split_observation(observation, info)
+        if mask is None:
             mask = self.masks([agent]).get(agent)
+        if mask is None and self.mask_key:
+            mask = short_mask(layout, seen, info)
         legal = flat_mask(layout, mask)[None]
         return as_sampled(layout, random_actions(layout, legal, np.random.default_rng(0)), 0)
 
@@ -138,7 +148,7 @@ class Game(ABC):
         if is_many(masks) and len(masks) == len(everyone) and all(map(is_many, masks)):
             return dict(zip(everyone, masks, strict=True))
         if len(moving) > 1:
-            raise Fault(moving[0], "the mask method gives one mask. Give a dict of them by agent")
+            raise Fault(moving[0], "there is one mask for several agents. Give a dict by agent")
         return dict.fromkeys(moving, masks)
 
 

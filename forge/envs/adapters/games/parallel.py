@@ -11,10 +11,8 @@ from forge.errors import EnvError
 
 EVERYONE = "__all__"
 """RLlib's key for the flag that ends the episode. Ports to PettingZoo often keep it."""
-_EMPTY_STEP = (
-    "The environment's step returned five empty dicts, so there is nothing to learn from. "
-    "Return an observation, a reward and the flags for every agent that moved."
-)
+MOST_EMPTY_STEPS = 200
+"""In a row. A few may be a pause in which all agents rest."""
 
 
 class ParallelGame(Game):
@@ -22,6 +20,7 @@ class ParallelGame(Game):
 
     kind = "PettingZoo parallel"
     _first_keys: frozenset[Any] = frozenset()
+    _empty_steps = 0
 
     def start(self, seed: int) -> Report:
         seen, infos = reset_result(self.reset_env(seed))
@@ -33,8 +32,14 @@ class ParallelGame(Game):
     def advance(self, actions: dict[Agent, Any]) -> Report:
         result = step_result(self.env.step(actions))
         report = self._report(*result)
-        if not report.final_observations and not any(result):
-            report.remark = _EMPTY_STEP
+        is_empty = not report.final_observations and not any(result)
+        self._empty_steps = self._empty_steps + 1 if is_empty else 0
+        if self._empty_steps >= MOST_EMPTY_STEPS:
+            raise EnvError(
+                f"The environment's step returned five empty dicts {MOST_EMPTY_STEPS} times in a "
+                "row, so there is nothing to learn from. Return an observation, a reward and the "
+                "flags for every agent that moved."
+            )
         return report
 
     def _report(self, seen: Any, rewards: Any, dead: Any, cut: Any, infos: Any) -> Report:

@@ -1,8 +1,9 @@
 """Vector environments: Gymnasium's, in each autoreset mode, and SuperSuit's."""
 
 import copy
+import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -11,7 +12,9 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from forge.envs.adapters import old_gym, reach
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, is_many
+from forge.envs.adapters.games.parallel import ParallelGame
+from forge.envs.adapters.games.single import GymGame
 from forge.envs.adapters.snapshots import layers
 from forge.envs.masks import MASK, SHORT_MASK, split_observation
 from forge.errors import EnvError, UsageError
@@ -25,6 +28,18 @@ def is_vector(env: Any) -> bool:
         return True
     names = ("single_action_space", "step_async")
     return hasattr(env, "num_envs") and any(hasattr(env, name) for name in names)
+
+
+def parts_of(env: Any) -> list[Any]:
+    """The games that a vector environment holds in this process, if it is made of such."""
+    inner = layers(env)[-1]
+    if hasattr(inner, "par_env"):
+        return [inner.par_env]
+    if hasattr(inner, "vec_envs"):
+        return [part for one in inner.vec_envs for part in parts_of(one)]
+    held = getattr(inner, "envs", None)
+    is_games = isinstance(held, list | tuple) and all(isinstance(x, gymnasium.Env) for x in held)
+    return list(held) if is_games else []  # type: ignore[arg-type]
 
 
 class Batch:
@@ -44,8 +59,6 @@ class Batch:
         self.width = 1 if self._is_gymnasium else _agents_in_a_game(env)
         self._mode = _autoreset_mode(env) if self._is_gymnasium else None
         self._reset = old_gym.seeded_reset(env)
-        self._mask_method = _mask_method(env)
-        self.has_masks = self._mask_method is not None
         self.needs_reset = True
         _refuse_repeated_parts(env)
 
@@ -90,10 +103,17 @@ class Batch:
         if self._mode == AutoresetMode.DISABLED and self.waiting.any():
             self._restart_ended()
 
-    def masks(self) -> Any:
-        if self._masks is None and self._mask_method is not None:
-            self._masks = self._mask_method()
-        return self._masks
+    @functools.cached_property
+    def mask_source(self) -> Callable[[], Any] | None:
+        """What gives a mask for each row. Ask for it only after a reset."""
+        return reach.mask_source(self.env) or _masks_of_rows(self.env)
+
+    def mask(self, row: int) -> Any:
+        if self._masks is None and self.mask_source is not None:
+            self._masks = masks = self.mask_source()
+            if masks is not None and not (is_many(masks) and len(masks) == self.rows):
+                raise Fault("agent", f"the masks are no batch for {self.rows} rows")
+        return None if self._masks is None else self._masks[row]
 
     def _restart_ended(self) -> None:
         observations, infos = copy.deepcopy((self.observations, self.infos))
@@ -141,7 +161,6 @@ class RowGame(Game):
         self.batch, self.first = batch, first
         names = [f"agent_{index}" for index in range(batch.width)] if batch.width > 1 else ["agent"]
         self._row_of = dict(zip(names, range(first, first + batch.width), strict=True))
-        self.mask_method = batch.masks if batch.has_masks else None
         self._any_action: Any = None
 
     def possible_agents(self) -> Sequence[Agent]:
@@ -150,8 +169,14 @@ class RowGame(Game):
     def spaces(self, agent: Agent) -> Any:
         return self.batch.spaces
 
+    @functools.cached_property
+    def mask_source(self) -> Callable[..., Any] | None:
+        return self.batch.mask_source
+
     def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
-        return {agent: self.batch.masks()[self._row_of[agent]] for agent in agents}
+        if self.mask_source is None:
+            return NOTHING
+        return {agent: self.batch.mask(self._row_of[agent]) for agent in agents}
 
     def actions(self, moves: Mapping[Agent, Any]) -> list[Any]:
         """One for each of its rows, also for those that wait or that no policy plays."""
@@ -186,7 +211,8 @@ class RowGame(Game):
     def _idle(self, agent: Agent) -> Any:
         row = self._row_of[agent]
         seen, info = self.batch.observations[row], self.batch.infos[row]
-        if self._any_action is None or self.mask_method or _has_mask(seen, info):
+        is_masked = self.mask_source or self.mask_key or _has_mask(seen, info)
+        if self._any_action is None or is_masked:
             self._any_action = self.filler(agent, seen, info)
         return self._any_action
 
@@ -231,18 +257,30 @@ def _agents_in_a_game(env: Any) -> int:
     return math.gcd(int(env.num_envs), *getattr(env, "idx_starts", ()))
 
 
-def _mask_method(env: Any) -> Any:
-    if own := reach.find(env, "action_masks"):
-        return own
-    inner = layers(env)[-1]
-    if isinstance(inner, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv):
-        has_them = all(inner.call("has_wrapper_attr", "action_masks"))
-        return (lambda: inner.call("action_masks")) if has_them else None
+def _masks_of_rows(env: Any) -> Callable[[], Any] | None:
+    """What asks each of the games inside a vector environment for its legal actions."""
+    inner, parts = layers(env)[-1], parts_of(env)
+    if parts and all(map(reach.mask_source, parts)):
+        games = [(GymGame if isinstance(x, gymnasium.Env) else ParallelGame)(x) for x in parts]
+        return lambda: [mask for game in games for mask in _masks_in(game)]
+    for name in () if parts else reach.MASK_NAMES:
+        if isinstance(inner, gymnasium.vector.AsyncVectorEnv):
+            if all(inner.call("has_wrapper_attr", name)):
+                return functools.partial(inner.call, name)
+        elif hasattr(inner, "has_attr") and inner.has_attr(name):  # Stable-Baselines3's
+            is_method = callable(inner.get_attr(name, 0)[0])
+            return functools.partial(inner.env_method if is_method else inner.get_attr, name)
     return None
 
 
+def _masks_in(game: Game) -> list[Any]:
+    everyone = game.possible_agents()
+    masks = game.masks(game.env.agents if isinstance(game, ParallelGame) else everyone)
+    return [masks.get(agent) for agent in everyone]
+
+
 def _refuse_repeated_parts(env: Any) -> None:
-    parts = getattr(layers(env)[-1], "envs", ())
+    parts = parts_of(env)
     if len({id(layers(part)[-1]) for part in parts}) < len(parts):
         raise UsageError(
             f"The rows of the {type(env).__name__} are one and the same object, but every world "
