@@ -27,7 +27,6 @@ def main() -> None:
     runs = Path("runs/experiments", f"comparison-{hashlib.sha256(SWEEP.encode()).hexdigest()[:8]}")
     report = runs / "report"
     forge("sweep", SWEEP, "--out", runs)
-    shutil.rmtree(report, ignore_errors=True)
     forge("report", REPORT, runs, "--format", "png", "--out", report)
     (curves,), (table,) = report.glob("*-curves.png"), report.glob("*-summary.md")
     shutil.copy(curves, FIGURE)

@@ -40,7 +40,8 @@ def log_in_to_wandb() -> None:
     """Ask for a missing key now. During training the dashboard would hide the question."""
     import wandb
 
-    if wandb.run is not None or wandb.setup().settings.mode in ("offline", "dryrun", "disabled"):
+    settings = wandb.setup().settings
+    if wandb.run or settings.api_key or settings.mode in ("offline", "dryrun", "disabled"):
         return
     try:
         is_in, cause = wandb.login(force=True, verify=False), "Nobody is logged in"

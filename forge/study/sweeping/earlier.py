@@ -1,6 +1,5 @@
 """The runs that a sweep's folder holds already. The sweep goes on only as the same experiment."""
 
-import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -8,7 +7,6 @@ from forge.config.budgets import budgets_of
 from forge.config.fields import BUDGETS, Config
 from forge.errors import UsageError
 from forge.runs import checkpoints
-from forge.runs.folder import holds_run
 from forge.runs.history import Record
 from forge.study.facts import UNSET, Facts, facts, in_words
 from forge.study.names import one_line
@@ -25,9 +23,11 @@ class Earlier:
         self._axes, self._metric = axes, metric
         self.results: dict[Path, Result] = {}
         for run in sorted(folder.glob("[!.]*/")):
-            with contextlib.suppress(UsageError):  # it will fail alone, with that message
-                if holds_run(run):
-                    self.results[run] = Result.read(checkpoints.find(run, []), [metric])
+            try:
+                checkpoint = checkpoints.find(run, [])
+            except UsageError:
+                continue  # it is no run, or will fail alone with that message
+            self.results[run] = Result.read(checkpoint, [metric])
         self._folders = {
             (point(one.settings, axes), one.budget.seed): run for run, one in self.results.items()
         }

@@ -128,7 +128,7 @@ class _Scheduler:
             if run.status == RUNNING:
                 return self._call(call.index, run, "train", run.recipe)
             if run.status != FINISHED:
-                return self._call(call.index, run, "stop")
+                return self._call(call.index, run, "interrupt")
         self._idle.append(call.index)
         board.announce(run)
         if error := metric.missing(self._planner, self._plan.runs):

@@ -54,6 +54,13 @@ class Worker:
             told = str(error) if isinstance(error, ForgeError) else traceback.format_exc()
             return self._latest()._replace(error=told)
 
+    def interrupt(self) -> News:
+        """Stop the run as Ctrl-C does, so that no tracker calls it finished."""
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            return self.stop()
+
     def stop(self) -> News:
         """Save the run and close it."""
         smith, self._smith = self._smith, None
