@@ -10,7 +10,7 @@ from forge.config import Config
 from forge.display.frames import has_tile_map
 from forge.envs.source import EnvSource
 from forge.experience.rollout import take
-from forge.play.evaluation import WARM_UP
+from forge.play.counting import WARM_UP
 from forge.play.watched_match import WatchedMatch
 from forge.runs import checkpoints
 from forge.runs.trust import config_of, is_trusting, trusting
