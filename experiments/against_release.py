@@ -19,7 +19,7 @@ from typing import Any
 
 from experiments.common import fresh, run_parts, show
 
-RELEASE = os.environ.get("RELEASE", "fe9ff42")
+RELEASE = os.environ.get("RELEASE", "7f0353d")
 ROOT = Path(__file__).resolve().parent.parent
 TREES = {"now": ROOT, RELEASE: ROOT / "runs" / "releases" / RELEASE}
 SEEDS = range(int(os.environ.get("SEEDS", 3)))
@@ -50,6 +50,18 @@ def launch() -> None:
                 train(tree, folder, "--updates", 1)
                 found[name].append(time.perf_counter() - started)
     show("launch", **{name: median(seconds) for name, seconds in found.items()})
+
+
+def speed() -> None:
+    """The median update's agent-steps a second, in runs of 30 s that take turns at going first."""
+    found: dict[str, list[float]] = {name: [] for name in TREES}
+    for turn in range(6):
+        for name, tree in list(TREES.items())[:: -1 if turn % 2 else 1]:
+            with tempfile.TemporaryDirectory() as folder:
+                lines = train(tree, folder, "--seconds", 30)
+            found[name].append(round(median(line["agent_steps_per_s"] for line in lines)))
+    ratios = [round(now / then, 3) for now, then in zip(*found.values(), strict=True)]
+    show("speed", **found, ratios=ratios, ratio=median(ratios))
 
 
 def lifetime(tree: Path, folder: str, line: dict[str, Any]) -> float:
@@ -121,4 +133,4 @@ def prepare() -> None:
 
 if __name__ == "__main__":
     prepare()
-    run_parts(__doc__, {"launch": launch, "learning": learning, "spread": spread})
+    run_parts(__doc__, {"launch": launch, "speed": speed, "learning": learning, "spread": spread})

@@ -38,7 +38,7 @@ forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
 - `1e6`, `1,000,000`, `1_000_000` and `1M` are the same number.
   The suffixes are `k`, `M` and `G` (or `B`).
 - A time is in seconds, or has a unit: `90`, `90s`, `5m`, `2h`, `1d`.
-- `env_kwargs` is one value: giving it replaces all of a class's or a run's keywords.
+- Given `env_kwargs` replace a class's. They join those of a saved run, unless `env` changes too.
 - A switch is `--combat`, `--no-combat`, `--combat false` or `--combat off`.
   Dicts and lists are JSON.
 - `none` clears a field that takes None.

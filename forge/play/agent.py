@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from forge.config import Config
+from forge.envs.adapters.reading import Reading
 from forge.errors import UsageError, suggest
 from forge.models.policy import INDEX_KEY, TEAM_KEY
 from forge.play.lineup import Lineup
@@ -81,7 +82,7 @@ class Agent:
         `mask` has one entry per choice of each branch. By default it is the observation's
         "action_mask", if there is one.
         """
-        legal = read_masks(self.spec, [observation], [mask])
+        legal = read_masks(self.spec, [observation], [mask], self._mask_key)
         table = self._table_of_one(observation)
         chosen, _, _, self._state = self._decide(table, legal, self._state, deterministic)
         return self.spec.actions.read(chosen, 0)
@@ -95,7 +96,7 @@ class Agent:
             )
         if self._own_act:
             raise UsageError(f"The run chooses in {self._sword_name}.act, whose odds are unknown.")
-        legal = read_masks(self.spec, [observation], [mask])
+        legal = read_masks(self.spec, [observation], [mask], self._mask_key)
         params = self._run(self._table_of_one(observation), self._state)[0]
         return self._probabilities(params, legal)[0]
 
@@ -126,7 +127,7 @@ class Agent:
         if self._model.by_team:
             table[TEAM_KEY] = _read_team(team, count)
         masks = [None] * count if masks is None else unstacked(masks)
-        legal = read_masks(self.spec, seen, masks)
+        legal = read_masks(self.spec, seen, masks, self._mask_key)
         state, index = self._read_state(state, count), self._read_index(index, count)
         params, values = np.zeros((0, self.spec.output_size), np.float32), np.zeros(0, np.float32)
         chosen = layout.allocate(0)
@@ -235,4 +236,4 @@ def agent_of(lineup: Lineup, population: int, seed: int | None = None) -> Agent:
     """An agent in the population's first seat."""
     player = lineup.with_own_acts().players[population]
     first_seat = int(np.argmax(lineup.seats == population)) % max(1, player.spec.indices)
-    return Agent(player, True, seed, first_seat)
+    return Agent(player, bool(Reading.of(lineup.config).mask_key), seed, first_seat)

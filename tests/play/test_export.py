@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import nn
 
 import forge.export
@@ -190,3 +191,23 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(UsageError, match=r"'onnxruntime' is missing.*\[onnx\]"):
         export_policy(CARTPOLE, tmp_path / "policy.onnx")
+
+
+class Unlit(forge.Env):
+    """It forbids an action only at a tick that no check reaches."""
+
+    def __init__(self, worlds=1):
+        super().__init__([forge.Team("t", spaces.Discrete(2), spaces.Discrete(2), ["a"])], worlds)
+
+    def reset(self, seed):
+        self.ticks = 0
+
+    def step(self, actions):
+        self.ticks += 1
+        self.masks[0][:, 0] = self.ticks < 10**6
+
+
+@pytest.mark.parametrize(("env", "inputs"), [(Unlit, 2), ("mpe:simple_spread", 1)])
+def test_a_file_takes_a_mask_wherever_the_environment_gives_one(native, tmp_path, env, inputs):
+    result = export_policy(native(env=env, hidden=4).run_dir, tmp_path / "policy.pt2")
+    assert list(result["inputs"]) == ["obs", "mask"][:inputs]

@@ -1,12 +1,14 @@
 """Metrics, evaluation and pictures during training."""
 
 import json
+import types
 import urllib.request
 
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from forge.training import native as runner
 from tests.helpers import run, weights
 from tests.trinity.skills import Cue
 
@@ -66,3 +68,22 @@ def test_render_serves_the_viewer_and_leaves_training_as_it_was(native):
     with urllib.request.urlopen(shown.render(port=0)) as page:
         assert b"<canvas" in page.read()
     assert run(plain, 2)["kl"] == run(shown, 2)["kl"]
+
+
+def test_the_time_left_leaves_compiling_out(native, monkeypatch):
+    """The first update takes 1,000 s by the clock, of which all but 1 are compiling."""
+    smith, clock, shown = native(updates=3), [0.0], []
+    costs, collect = iter([1000, 1, 1]), smith._realms.collect
+
+    def slow_collect():
+        report, cost = collect(), next(costs)
+        clock[0] += cost
+        report.compiling = cost - 1
+        return report
+
+    monkeypatch.setattr(smith._realms, "collect", slow_collect)
+    monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(runner.compiling, "take_seconds", lambda: 0.0)
+    monkeypatch.setattr(runner.Dashboard, "show", lambda self, *args: shown.append(args[-1]))
+    smith.train(show=True)
+    assert shown == pytest.approx([2, 1, 0])

@@ -31,7 +31,7 @@ class Tick:
 class Sample:
     ticks: list[Tick]
     has_masks: bool
-    """Whether the environment offered a mask, or forbade an action."""
+    """Whether the environment gives masks."""
 
 
 def play(lineup: Lineup, population: int, by_team: bool) -> Sample:
@@ -58,7 +58,7 @@ def play(lineup: Lineup, population: int, by_team: bool) -> Sample:
             if rows >= ENOUGH_ROWS and len(ticks) >= ENOUGH_TICKS:
                 break
             match.tick()
-        has_masks |= getattr(env, "has_masks", False)  # an adapter knows
+        has_masks |= env.has_masks
     if not ticks:
         raise UsageError(
             f"No agent of '{lineup.players[population].name}' acted in {MOST_TICKS} ticks, so "
