@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import os
 import re
+import subprocess
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -120,7 +121,16 @@ class Vetting:
             return False
         # What came with the run was unpacked into the same folder of the project.
         folder = self._project / file.relative_to(self._project).parts[0]
-        return not self._run.is_relative_to(folder)
+        return not self._run.is_relative_to(folder) or _is_tracked(file)
+
+
+def _is_tracked(file: Path) -> bool:
+    """Whether the working directory's git repository has the file."""
+    command = ["git", "--literal-pathspecs", "ls-files", "--error-unmatch", "--", str(file)]
+    try:
+        return subprocess.run(command, capture_output=True, timeout=10).returncode == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False
 
 
 def _extends(found: Any, *bases: str) -> bool:

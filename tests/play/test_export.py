@@ -146,6 +146,11 @@ class Peeking(Plain):
         return obs - obs.mean(0)
 
 
+def frozen(policy):
+    """Training would refuse it."""
+    return {"populations": 2, "per_population": {0: {"policy": policy, "frozen": True}}}
+
+
 class Contrary(PPO):
     def choose(self, spec, params, mask, noise):
         return super().choose(spec, -params, mask, noise)
@@ -154,8 +159,8 @@ class Contrary(PPO):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"per_population": {0: {"policy": Branching}}}, r"(?s)Branching cannot.*if obs\.sum"),
-        ({"per_population": {0: {"policy": Peeking}}}, "logits differs from the agent's"),
+        (frozen(Branching), r"(?s)Branching cannot.*if obs\.sum"),
+        (frozen(Peeking), "logits differs from the agent's"),
         ({"algorithm": Contrary}, "contrary cannot be exported.*`choose`"),
     ],
 )

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
@@ -240,6 +241,15 @@ def test_a_projects_file_lends_only_what_it_defines(parcel, tmp_path, name):
     with pytest.raises(UsageError, match="--trust"):
         evaluate.main([run, "--ticks", "2"])
     assert not parcel.marker.exists()
+
+
+def test_code_beside_a_run_is_the_projects_once_git_tracks_it(parcel):
+    run = parcel(trinity="parcel/beside.py:Mine")
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    with pytest.raises(UsageError, match="--trust"):
+        load(run)
+    subprocess.run(["git", "add", "parcel"], check=True)
+    assert load(run).act([0, 0, 0, 0]) in (0, 1)
 
 
 def test_the_list_of_files_cannot_redirect_a_harmless_name(parcel):
