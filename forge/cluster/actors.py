@@ -177,6 +177,8 @@ class ActorGroup:
                 f"Something in the config or its classes cannot be sent to a worker: {error}. "
                 "Create that object where it is used, or run with --ray local."
             ) from error
+        if index in self._disciples:  # a replacement
+            connection.wait_for_head()
         node = None if self._private or self._gpus else _place()
         # No actor reserves a core, so none can wait for one. `_place` spreads them instead.
         options: dict[str, Any] = {

@@ -19,6 +19,7 @@ from forge.machine import environment
 
 REACH_SECONDS = 10.0
 PROBE_SECONDS = 0.5
+SILENT_SECONDS = 30.0
 # Put back after `ray.init`, with their values when unset. Older Rays warn without the second.
 KEPT = {"PYTHONBREAKPOINT": "", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 HTTP2_PREFACE, HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
@@ -48,6 +49,8 @@ class _Daemons:
 
 _ray: PrivateRay | _Daemons | None = None
 _early: list[PrivateRay] = []
+_is_silent = False
+"""Whether Ray's head has stopped answering, and so counts as gone."""
 _is_stuck = False
 """Whether Ray froze, and this process could not leave it."""
 
@@ -101,9 +104,22 @@ def is_alive(fresh: bool = False) -> bool:
     """Whether Ray can be called. With its daemons gone, a call may hang or end this process."""
     import ray
 
+    if _is_silent:
+        return False
     if isinstance(_ray, _Daemons):
         return ray.is_initialized() and _ray.is_alive(fresh)
     return ray.is_initialized() and (_ray is None or _ray.is_alive())
+
+
+def wait_for_head() -> None:
+    """Take a head that stays silent for gone. Each new actor would wait out its timeout for it."""
+    global _is_silent
+    from forge.cluster.ray_internals import client
+
+    deadline = time.monotonic() + SILENT_SECONDS
+    while is_alive() and not client.nodes():
+        _is_silent = time.monotonic() > deadline
+        time.sleep(PROBE_SECONDS)
 
 
 def _is_connected() -> bool:
@@ -140,8 +156,8 @@ def _leave() -> None:
 
 
 def _forget() -> None:
-    global _ray
-    _ray = None
+    global _ray, _is_silent
+    _ray, _is_silent = None, False
 
 
 def _join(address: str, undo: contextlib.ExitStack) -> None:

@@ -204,12 +204,13 @@ def test_a_silent_head_does_not_hold_up_the_driver():
     subprocess.run(python(script), check=True, timeout=40)
 
 
-def test_a_frozen_head_and_raylet_do_not_hold_up_the_end(launch):
+def test_a_frozen_head_and_raylet_hold_up_neither_a_replacement_nor_the_end(launch):
     driver, processes = launch("""
     import psutil
+    from forge.cluster import connection
     from forge.cluster.ray_internals import client
 
-    client.LEAVING_SECONDS = 0.5
+    client.LEAVING_SECONDS = client.QUERY_SECONDS = connection.SILENT_SECONDS = 0.5
     with Cluster() as cluster:
         ascend = Ascend(cluster, Sleeper, [()])
         ascend.pids()
@@ -217,8 +218,12 @@ def test_a_frozen_head_and_raylet_do_not_hold_up_the_end(launch):
         for one in psutil.Process().children(True):
             if one.name() in ("gcs_server", "raylet"):
                 one.suspend()
+        ascend.replace(0, ())
+        ascend.step("sleep", 0, tolerate=True)
+        print(ascend.failures[0])
     """)
-    assert driver.wait(60) == 0 and running(processes) == []
+    assert "Ray has stopped" in driver.communicate(timeout=60)[0]
+    assert driver.returncode == 0 and running(processes) == []
 
 
 def test_workers_start_under_uv_run_and_a_runtime_env_hook(tmp_path):
