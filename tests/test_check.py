@@ -225,3 +225,4 @@ def test_a_step_that_hangs_is_a_problem(monkeypatch):
     monkeypatch.setitem(GRACE, "step", 0)
     (problem,) = examine(Config(env=Stuck), seconds=0.2)["problems"]
     assert "the environment hangs" in problem and "--seconds" in problem
+    assert "test_check.py, in step()" in problem

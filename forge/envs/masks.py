@@ -79,7 +79,7 @@ def _fits(layout: ActionLayout, mask: Any) -> bool:
         return False
     try:
         return sum(piece.size for piece in _pieces(None, mask)) == layout.logits
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return False
 
 
@@ -91,7 +91,7 @@ def flat_mask(layout: ActionLayout, mask: Any) -> np.ndarray:
         flat = np.concatenate([np.zeros(0), *_pieces(layout.space, mask)]) != 0
     except EnvError:
         raise
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise EnvError(f"key '{MASK}' is not numeric") from None
     if flat.size != layout.logits:
         raise EnvError(f"key '{MASK}' has {flat.size} entries, not {layout.logits}")

@@ -73,7 +73,7 @@ def message(agent: object, tick: int, what: str) -> str:
 
 
 def own_line(stack: Sequence[FrameSummary]) -> str:
-    """The innermost place on a stack that is the user's, or else a package's, or else any."""
+    """The innermost place that Forge has called into: the user's, or else a package's, or any."""
     forge, paths = f"{Path(__file__).parents[1]}/", sysconfig.get_paths()
 
     def rank(frame: FrameSummary) -> int:
@@ -83,7 +83,8 @@ def own_line(stack: Sequence[FrameSummary]) -> str:
             return 1
         return 0 if frame.filename.startswith(paths["stdlib"]) else 2
 
-    frame = max(reversed(stack), key=rank)
+    first = next((at for at, frame in enumerate(stack) if frame.filename.startswith(forge)), 0)
+    frame = max(reversed(stack[first:]), key=rank)
     return f"line {frame.lineno} of {frame.filename}, in {frame.name}()"
 
 

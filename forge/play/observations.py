@@ -32,9 +32,7 @@ def read_observations(spec: Spec, observations: list[Any]) -> Table:
     return table
 
 
-def read_masks(
-    spec: Spec, observations: list[Any], masks: list[Any], mask_key: bool = True
-) -> np.ndarray:
+def read_masks(spec: Spec, observations: list[Any], masks: list[Any], mask_key: bool) -> np.ndarray:
     """The legal choices [N, logits]. Where a mask is None, the observation's own counts."""
     layout, count = spec.actions, len(observations)
     if len(masks) != count:

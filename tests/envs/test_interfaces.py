@@ -54,6 +54,16 @@ class NoInfos(Single):
         return super().reset(seed=seed)[0], None
 
 
+def spoiling(name, value):
+    """A turn-based game whose step leaves an attribute with that value."""
+
+    def step(self, action):
+        Turns.step(self, action)
+        setattr(self, name, value)
+
+    return type("Spoilt", (Turns,), {"step": step})
+
+
 ALONE = {
     "no base class": Plain,
     "old API": Old,
@@ -168,6 +178,12 @@ def test_rllibs_players_take_turns_and_are_paid_before_their_first():
         (edited(ByName, reward=lambda r: r | {"__all__": 7}), "rewards have the key '__all__'"),
         (edited(Parallel, dead=lambda _: {"done": True}), "end flags have the key 'done'"),
         (edited(Parallel, dead=lambda _: [False] * 2), "key 'terminated' is a list"),
+        (edited(Single, dead=lambda _: [1, [2, 3]]), "key 'terminated' is .*, not a flag"),
+        (edited(Parallel, info=lambda _: np.zeros(2)), "key 'info' is a ndarray"),
+        (type("Counted", (Parallel,), {"agents": 2}), "self.agents is 2. Give a list"),
+        (spoiling("rewards", [0, 1]), "must keep self.rewards, a dict by agent"),
+        (spoiling("truncations", False), "must keep self.truncations"),
+        (spoiling("agent_selection", ["red"]), "name its mover in self.agent_selection"),
         (lambda: Turns("stale"), "'red' at tick 2: key 'rewards' gave it 2 .* last.. gives 1"),
         (lambda: aec_to_parallel(Turns("last")), "'red' at tick 1: last.. gives the reward 1"),
         (lambda: gymnasium.Wrapper(OldPair()), "OldPair.reset takes no seed.*old Gym API"),

@@ -144,11 +144,12 @@ def test_a_boolean_mask_for_switches_is_refused():
     ("settings", "taken"),
     [({"mask_key": True}, {1}), ({"mask_key": False}, {0, 1, 2}), ({"architecture": 1}, {0, 1, 2})],
 )
-def test_a_loaded_agent_reads_the_short_key_as_its_run_did(native, settings, taken):
-    smith = native(env=lambda: Fixed(*WITH_MASK), horizon=4, updates=1, **settings)
+@pytest.mark.parametrize("game", [WITH_MASK, (Dict(mask=MultiBinary(3)), {"mask": MASK})])
+def test_a_loaded_agent_reads_the_short_key_as_its_run_did(native, game, settings, taken):
+    smith = native(env=lambda: Fixed(*game), horizon=4, updates=1, **settings)
     smith.train()
     agent = forge.load(smith.run_dir, seed=0)
-    assert {agent.act(WITH_MASK[1]) for _ in range(30)} == taken
+    assert {agent.act(game[1]) for _ in range(30)} == taken
 
 
 def test_a_game_says_that_it_has_masks_or_never_ends_before_either_shows():

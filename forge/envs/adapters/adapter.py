@@ -43,7 +43,7 @@ class Adapter(Env):
         """The wrapped environments, one per world."""
         self.screen: Callable[[Agent, int, Any], Any] | None = None
         """If set, it gets each (agent, team, observation) and returns the observation to store."""
-        self.persistent = (getattr(self.envs[0], "metadata", None) or {}).get("persistent") is True
+        self.persistent = reach.metadata(self.envs[0], "persistent") is True
         self.is_closed = False
         self._size = len(self.agents)
         self._team_of_seat = self.team[: self._size].tolist()

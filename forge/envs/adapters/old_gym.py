@@ -46,7 +46,7 @@ def reset_result(result: Any, space: Any = None) -> tuple[Any, Any]:
     """(observation, info). An old reset gives the observation alone, of the given space."""
     if result is None:
         raise EnvError("The environment's reset returned None. Return (observation, info).")
-    is_pair = isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])
+    is_pair = isinstance(result, tuple | list) and len(result) == 2 and is_info(result[1])
     if is_pair and not _is_observation(result, space):
         return result[0], result[1] or {}
     return result, {}
@@ -57,7 +57,7 @@ def step_result(result: Any) -> Any:
     size = len(result) if isinstance(result, tuple | list) else 0
     if size == 5:
         return result
-    if size != 4 or not _is_info(result[3]):
+    if size != 4 or not is_info(result[3]):
         raise EnvError(
             "The environment's step must return (observation, reward, terminated, truncated, info)."
         )
@@ -109,7 +109,7 @@ def _takes_seed(layer: Any) -> bool:
     return "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
 
 
-def _is_info(value: Any) -> bool:
+def is_info(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(part is None or isinstance(part, Mapping) for part in value)
     return value is None or isinstance(value, Mapping)
@@ -117,8 +117,12 @@ def _is_info(value: Any) -> bool:
 
 def _is_observation(pair: Any, space: Any) -> bool:
     """Whether what looks like (observation, info) is an observation that ends in a dict."""
-    ends_in_dict = isinstance(space, spaces.Tuple) and isinstance(space[-1], spaces.Dict)
-    return ends_in_dict and len(space) == 2 and space[1].keys() <= dict(pair[1] or {}).keys()
+    is_pair = isinstance(space, spaces.Tuple) and len(space) == 2
+    return (
+        is_pair
+        and isinstance(space[1], spaces.Dict)
+        and space[1].keys() <= dict(pair[1] or {}).keys()
+    )
 
 
 def _split(done: Any, info: Any) -> tuple[Any, Any]:

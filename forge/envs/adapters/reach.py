@@ -52,6 +52,12 @@ def mask_source(env: Any) -> Callable[..., Any] | None:
     return None
 
 
+def metadata(env: Any, key: str) -> Any:
+    """One entry of an environment's `metadata`, or None."""
+    entries = getattr(env, "metadata", None)
+    return entries.get(key) if isinstance(entries, Mapping) else None
+
+
 def picture(env: Any, row: int | None = None) -> np.ndarray | None:
     """uint8 [height, width, 3], or None from an environment that was not made to draw arrays.
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from forge.envs.adapters import reach
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.batch_adapter import BatchAdapter
 from forge.envs.adapters.games.game import Game
@@ -35,7 +36,7 @@ class Wrapping:
         make_game = None if is_vector(env) else recognise(env)
         games = [make_game(env)] if make_game else Batch(env).games()
         roster = discover(games[0], slots, reading)
-        modes = (getattr(env, "metadata", None) or {}).get("render_modes")
+        modes = reach.metadata(env, "render_modes")
         return cls(
             games[0].kind, roster, make_game, len(games), modes, type(layers(env)[-1]).__module__
         )

@@ -80,7 +80,7 @@ class Game(ABC):
         """Play the actions of the agents that were to move."""
 
     def possible_agents(self) -> Sequence[Agent]:
-        return list(getattr(self.env, "possible_agents", None) or ())
+        return agents_in(self.env, "possible_agents") or []
 
     def spaces(self, agent: Agent) -> tuple[gymnasium.Space, gymnasium.Space]:
         """An agent's observation space and action space."""
@@ -152,6 +152,16 @@ class Game(ABC):
         return dict.fromkeys(moving, masks)
 
 
+def agents_in(env: Any, name: str) -> list[Agent] | None:
+    """The ids in one of an environment's attributes, or None if it has no such."""
+    if (agents := getattr(env, name, None)) is None:
+        return None
+    try:
+        return list(dict.fromkeys(agents))
+    except TypeError:
+        raise EnvError(f"self.{name} is {agents!r:.80}. Give a list of the agents' ids.") from None
+
+
 def as_sampled(layout: ActionLayout, table: dict[str, np.ndarray], row: int) -> Any:
     """A copy of one action, in the types that the space's `sample()` gives."""
     return _with_numpy_integers(layout.space, layout.read(table, row))
@@ -174,7 +184,10 @@ def is_set(flag: Any, agent: Agent, key: str) -> bool:
         if flag != flag:
             raise Fault(agent, f"key '{key}' is NaN, not a flag. Give True or False")
         return bool(flag)
-    flags = as_array(flag).astype(bool)
+    try:
+        flags = as_array(flag).astype(bool)
+    except ValueError:
+        raise Fault(agent, f"key '{key}' is {flag!r:.80}, not a flag. Give True or False") from None
     if flags.any() != flags.all() and flags.size:
         raise Fault(
             agent,

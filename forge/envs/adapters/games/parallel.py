@@ -4,7 +4,18 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, is_many, is_set
+import numpy as np
+
+from forge.envs.adapters.games.game import (
+    NOTHING,
+    Agent,
+    Fault,
+    Game,
+    Report,
+    agents_in,
+    is_many,
+    is_set,
+)
 from forge.envs.adapters.games.turns import is_done
 from forge.envs.adapters.old_gym import reset_result, step_result
 from forge.errors import EnvError
@@ -43,10 +54,10 @@ class ParallelGame(Game):
         return report
 
     def _report(self, seen: Any, rewards: Any, dead: Any, cut: Any, infos: Any) -> Report:
-        listed = getattr(self.env, "agents", None)
+        listed = agents_in(self.env, "agents")
         if listed is None:
             raise EnvError("A parallel environment must list the living agents in self.agents.")
-        require_dicts(listed, observation=seen, reward=rewards, info=(infos := infos or NOTHING))
+        require_dicts(listed, observation=seen, reward=rewards, info=(infos := any_infos(infos)))
         ended, fate = read_ends(dead, cut, listed)
         living = [agent for agent in listed if agent not in ended] if ended else list(listed)
         if fate is not None or not living:
@@ -128,6 +139,11 @@ def _require_own_ids(agents: Any, seen: Any) -> None:
             f"the observations have the keys {list(seen)[:4]}, and none is in `agents`. "
             "Use the agents' own ids as keys",
         )
+
+
+def any_infos(infos: Any) -> Any:
+    """None, or anything else that is empty, stands for no infos."""
+    return infos if isinstance(infos, np.ndarray) or infos else NOTHING
 
 
 def require_dicts(agents: Any, **parts: Any) -> None:

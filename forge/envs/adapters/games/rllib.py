@@ -7,7 +7,7 @@ import gymnasium
 
 from forge.envs.adapters import reach
 from forge.envs.adapters.games.game import NOTHING, Agent, Game, Report
-from forge.envs.adapters.games.parallel import read_ends, require_dicts
+from forge.envs.adapters.games.parallel import any_infos, read_ends, require_dicts
 from forge.envs.adapters.old_gym import modern_space, reset_result, step_result
 from forge.envs.adapters.snapshots import layers
 
@@ -38,7 +38,7 @@ class RllibGame(Game):
 
     def advance(self, actions: dict[Agent, Any]) -> Report:
         seen, rewards, dead, cut, infos = step_result(self.env.step(actions))
-        require_dicts(actions, observation=seen, reward=rewards, info=(infos := infos or NOTHING))
+        require_dicts(actions, observation=seen, reward=rewards, info=(infos := any_infos(infos)))
         ended, fate = read_ends(dead, cut, actions)
         moving = {agent: value for agent, value in seen.items() if agent not in ended}
         living = self.memo["living"]

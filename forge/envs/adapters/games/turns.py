@@ -2,9 +2,10 @@
 
 import copy
 import math
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, is_set
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, agents_in, is_set
 from forge.envs.adapters.writing import number
 from forge.errors import EnvError
 
@@ -21,6 +22,7 @@ class TurnGame(Game):
     def start(self, seed: int) -> Report:
         self.reset_env(seed)
         self.memo |= {"due": {}, "total": {}}
+        self._require_attributes()
         return self._next_turn({})
 
     def advance(self, actions: dict[Agent, Any]) -> Report:
@@ -28,8 +30,23 @@ class TurnGame(Game):
         self.env.step(action)
         self.memo.get("due", {}).pop(mover, None)
         rewards: dict[Agent, float] = {}
-        self._collect(rewards, self.env.rewards)
-        return self._next_turn(rewards)
+        try:
+            self._collect(rewards, self.env.rewards)
+            return self._next_turn(rewards)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            self._require_attributes()  # only now, since each is read through every wrapper
+            raise
+
+    def _require_attributes(self) -> None:
+        env = self.env
+        for name in "rewards", "terminations", "truncations", "infos":
+            value = getattr(env, name, ())
+            if not (isinstance(value, Mapping) or (name == "infos" and value is None)):
+                raise EnvError(f"A turn-based environment must keep self.{name}, a dict by agent.")
+        if agents_in(env, "agents") is None:
+            raise EnvError("A turn-based environment must list the living agents in self.agents.")
+        if not isinstance(getattr(env, "agent_selection", []), Hashable):
+            raise EnvError("A turn-based environment must name its mover in self.agent_selection.")
 
     def _next_turn(self, rewards: dict[Agent, float]) -> Report:
         env = self.env

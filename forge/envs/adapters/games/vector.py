@@ -1,5 +1,6 @@
 """Vector environments: Gymnasium's, in each autoreset mode, and SuperSuit's."""
 
+import contextlib
 import copy
 import functools
 import math
@@ -124,10 +125,13 @@ class Batch:
 
     def _look(self, observations: Any, info: Any) -> None:
         self.observations: list[Any] = self._rows_of(self.spaces[0], observations)
-        if isinstance(info, list | tuple):
-            self.infos: list[Any] = [own or {} for own in info]
+        if info is None or isinstance(info, Mapping):
+            self.infos: list[Any] = [_row_of(info, row) if info else {} for row in range(self.rows)]
+        elif old_gym.is_info(info) and len(info) == self.rows:
+            self.infos = [own or {} for own in info]
         else:
-            self.infos = [_row_of(info, row) if info else {} for row in range(self.rows)]
+            fix = f"Give a dict of arrays, or a list with a dict for each of the {self.rows} rows"
+            raise Fault("agent", f"key 'info' is {info!r:.80}. {fix}")
         self._masks = None
 
     def _rows_of(self, space: gymnasium.Space, batched: Any) -> list[Any]:
@@ -144,11 +148,12 @@ class Batch:
         raise Fault("agent", f"the observation is no batch of {self.rows} values of {space}")
 
     def _column(self, values: Any, key: str) -> np.ndarray:
-        array = as_array(values)
-        if array.size != self.rows or array.dtype.kind not in "fiub":
-            what = f"key '{key}' is {values!r:.80}. Give a number for each of the {self.rows} rows"
-            raise Fault("agent", what)
-        return array.ravel()
+        with contextlib.suppress(ValueError):  # from a ragged list
+            array = as_array(values)
+            if array.size == self.rows and array.dtype.kind in "fiub":
+                return array.ravel()
+        what = f"key '{key}' is {values!r:.80}. Give a number for each of the {self.rows} rows"
+        raise Fault("agent", what)
 
 
 class RowGame(Game):
