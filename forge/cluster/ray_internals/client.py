@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -63,6 +64,9 @@ def shut_down(stop_daemons: Callable[[], None] | None = None) -> bool:
         atexit.unregister(worker.shutdown)
         if sys.excepthook is worker.custom_excepthook:
             sys.excepthook = worker.normal_excepthook
+        # Its C++ destructors would crash under that thread, so glibc is to exit before them.
+        if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+            libc.on_exit(libc._exit, None)
     return not leaving.is_alive()
 
 
