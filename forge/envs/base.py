@@ -1,5 +1,8 @@
 """The array-native environment contract."""
 
+import functools
+import inspect
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,8 +55,6 @@ class Env(ABC):
 
     persistent = False
     """Whether the worlds go on for ever, so that a second reset makes no sense."""
-    has_masks = True
-    """Whether it may forbid an action. An exported policy then takes a mask."""
     preset = Preset()
     """The policy, tuned settings and pictures that the world brings."""
 
@@ -122,6 +123,18 @@ class Env(ABC):
     def on_device(self, device: str) -> "OnDevice | None":
         """The worlds as tensors on "cpu" or a CUDA device, if they can be stepped there."""
         return None
+
+    @functools.cached_property
+    def has_masks(self) -> bool:
+        """Whether it may forbid an action. An exported policy then takes a mask.
+
+        Unless a subclass sets it, this is true wherever its source mentions `masks` or is unknown.
+        """
+        own = (cls for cls in type(self).__mro__ if cls not in Env.__mro__)
+        try:
+            return any("masks" in inspect.getsource(sys.modules[cls.__module__]) for cls in own)
+        except (KeyError, OSError, TypeError):
+            return True
 
     @property
     def can_save(self) -> bool:

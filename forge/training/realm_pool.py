@@ -129,6 +129,6 @@ class RealmPool(Ascend):
             lines = (
                 traceback.format_exception(failure)
                 if self.restarts == 1 and not lost
-                else traceback.format_exception_only(failure)[:1]
+                else [str(failure) if lost else traceback.format_exception_only(failure)[0]]
             )
             log.warning(f"Replacing a realm (restart {self.restarts}). {''.join(lines).strip()}")

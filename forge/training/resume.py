@@ -14,7 +14,7 @@ from forge.errors import EnvError, UsageError
 from forge.models.policy import spec_from_json, spec_to_json
 from forge.play.lineup import Lineup
 from forge.populations.mapping import options_of
-from forge.runs import checkpoints, trust
+from forge.runs import checkpoints, migrations, trust
 from forge.runs.folder import holds_run
 from forge.training.realm_pool import RealmPool
 
@@ -126,6 +126,7 @@ class Resume:
         ignored = _PER_LAUNCH - {*BUDGETS} | _RESOLVED | fixed.keys()
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             record = json.loads((self.checkpoint.run / "config.json").read_bytes())
+            migrations.migrate(self.checkpoint.meta | {"config": record})
             edits = set(differences(saved, record)) & set(differences(now, record))
             for name in sorted(edits - ignored):
                 flag = "--" + name.replace("_", "-")

@@ -65,7 +65,7 @@ def test_it_resumes_exactly(name, tmp_path, caplog):
     metrics = still_right(name, expected(name)["metrics"], ("lifetime", "return", "score"))
     with caplog.at_level(logging.WARNING, "forge"):
         assert_holds(measure.resume(folder), metrics)
-    assert not [text for text in caplog.messages if "inexact" in text]
+    assert not [text for text in caplog.messages if "inexact" in text or "only a record" in text]
 
     moved = safetensors.numpy.load_file(FIXTURES / "expected" / f"{name}.safetensors")
     after, wanted = measure.weights(folder, populations), before | moved
