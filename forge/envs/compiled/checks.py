@@ -6,6 +6,7 @@ Numba's `boundscheck` serves the rarer indices, such as arrays. It cannot name a
 
 import contextlib
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any, cast
@@ -23,6 +24,7 @@ from forge.envs.compiled.reporting import WORD
 _WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.mod, np.fmod, np.divmod)
 _DIVISIONS = (*_WHOLE_DIVISIONS, divmod, operator.truediv, np.true_divide)
 _OVERFLOWS = {operator.add: "sadd", operator.sub: "ssub", operator.mul: "smul"}
+_ROUNDINGS = (int, round, math.floor, math.ceil, math.trunc)
 _GROWING = (*_OVERFLOWS, operator.truediv, operator.pow)
 
 
@@ -145,8 +147,9 @@ class _Lower(lowering.Lower):
         elif isinstance(inst, ir.SetItem | ir.StaticSetItem):
             found = self.typeof(inst.target.name)
             found = found.array_type if isinstance(found, types.NumpyFlatType) else found
-            if isinstance(found, types.Record):
-                found = self.fndesc.calltypes[inst].args[2]
+            if isinstance(found, types.Record) and isinstance(inst, ir.StaticSetItem):
+                name = inst.index if isinstance(inst.index, str) else [*found.fields][inst.index]
+                found = found.typeof(name)
         found = found.dtype if isinstance(found, types.Array) else found
         return found if isinstance(found, types.Integer) else None
 
@@ -161,15 +164,9 @@ class _Lower(lowering.Lower):
                 found = self._call(_misfit_finder(whole), types.float64, (kind, value))
                 self._check_fit(types.float64, found, whole)
         elif isinstance(kind, types.Float):
-            value = self._as(types.float64, kind, value)
-            floor = builder.call(
-                builder.module.declare_intrinsic("llvm.floor", [value.type]), [value]
-            )
-            bounds = (
-                ("==", floor),
-                (">=", value.type(limits.min)),
-                ("<", value.type(limits.max + 1)),
-            )
+            floor, value = self._floor(kind, value), self._as(types.float64, kind, value)
+            low, high = value.type(limits.min), value.type(limits.max + 1)
+            bounds = ("==", floor), (">=", low), ("<", high)
             holds = (builder.fcmp_ordered(sign, value, bound) for sign, bound in bounds)
             is_fine = functools.reduce(builder.and_, holds)
             self._require(is_fine, faults.FLOAT, builder.bitcast(value, WORD), bits)
@@ -199,8 +196,18 @@ class _Lower(lowering.Lower):
             key = getattr(callee, "typing_key", None)
             if len(expr.args) == 2:
                 self._check_divisor(key, *expr.args)
+            elif len(expr.args) == 1 and self._is_users and any(key is one for one in _ROUNDINGS):
+                self._check_finite(*self._typed(expr.args[0]))
             elif key == (types.Array, "fill") and isinstance(callee.this.dtype, types.Integer):
                 self._check_fit(*self._typed(expr.args[0]), callee.this.dtype)
+
+    def _check_finite(self, kind: Any, value: Any) -> None:
+        if isinstance(kind, types.Float):
+            self._check_fit(types.float64, self._floor(kind, value), types.int64)
+
+    def _floor(self, kind: Any, value: Any) -> Any:
+        floor = self.builder.module.declare_intrinsic("llvm.floor", [llvm.DoubleType()])
+        return self.builder.call(floor, [self._as(types.float64, kind, value)])
 
     def _check_in_place(self, operation: Any, array: Any, other: Any) -> None:
         if isinstance(whole := array[0].dtype, types.Integer):

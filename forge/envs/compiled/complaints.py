@@ -80,7 +80,7 @@ def raised(name: str, error: BaseException, places: list[Place]) -> EnvError:
     """For an exception from running rules. `places` are the calls under way, innermost first."""
     hint = f" {_READ_ONLY}" if "read-only" in str(error) else ""
     what = "is stuck" if isinstance(error, Stuck | Hung) else f"raised {type(error).__name__}"
-    said = re.sub(r"(?<![.?])$", ".", str(error))
+    said = re.sub(r"(?<=[^.?])$", ".", str(error))
     if isinstance(error, Hung):
         said = "It has not returned in time. If it is only slow, raise --seconds."
     return EnvError(f"{name} {what}{where(places)}\n{said}{hint}")

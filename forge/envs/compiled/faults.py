@@ -3,6 +3,7 @@
 Compiled code writes into `REPORT`, through `reporting`. This module loads without numba.
 """
 
+import math
 import threading
 import time
 
@@ -95,6 +96,8 @@ def found() -> Exception | None:
 
 def misfit(value: float, dtype: np.dtype) -> Exception:
     """For a value that an array or a field of whole numbers cannot hold."""
+    if not math.isfinite(value):
+        return ValueError(f"{value} cannot become a whole number")
     if not float(value).is_integer():
         return ValueError(
             f"{dtype} holds whole numbers, not {value}. Declare it as 0.0 or float, or use int()"

@@ -31,8 +31,8 @@ def gauss(w: Any, mean: float, deviation: float) -> float:
 
 
 def shuffle(w: Any, numbers: np.ndarray) -> None:
-    if numbers.ndim != 1:  # swapping two views would copy one over the other
-        raise ValueError("w.shuffle takes an array of one dimension. Shuffle indices instead")
+    if w.forge_holds_views(numbers):  # a swap would copy one row or record over the other
+        raise ValueError("w.shuffle takes numbers in one dimension. Shuffle indices instead")
     for last in range(len(numbers) - 1, 0, -1):
         other = int(w.random() * (last + 1))
         numbers[last], numbers[other] = numbers[other], numbers[last]

@@ -49,6 +49,7 @@ class Target:
         for method in methods.METHODS.values():
             self._teach_method(method.__name__, functools.wraps(method)(_always(method)))
         self._teach_copying()
+        self._teach_method("forge_holds_views", _holds_views)
 
     def opener(self, entries: Entries, looking: bool, checked: bool = False) -> Callable[..., Any]:
         """For compiled code: (a table's address, a world's number) -> `w`."""
@@ -198,6 +199,13 @@ def _address_of(typing_context: Any, array: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, _WORD)
 
     return types.int64(array), emit
+
+
+def _holds_views(w: Any, array: Any) -> Callable[..., bool]:
+    answer = isinstance(array, types.Array) and (
+        array.ndim > 1 or isinstance(array.dtype, types.Record)
+    )
+    return lambda w, array: answer
 
 
 def _always(method: Callable[..., Any]) -> Callable[..., Any]:

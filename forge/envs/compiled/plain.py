@@ -63,6 +63,9 @@ class PlainWorld:
         with np.errstate(over="ignore"):
             return methods.random(self)
 
+    def forge_holds_views(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray) and (array.ndim > 1 or bool(array.dtype.names))
+
     def forge_copy_block(self, out: np.ndarray, grid: np.ndarray, start: int) -> bool:
         top, left = divmod(start, grid.shape[1])
         out[:] = grid[top : top + out.shape[0], left : left + out.shape[1]]

@@ -78,6 +78,8 @@ def indices(w):
         w.reward[0] = w.randrange(w.row[0])  # randrange
     if case == 14:
         w.shuffle(w.grid)  # shuffle
+    if case == 16:
+        w.shuffle(w.pieces)  # shuffled records
     if case == 15 and w.ticks == 400:
         w.row[w.ticks * 10**8] = 1  # far and late
 
@@ -114,6 +116,10 @@ def numbers(w):
         w.reward[0] = w.grid[0, 0] - np.uint8(1)  # unsigned
     if case == 34:
         w.grid[0] += np.uint8(100)  # in place
+    if case == 35:
+        w.pieces[0]["food"] = zero + 200  # a record's field by name
+    if case == 36:
+        w.row[0] = int(np.inf + zero)  # infinity
 
 
 def tick(w):
@@ -174,6 +180,7 @@ IN_BOTH_MODES = [
     (13, "randrange", "at least 1"),
     (14, "shuffle", "one dimension"),
     (15, "far and late", "index 40000000000 is out of bounds"),
+    (16, "shuffled records", "Shuffle indices"),
     (20, "floor division", "ZeroDivisionError"),
     (21, "remainder", "ZeroDivisionError"),
     (23, "divmod", "ZeroDivisionError"),
@@ -185,6 +192,8 @@ IN_BOTH_MODES = [
     (30, "an array of fractions", "not 0.5"),
     (31, "a window", "OverflowError(?s:.*)300"),
     (32, "all 64 bits", "OverflowError"),
+    (35, "a record's field by name", "OverflowError(?s:.*)200"),
+    (36, "infinity", "inf cannot become|cannot convert float infinity"),
     (41, "endless, and reading", "is stuck in tick(?s:.*)max_tick_seconds"),
 ]
 ONLY_COMPILED = [
