@@ -14,7 +14,7 @@ from forge import Config, Native, World
 from projekt.berries import Berries
 from projekt.salt import Salty
 
-PAIRS, WARM_UP = 200, 5
+WARM_UP = 5
 
 
 def milliseconds(smith: Native) -> float:
@@ -46,5 +46,5 @@ def compare(world: type[World], pairs: int) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"berries": (Berries, 5 * PAIRS), "salt": (Salty, PAIRS)}
+    parts = {"berries": (Berries, 300), "salt": (Salty, 80)}
     run_parts(__doc__, {name: functools.partial(compare, *one) for name, one in parts.items()})
