@@ -31,7 +31,8 @@ def gauss(w: Any, mean: float, deviation: float) -> float:
 
 
 def shuffle(w: Any, numbers: np.ndarray) -> None:
-    if w.forge_holds_views(numbers):  # a swap would copy one row or record over the other
+    # A swap would copy one row or record over the other.
+    if numbers.ndim != 1 or w.forge_holds_records(numbers):
         raise ValueError("w.shuffle takes numbers in one dimension. Shuffle indices instead")
     for last in range(len(numbers) - 1, 0, -1):
         other = int(w.random() * (last + 1))

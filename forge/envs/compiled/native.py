@@ -49,7 +49,7 @@ class Target:
         for method in methods.METHODS.values():
             self._teach_method(method.__name__, functools.wraps(method)(_always(method)))
         self._teach_copying()
-        self._teach_method("forge_holds_views", _holds_views)
+        self._teach_method("forge_holds_records", _holds_records)
 
     def opener(self, entries: Entries, looking: bool, checked: bool = False) -> Callable[..., Any]:
         """For compiled code: (a table's address, a world's number) -> `w`."""
@@ -201,10 +201,8 @@ def _address_of(typing_context: Any, array: Any) -> Any:
     return types.int64(array), emit
 
 
-def _holds_views(w: Any, array: Any) -> Callable[..., bool]:
-    answer = isinstance(array, types.Array) and (
-        array.ndim > 1 or isinstance(array.dtype, types.Record)
-    )
+def _holds_records(w: Any, array: Any) -> Callable[..., bool]:
+    answer = isinstance(array.dtype, types.Record)
     return lambda w, array: answer
 
 

@@ -63,8 +63,8 @@ class PlainWorld:
         with np.errstate(over="ignore"):
             return methods.random(self)
 
-    def forge_holds_views(self, array: Any) -> bool:
-        return isinstance(array, np.ndarray) and (array.ndim > 1 or bool(array.dtype.names))
+    def forge_holds_records(self, array: np.ndarray) -> bool:
+        return bool(array.dtype.names)
 
     def forge_copy_block(self, out: np.ndarray, grid: np.ndarray, start: int) -> bool:
         top, left = divmod(start, grid.shape[1])
