@@ -120,7 +120,7 @@ class Survival(World):
 
     def set_rules(self, **changes: Any) -> None:
         """Change some rules in all worlds, from the next tick on. Lives and maps go on."""
-        self.rules, self._is_checked = changed_rules(self.rules, changes), True
+        self.rules = changed_rules(self.rules, changes)
         numbers = as_constants(self.rules)
         for name in changes:
             self._declared[name][...] = numbers[name]

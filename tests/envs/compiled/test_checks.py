@@ -15,6 +15,7 @@ from forge.envs.benchmarks.lbf import Foraging
 from forge.envs.compiled import faults, tensors
 from forge.envs.conformance import examine
 from forge.envs.survival import Survival
+from forge.envs.survival.rules import CHANGEABLE, LARGEST
 from projekt.berries import Berries
 from projekt.salt import Salty
 from tests.envs.compiled import devices
@@ -258,8 +259,8 @@ def test_only_forges_own_rules_go_unchecked():
     changed, redeclared = Survival(), Foraging()
     changed.set_rules(hunger=2)
     redeclared.declare(tick=idle)
-    assert not any(env._checks() for env in (Survival(), Foraging()))
-    assert all(env._checks() for env in (changed, redeclared, Salty(), Berries()))
+    assert not any(env._checks() for env in (Survival(), changed, Foraging()))
+    assert all(env._checks() for env in (redeclared, Salty(), Berries()))
 
 
 def test_a_variant_is_checked_inside_the_rules_that_it_calls():
@@ -280,6 +281,22 @@ def test_the_checks_change_no_result():
         env.reset(0)
         histories.append([{k: v.tobytes() for k, v in one.items()} for one in play(env, 100)])
     assert histories[0] == histories[1]
+
+
+@pytest.mark.parametrize("auto_target", [True, False])
+def test_no_value_that_set_rules_takes_fails_a_check(auto_target):
+    env, rng = (
+        Survival(2, **devices.CROWDED, combat=True, auto_target=auto_target),
+        np.random.default_rng(0),
+    )
+    env._is_checked = True
+    env.reset(0)
+    extremes = dict.fromkeys(CHANGEABLE, (0, 1, LARGEST)) | {"births_per_tick": (None, 1, 2**31)}
+    extremes |= dict.fromkeys(("regrowth", "heal_above"), (0, 5e-324, 1))
+    for seed in range(100):
+        env.set_rules(**{name: values[rng.integers(3)] for name, values in extremes.items()})
+        play(env, 5, seed)
+    assert env.life.max() > 100
 
 
 def test_a_world_has_a_trial_before_it_goes_to_a_card_and_is_left_as_it_was(monkeypatch):
