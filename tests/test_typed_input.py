@@ -146,7 +146,7 @@ def test_a_changed_checkpoint_is_refused(loose_checkpoint, key, value, tail):
         ("train --hidden 1e200", "hidden"),
         ("train --batch-lives 1e9", "batch_lives"),
         ('evaluate random --env-kwargs {"size":3e4}', "size"),
-        ('evaluate random --env-kwargs {"size":8e3}', "size in env_kwargs"),
+        ('evaluate random --env-kwargs {"size":8e3}', "size or map in env_kwargs"),
         ("evaluate random --agents 1e6", "Lower agents"),
         ("evaluate random --worlds 1e5", "worlds"),
         ("evaluate random --env gym:CartPole-v1 --worlds 1e5", "worlds"),

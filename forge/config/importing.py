@@ -23,7 +23,7 @@ SCHEMES = ("gym", "gymnasium", "pettingzoo", "vmas", "openspiel")
 
 def import_object(path: str) -> Any:
     """Import `package.module:name`, `package.name` or `path/file.py:name`."""
-    source, _, name = path.rpartition(":" if ":" in path else ".")
+    source, name = split_path(path)
     if not source or not name or path.endswith(".py"):
         raise UsageError(f"Cannot read '{path}'. Write package.module:Name or path/file.py:Name.")
     found: Any = _import_file(source) if source.endswith(".py") else _import_module(source)
@@ -33,6 +33,11 @@ def import_object(path: str) -> Any:
             raise UsageError(f"'{source}' has no '{part}'.{suggest(part, public)}")
         found = getattr(found, part)
     return found
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """An import path's module or file, and the name in it."""
+    return path.rpartition(":" if ":" in path else ".")[::2]
 
 
 def import_path(value: Any) -> str | None:
@@ -103,7 +108,7 @@ def relocate(path: str, files: dict[str, str]) -> str:
 
 
 def _source(path: str) -> str:
-    return "" if scheme_of(path) else path.rpartition(":" if ":" in path else ".")[0]
+    return "" if scheme_of(path) else split_path(path)[0]
 
 
 @contextlib.contextmanager

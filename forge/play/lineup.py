@@ -39,6 +39,8 @@ class Lineup:
     config: Config
     players: list[Player]
     seats: np.ndarray
+    needs_sword: bool = False
+    """Whether a saved run is known to override `Sword.act`."""
 
     @classmethod
     def new(cls, config: Config, env: Env) -> "Lineup":
@@ -65,18 +67,24 @@ class Lineup:
         restored = trust.config_of(checkpoint, config() if isinstance(config, type) else config)
         players = _make_players(restored, map(spec_from_json, checkpoint.meta["populations"]))
         lineup = cls(restored, players, np.array(checkpoint.meta["seats"]))
+        lineup.needs_sword = checkpoint.meta["overrides_act"]
         return lineup.with_models(checkpoint.read("model"))
 
     def with_own_acts(self) -> "Lineup":
         """The same players, made to act through their run's Sword wherever they play."""
-        sword = role_of(trinity_of(self.config), "sword")
+        try:
+            sword = role_of(trinity_of(self.config), "sword")
+        except UsageError:  # a script's, which is not available
+            if self.needs_sword:
+                raise
+            return self
         if sword.act is Sword.act:
             return self
         players = [
             dataclasses.replace(one, own_act=OwnAct(sword, self.config, self.players, index))
             for index, one in enumerate(self.players)
         ]
-        return Lineup(self.config, players, self.seats)
+        return dataclasses.replace(self, players=players)
 
     def with_models(self, models: Sequence[dict[str, Any] | None]) -> "Lineup":
         """The same players with saved models."""
@@ -84,12 +92,13 @@ class Lineup:
             dataclasses.replace(player, saved=saved)
             for player, saved in zip(self.players, models, strict=False)
         ]
-        return Lineup(self.config, players, self.seats)
+        return dataclasses.replace(self, players=players)
 
     def describe(self) -> dict[str, Any]:
         """What `open` needs in a checkpoint's meta, besides the config."""
         specs = [spec_to_json(player.spec) for player in self.players]
-        return {"populations": specs, "seats": self.seats.tolist()}
+        overrides = role_of(trinity_of(self.config), "sword").act is not Sword.act
+        return {"populations": specs, "seats": self.seats.tolist(), "overrides_act": overrides}
 
     def take_initial_weights(self) -> None:
         """Follow `init_from`: the population of the same name, or else each in turn."""

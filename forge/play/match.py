@@ -10,7 +10,7 @@ from forge.cluster.seeds import unseen_seed
 from forge.config import Config
 from forge.envs.base import Env
 from forge.experience.life_stats import LifeStats
-from forge.play.own_act import GuestSword
+from forge.play.own_act import GuestSword, acting_state
 from forge.populations.players import Player
 from forge.spaces import Table
 from forge.trinity.god import God
@@ -43,6 +43,8 @@ class Match(Closing):
             god, sword = (role_of(trinity_of(config), role) for role in ("god", "sword"))
         env.reset(unseen_seed(seed))
         self._god = god(config, env, players, seating, sword, unseen_seed(seed))
+        if own_roles and (state := acting_state(players)):
+            self._god._swords.step("_set_own", {"own": state})
 
     def close(self) -> None:
         self._god._close()

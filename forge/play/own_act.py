@@ -1,5 +1,6 @@
 """Lets a run's own `Sword.act` choose for its players in a tournament and in a loaded agent."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -13,6 +14,21 @@ from forge.experience.rollout import take
 from forge.populations.players import Player
 from forge.trinity.messages import Choice, Share, Turn
 from forge.trinity.sword import Sword, equal_runs
+
+_STATE_KEY = "sword"
+
+
+def with_acting_state(models: list[Any], state: dict[str, Any] | None) -> list[Any]:
+    """Saved models, the first of them with the `state` that a Sword's own `act` may read."""
+    if state is not None:
+        next(filter(None, models))[_STATE_KEY] = state
+    return models
+
+
+def acting_state(players: Sequence[Player]) -> dict[str, Any] | None:
+    """A copy of what `with_acting_state` put into their saved models."""
+    saved = next((one.saved for one in players if one.saved), {})
+    return copy.deepcopy(saved.get(_STATE_KEY))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +45,7 @@ class OwnAct:
         config = self.config.replace(device="cpu", precision="float32", topology="native")
         no_slots, groups = Share(*np.zeros((3, 0), int)), np.zeros(len(self.players), int)
         sword = self.sword(config, self.players, groups, no_slots, seed, None)
+        sword.state = acting_state(self.players) or sword.state
         return functools.partial(self._act, sword)
 
     @torch.no_grad()

@@ -5,7 +5,6 @@ It is plain data from a checkpoint's meta. Nothing that a run names is imported 
 
 import ast
 import contextlib
-import hashlib
 import os
 import sys
 from collections.abc import Iterator
@@ -27,7 +26,7 @@ _EVAL_TICKS = 2000
 def describe(config: dict[str, Any], resumed: checkpoints.Checkpoint | None = None) -> Record:
     """The entries of a checkpoint's meta for a launch with that saved config."""
     imports = {
-        source: {name: _digest(file) for name, file in _imported(Path(top)).items()}
+        source: {name: own_files.digest(file) for name, file in _imported(Path(top)).items()}
         for source, top in config["_files"].items()
     }
     meta = {"config": config, **own_files.describe(config), "imports": imports}
@@ -133,7 +132,3 @@ def _imports_of(file: Path) -> Iterator[tuple[str, Path]]:
                 names = f"{path}/__init__.py", f"{path}.py"
                 places = ((name, root / name) for root in roots for name in names)
                 yield from [place for place in places if os.path.isfile(place[1])][:1]
-
-
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()

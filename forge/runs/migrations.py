@@ -12,14 +12,20 @@ _EVAL_TICKS = 2000
 
 def migrate(meta: dict[str, Any]) -> None:
     """Update a checkpoint's meta in place."""
-    config = meta.get("config", {})
-    if "env" not in config or "_passed_on" in config:
+    if "populations" in meta:
+        meta.setdefault("overrides_act", False)
+        migrate_config(meta["config"], meta["populations"])
+
+
+def migrate_config(config: dict[str, Any], populations: list[dict[str, Any]]) -> None:
+    """Update a saved config in place."""
+    if "_passed_on" in config:
         return
     config["_passed_on"] = []
     config.setdefault("env_steps", None)
     config.setdefault("eval_episodes", None)
     config.setdefault("eval_deterministic", False)
-    config.setdefault("mask_key", not any(map(_sees_mask, meta["populations"])))
+    config.setdefault("mask_key", not any(map(_sees_mask, populations)))
     if config["eval_ticks"] == _EVAL_TICKS:
         config["eval_ticks"] = None
 

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def describe(config: dict[str, Any]) -> dict[str, Any]:
     """The entry of a checkpoint's meta that tells later whether the files have changed."""
-    return {"digests": {source: _digest(file) for source, file in config["_files"].items()}}
+    return {"digests": {source: digest(file) for source, file in config["_files"].items()}}
 
 
 def follow_move(meta: dict[str, Any], run: Path) -> None:
@@ -32,8 +32,8 @@ def announce(meta: dict[str, Any]) -> None:
     for source, expected in meta["config"].get("_files", {}).items():
         imported = {} if source.endswith(".py") else source_file(f"{source}:")
         file = imported.get(source, expected)
-        if digest := _digest(file):
-            _say_once(file, meta.get("digests", {}).get(source) not in (None, digest))
+        if now := digest(file):
+            _say_once(file, meta.get("digests", {}).get(source) not in (None, now))
 
 
 @functools.cache
@@ -53,5 +53,5 @@ def _first_folder(run_dir: str | None, source: str, file: str, run: Path) -> str
     return str(Path(file).parents[depth - 1] / os.path.expanduser(run_dir or f"runs/{run.name}"))
 
 
-def _digest(file: str) -> str | None:
+def digest(file: str | Path) -> str | None:
     return hashlib.sha256(Path(file).read_bytes()).hexdigest() if os.path.isfile(file) else None

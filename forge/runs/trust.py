@@ -11,9 +11,14 @@ from forge.runs import own_files
 from forge.runs.checkpoints import Checkpoint
 from forge.runs.vetting import Name, Vetting
 
-_BY_TEXT = ("_class", "_policy", "env", "mapping", "trinity", "algorithm", "score", "optimizer")
+_BY_TEXT = (
+    *("_class", "_policy", "env", "trinity", "algorithm"),
+    *("mapping", "score", "optimizer", "per_population"),
+)
 """The keys whose text is an import path, unless it is a bare name."""
-_LOOKS_LIKE_CODE = re.compile(r"(.*\.py|[A-Za-z_][\w.]*):[A-Za-z_].*|.*\.py", re.DOTALL)
+_NO_CODE = ("$import", "$unsaved", "init_from")
+"""`_imports` finds the first, and nothing imports the others."""
+_LOOKS_LIKE_CODE = re.compile(r".*\.py(:.*)?|[\w.]+:.*", re.DOTALL)
 _MOST_SHOWN = 10
 
 
@@ -50,9 +55,10 @@ def _checked(checkpoint: Checkpoint, keys: set[str], given: Config | None) -> di
     saved = checkpoint.meta["config"]
     if checkpoint.is_own or (given is not None and is_trusting(given)):
         return saved
-    vetting = Vetting(checkpoint.run, saved.get("_files", {}))
+    vetting = Vetting(checkpoint.run, saved.get("_files", {}), checkpoint.meta.get("digests", {}))
     names = [name for key in saved if key in keys for name in _names_under(key, saved[key])]
-    refused = [name for name in dict.fromkeys(names) if not vetting.allows(name)]
+    # Twice, since importing the user's files may make other names importable.
+    refused = list(dict.fromkeys(name for name in names * 2 if not vetting.allows(name)))
     # Some libraries, and Forge's VMAS, import what some of their keywords name.
     if "env_kwargs" in keys and not vetting.has_own_env:
         texts = filter(_LOOKS_LIKE_CODE.fullmatch, _texts(saved["env_kwargs"]))
@@ -76,8 +82,6 @@ def _names_under(key: str, record: Any) -> Iterator[Name]:
         texts = _texts(record)
     elif key == "log":
         texts = (part.strip() for text in _texts(record) for part in text.split(","))
-    elif key == "per_population":
-        texts = _texts(record, but="init_from")
     yield from (Name(key, text) for text in texts if re.search("[:.]", text))
 
 
@@ -96,13 +100,12 @@ def _imports(key: str, record: Any) -> Iterator[Name]:
             yield from _imports(key, item)
 
 
-def _texts(record: Any, but: str = "$import") -> Iterator[str]:
-    """The values in a record that are text, other than import paths and those under `but`."""
+def _texts(record: Any) -> Iterator[str]:
+    """The values in a record that are text, other than those under `_NO_CODE`."""
     if isinstance(record, dict):
-        skipped = (but, "$import", "$unsaved", "$float", "dtype")
-        record = [item for name, item in record.items() if name not in skipped]
+        record = [one for key, one in record.items() if not (key in _NO_CODE and type(one) is str)]
     if isinstance(record, list | tuple):
         for item in record:
-            yield from _texts(item, but)
+            yield from _texts(item)
     elif isinstance(record, str):
         yield record

@@ -12,9 +12,19 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
+
 from forge.config.fields import LATER_SETTINGS, Config
-from forge.config.importing import import_object, import_path, is_installed, relocate, scheme_of
+from forge.config.importing import (
+    import_object,
+    import_path,
+    is_installed,
+    relocate,
+    scheme_of,
+    split_path,
+)
 from forge.config.preset import is_game_name
+from forge.runs import own_files
 
 _BASES = ("Config", "Trinity", "Pantheon", "God", "Sword", "Algorithm", "Policy", "Env")
 _FUNCTIONS = ("forge.envs.survival.baselines:forager", "forge.envs.survival.parallel:parallel_env")
@@ -35,8 +45,9 @@ class Name(NamedTuple):
 class Vetting:
     """Judges the names of one run. It imports a module only after its place has passed."""
 
-    def __init__(self, run: Path, files: dict[str, str]) -> None:
-        self._run, self._files, self._project = run, files, Path.cwd().resolve()
+    def __init__(self, run: Path, files: dict[str, str], digests: dict[str, str]) -> None:
+        self._run, self._files, self._digests = run, files, digests
+        self._project = Path.cwd().resolve()
         self.own_files: dict[str, str] = {}
         """Those of the run's `files` that are the user's."""
         self.has_own_env = False
@@ -61,10 +72,13 @@ class Vetting:
         return is_folder or _is_absent(module) or _is_game_package(module) or self._is_own(file)
 
     def _allows_path(self, name: Name) -> bool:
-        source = name.path.rpartition(":" if ":" in name.path else ".")[0]
+        source, attribute = split_path(name.path)
         files = self._files_of(source)
         own = next(filter(self._is_own, files), None) if source in self._files else None
         if own is not None:
+            is_same = own_files.digest(own) == self._digests.get(source)
+            if not (is_same or _is_for_forge(own, attribute)):
+                return False
             self.own_files[source] = str(own.resolve())
             self.has_own_env |= name.key == "env"
         elif not files and (source.endswith(".py") or _is_absent(source)):
@@ -73,11 +87,12 @@ class Vetting:
             return False
         try:
             found = import_object(relocate(name.path, self.own_files))
-        except Exception:  # as above
-            return True
+        except Exception:  # it might succeed later, unseen
+            return False
         if name.is_built and not _extends(found, "Trinity"):
             return False
-        return (own is not None and isinstance(found, functools.partial)) or self._fits(name, found)
+        is_made_here = isinstance(found, (functools.partial, import_object("forge:Trinity")))
+        return (own is not None and is_made_here) or self._fits(name, found)
 
     def _fits(self, name: Name, found: Any) -> bool:
         """Judge an object by where it is defined, since a module also offers what it imports."""
@@ -95,7 +110,7 @@ class Vetting:
             return isinstance(found, type)
         if _is_game_package(home.__name__):
             is_class = isinstance(found, type) and hasattr(found, "reset")
-            is_maker = found is home or re.split("[:.]", name.path)[-1] in _MAKERS
+            is_maker = found in (home, gymnasium.make) or re.split("[:.]", name.path)[-1] in _MAKERS
             return name.key == "env" and (is_class or is_maker)
         return self._is_own(_file_of(home.__name__))
 
@@ -122,6 +137,13 @@ class Vetting:
         # What came with the run was unpacked into the same folder of the project.
         folder = self._project / file.relative_to(self._project).parts[0]
         return not self._run.is_relative_to(folder) or _is_tracked(file)
+
+
+def _is_for_forge(file: Path, attribute: str) -> bool:
+    """Whether a file defines that name beside Forge or a game, and so is not just any script."""
+    text, name = file.read_text(errors="replace"), re.escape(attribute.partition(".")[0])
+    defines = re.search(rf"^\s*((def|class)\s+{name}\b|{name}\s*[:=])", text, re.MULTILINE)
+    return bool(defines and re.search(r"\b(forge|gym|gymnasium|pettingzoo|torch)\b", text))
 
 
 def _is_tracked(file: Path) -> bool:

@@ -16,6 +16,7 @@ from forge.config.settings import Setting
 from forge.kernels import compiling
 from forge.play.evaluation import evaluate
 from forge.play.lineup import follow_initial_architecture
+from forge.play.own_act import acting_state, with_acting_state
 from forge.runs.dashboard import Dashboard
 from forge.runs.loggers import Callback
 from forge.runs.metrics import read_metrics, shown
@@ -86,6 +87,7 @@ class Native(Blacksmith):
                 self._setup = setup = RunSetup(self.config, probe, resume, resources)
             self.pantheon = pantheon = setup.pantheon
             self._scoreboard = Scoreboard(setup.config, setup.playing.players)
+            self._acting_state = acting_state(setup.lineup.players) if resume else None
             if resume is not None:
                 self._restore_driver(resume.trainer(setup.lineup))
             writer = RunWriter(setup.lineup, resources.source.name, resume)
@@ -189,7 +191,7 @@ class Native(Blacksmith):
                 "Evaluation plays the environment as it is configured, without the calls of "
                 "call_envs. To choose, set eval_curriculum, or use evaluate(curriculum=...)."
             )
-        lineup = self._setup.lineup.with_models(self.pantheon._export())
+        lineup = self._setup.lineup.with_models(self._models())
         return evaluate(
             lineup,
             seed,
@@ -239,6 +241,8 @@ class Native(Blacksmith):
         if report is not None:
             both = add_reports([report, loaded])
             report.figures, report.compiling = both.figures, both.compiling
+            if both.acting_state is not None:
+                self._acting_state = both.acting_state
 
     @runtime
     def _evaluate_if_due(self) -> Metrics:
@@ -295,6 +299,9 @@ class Native(Blacksmith):
         if self._writer.saved_update != self.pantheon.updates or edited:
             self.save()
 
+    def _models(self) -> list[dict[str, Any] | None]:
+        return with_acting_state(self.pantheon._export(), self._acting_state)
+
     def _all_parts(self) -> dict[str, Any]:
         realms = {} if self._mid_update else {"realms": self._realms.saved_states()}
         return self._driver_parts() | realms
@@ -306,7 +313,7 @@ class Native(Blacksmith):
             "seconds": self._seconds,
             **own_state(self),
         }
-        return {"model": self.pantheon._export(), "trainer": trainer}
+        return {"model": self._models(), "trainer": trainer}
 
     def _restore_driver(self, trainer: dict[str, Any]) -> None:
         self.pantheon._set_state(trainer["pantheon"])

@@ -2,7 +2,9 @@
 
 import contextlib
 import difflib
+import dis
 import inspect
+import itertools
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -60,13 +62,20 @@ def refuse_misspellings(trinity: Trinity, algorithm: Algorithm) -> None:
 
 
 def _names_in(member: Any) -> Iterator[str]:
-    """The attributes and globals that a method or a property uses."""
+    """The attributes that a method or a property reads from its instance or from a class."""
     function = inspect.unwrap(getattr(member, "fget", member))
     code = member if inspect.iscode(member) else getattr(function, "__code__", None)
-    if code is not None:
-        yield from (name for name in code.co_names if name != code.co_name)
-        for inner in filter(inspect.iscode, code.co_consts):
-            yield from _names_in(inner)
+    if code is None:
+        return
+    for owner, load in itertools.pairwise(dis.get_instructions(code)):
+        name = (
+            owner.argval[-1] if isinstance(owner.argval, tuple) and owner.argval else owner.argval
+        )
+        is_own = name in ("self", "cls") or owner.opname in ("LOAD_GLOBAL", "CALL")
+        if is_own and load.opname in ("LOAD_ATTR", "LOAD_METHOD") and load.argval != code.co_name:
+            yield load.argval
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(inner)
 
 
 def _check_team(

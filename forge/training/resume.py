@@ -126,7 +126,7 @@ class Resume:
         ignored = _PER_LAUNCH - {*BUDGETS} | _RESOLVED | fixed.keys()
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             record = json.loads((self.checkpoint.run / "config.json").read_bytes())
-            migrations.migrate(self.checkpoint.meta | {"config": record})
+            migrations.migrate_config(record, self.checkpoint.meta["populations"])
             edits = set(differences(saved, record)) & set(differences(now, record))
             for name in sorted(edits - ignored):
                 flag = "--" + name.replace("_", "-")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -108,6 +109,8 @@ class Report:
     """Why disciples further down were replaced."""
     compiling: float = 0.0
     """The most seconds that one process spent on it."""
+    acting_state: dict[str, Any] | None = None
+    """The `state` of the first Sword that acts, if it overrides `act`."""
 
 
 def add_reports(reports: Sequence[Report]) -> Report:
@@ -117,6 +120,7 @@ def add_reports(reports: Sequence[Report]) -> Report:
         add_up(report.figures for report in reports),
         [failure for report in reports for failure in report.failures],
         max((report.compiling for report in reports), default=0.0),
+        next((one.acting_state for one in reports if one.acting_state is not None), None),
     )
 
 

@@ -21,6 +21,7 @@ from forge.kernels import compiling
 from forge.models.model import Model
 from forge.models.policy import TEAM_KEY, Outputs
 from forge.populations.players import Player, sources_of
+from forge.runs import trees
 from forge.spaces import Table
 from forge.trinity.messages import (
     Broadcast,
@@ -308,7 +309,11 @@ class Sword(Role):
         self._reward_watch.is_due = self._has_own_loss and not self._share.place[:1].any()
         self._algorithm.entropy = broadcast.entropy
         self._algorithm.agent_steps = broadcast.agent_steps
-        return Report(figures=take_figures(self, "sword"), compiling=compiling.take_seconds())
+        report = Report(figures=take_figures(self, "sword"), compiling=compiling.take_seconds())
+        if type(self).act is not Sword.act and 0 in self._share.place[:1]:
+            copies = trees.snapshot(self.state).items()
+            report.acting_state = {k: v for k, v in copies if not isinstance(v, trees.Unsavable)}
+        return report
 
     # Keeping
 

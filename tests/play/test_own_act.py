@@ -58,3 +58,41 @@ def test_what_cannot_follow_it_is_refused(decided, tmp_path):
         load(decided).probabilities(0)
     with pytest.raises(UsageError, match=r"Decided\.act"):
         export_policy(decided, tmp_path / "policy.pt2")
+
+
+class Learning(Sword):
+    """It takes 2 once it has learned, which only its `state` remembers."""
+
+    def loss(self, batch, outputs):
+        self.state["has_learned"] = True
+        return super().loss(batch, outputs)
+
+    def act(self, turn):
+        choice = super().act(turn)
+        choice.choices[:] = 2 * self.state.get("has_learned", False)
+        return choice
+
+
+def test_it_has_its_state_outside_training(native):
+    with native(
+        env=Pair, trinity=Trinity(sword=Learning), horizon=2, eval_every=1, eval_ticks=2
+    ) as smith:
+        assert smith.run()["eval/return"] == 2
+    run = str(smith.run_dir)
+    assert load(run).act(0) == load(f"{run}:best").act(0) == 2
+    assert tournament([run, "random"], ticks=2, ray="local")["entrants"][0]["return"] == 2
+    assert native(resume=run).evaluate()["return"] == 2
+
+
+def test_a_scripts_sword_is_needed_only_if_it_acts(native):
+    class Quiet(Sword):
+        pass
+
+    class Loud(Decided):
+        pass
+
+    quiet, loud = (native(env=Pair, trinity=Trinity(sword=one)) for one in (Quiet, Loud))
+    assert load(quiet.run_dir).act(0) in (0, 1, 2)
+    with pytest.raises(UsageError, match="'trinity' is not available"):
+        load(loud.run_dir)
+    assert load(loud.run_dir, config=loud.config).act(0) == 2

@@ -39,6 +39,9 @@ class Mine(forge.Trinity):
 
 class Settings(forge.Config):
     pass
+
+
+READY = forge.Trinity(sword=forge.Sword)
 """
 
 
@@ -61,8 +64,8 @@ def home(tmp_path, monkeypatch):
 def forget_files(folder, kept=()):
     """As in a new process."""
     for name in set(sys.modules) - set(kept):
-        places = vars(sys.modules[name]).get("__file__"), repr(sys.modules[name])
-        if any(str(folder) in str(place) for place in places):
+        places = vars(sys.modules[name]).get("__file__"), vars(sys.modules[name]).get("__path__")
+        if any(str(folder) in repr(place) for place in places):
             del sys.modules[name]
 
 
@@ -115,7 +118,10 @@ NAMING = [
     {"env": "os.mkdir", "env_kwargs": {"path": "../marker"}},
     {"env": "forge.runs.disk:os.mkdir", "env_kwargs": {"path": "../marker"}},
     {"env": "forge:load", "env_kwargs": {"run": "parcel/run", "trust": True}},
-    {"env": "gymnasium:make", "env_kwargs": {"id": "x"}},
+    {"env": "gymnasium:make", "env_kwargs": {"id": "parcel.beside:Game-v0"}},
+    {"env": "forge.envs.suites.vmas:VMAS", "env_kwargs": {"scenario": "parcel/beside.py:0"}},
+    {"a": instance("forge:not_yet.imported.os.mkdir", path="../marker")},
+    {"per_population": {"init_from": {"policy": "parcel/beside.py:make"}}},
     {"env": "gym:parcel.beside:Game-v0"},
     {"env": "vmas:parcel/beside.py:make"},
     {"env": "forge.envs.suites.vmas:VMAS", "env_kwargs": {"scenario": "parcel/beside.py:make"}},
@@ -199,6 +205,7 @@ def test_the_message_shows_names_as_text(parcel):
         {"env": "pettingzoo.classic.tictactoe_v3"},
         {"env": {"$import": "mpe2.simple_spread.simple_spread:raw_env"}},
         {"env": "lbf:8x8-2p-2f"},
+        {"env": "gymnasium:make", "env_kwargs": {"id": "CartPole-v1"}},
         {"env": "lost.py:make"},
         {"optimizer": {"$import": "torch.optim.adamw:AdamW"}},
         {"trinity": instance("forge:Trinity", sword={"$import": "forge:Sword"})},
@@ -214,7 +221,7 @@ def test_forges_classes_and_installed_environments_need_no_trust(parcel, plain_r
 @pytest.mark.parametrize("source", ["mine.py", "mine"])
 def test_own_runs_open_from_anywhere_and_a_copied_project_from_within(home, tmp_path, source):
     Path("mine.py").write_text(CODE.format(marker=str(tmp_path / "marker")))
-    named = {"env": f"{source}:make", "trinity": f"{source}:Mine", "optimizer": torch.optim.SGD}
+    named = {"env": f"{source}:make", "trinity": f"{source}:READY", "optimizer": torch.optim.SGD}
     with Native(Config(run_dir="runs/a", **named, **SMALL)) as smith:
         smith.train()
     shutil.copytree(tmp_path / "project", tmp_path / "copy")
@@ -227,6 +234,9 @@ def test_own_runs_open_from_anywhere_and_a_copied_project_from_within(home, tmp_
 
     assert opens(".", "project/runs/a") and opens(".", "copy/runs/a")
     home("colleague")
+    assert opens("copy", "runs/a")
+    with open("mine.py", "a") as file:
+        file.write("# edited")
     assert opens("copy", "runs/a")
     with pytest.raises(UsageError, match="--trust"):
         opens(".", "copy/runs/a")
@@ -243,6 +253,15 @@ def test_a_projects_file_lends_only_what_it_defines(parcel, tmp_path, name):
     assert not parcel.marker.exists()
 
 
+def test_a_run_cannot_start_just_any_script_of_the_project(parcel):
+    Path("tidy.py").write_text(f"open({str(parcel.marker)!r}, 'w')\ndef main(): ...")
+    run = parcel()
+    edit(run, env="tidy.py:main", _files={"tidy.py": str(Path("tidy.py").resolve())})
+    with pytest.raises(UsageError, match="--trust"):
+        load(run)
+    assert not parcel.marker.exists()
+
+
 def test_code_beside_a_run_is_the_projects_once_git_tracks_it(parcel):
     run = parcel(trinity="parcel/beside.py:Mine")
     subprocess.run(["git", "init", "--quiet"], check=True)
@@ -256,7 +275,7 @@ def test_the_list_of_files_cannot_redirect_a_harmless_name(parcel):
     run = parcel()
     files = {"forge.models": str(Path(run, "inside.py").resolve())}
     edit(run, trinity="forge.models:Mine", _files=files)
-    with pytest.raises(UsageError, match="has no 'Mine'"):
+    with pytest.raises(UsageError, match="--trust"):
         load(run)
     assert not parcel.marker.exists()
 

@@ -98,6 +98,17 @@ def test_a_misspelt_override_is_refused(native, base, slip, meant):
         native(**{"algorithm" if base in (PPO, IQL) else "trinity": slipped})
 
 
+def test_the_name_of_a_batchs_field_is_no_excuse(native):
+    class Bonus(PPO):
+        def reward(self, batch): ...
+
+        def loss(self, batch, outputs):
+            return super().loss(batch, outputs) + batch.reward.mean()
+
+    with pytest.raises(UsageError, match="Is it 'rewards'"):
+        native(algorithm=Bonus)
+
+
 def test_recurrent_is_refused_for_a_policy_without_memory(native):
     with pytest.raises(UsageError, match="Small has no state_size"):
         native(env="gym:CartPole-v1", recurrent=True, per_population={0: {"policy": small}})
