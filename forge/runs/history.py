@@ -5,12 +5,14 @@ It is plain data from a checkpoint's meta. Nothing that a run names is imported 
 
 import ast
 import contextlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from forge.config.importing import is_installed
 from forge.errors import UsageError
 from forge.runs import checkpoints, own_files
 
@@ -130,5 +132,18 @@ def _imports_of(file: Path) -> Iterator[tuple[str, Path]]:
             if is_relative or module.split(".")[0] not in {"forge", *sys.stdlib_module_names}:
                 path = module.replace(".", "/")
                 names = f"{path}/__init__.py", f"{path}.py"
-                places = ((name, root / name) for root in roots for name in names)
+                near = [*roots, *([] if is_relative else _folders_on_path(module))]
+                places = ((name, root / name) for root in near for name in names)
                 yield from [place for place in places if os.path.isfile(place[1])][:1]
+
+
+def _folders_on_path(module: str) -> list[Path]:
+    """The user's folders in which Python finds a module's package. This imports nothing."""
+    try:
+        spec = importlib.util.find_spec(module.partition(".")[0])
+    except ValueError:  # a script, or a module that was made by hand
+        return []
+    if spec is None:
+        return []
+    places = map(Path, spec.submodule_search_locations or [str(spec.origin)] * spec.has_location)
+    return [place.parent for place in places if not is_installed(place)]

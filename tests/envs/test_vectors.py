@@ -2,8 +2,10 @@
 
 import contextlib
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from forge import Config, EnvError, UsageError
@@ -120,6 +122,7 @@ def rows_with_one_board():
         lambda: SyncVectorEnv([Shared] * 4),
         lambda num_envs=1: VectorWrapper(SyncVectorEnv([Shared] * num_envs)),
         rows_with_one_board,
+        lambda: SyncVectorEnv([Single, Single, Shared, Shared]),
     ],
 )
 def test_rows_that_share_state_are_refused_unless_they_are_trusted(native, make):
@@ -127,6 +130,27 @@ def test_rows_that_share_state_are_refused_unless_they_are_trusted(native, make)
         native(env=make, envs=4)
     assert "share state" in examine(Config(env=make))["problems"][0]
     assert start(make, 4, isolate=False).worlds == 4
+
+
+def test_rows_that_only_the_vectors_wrapper_makes_playable_train(native):
+    class Words(gymnasium.Env):
+        observation_space, action_space = spaces.Text(3), spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return "a", {}
+
+        def step(self, action):
+            return "ab", 2.0, True, False, {}
+
+    def make():
+        return gymnasium.wrappers.vector.VectorizeTransformObservation(
+            SyncVectorEnv([Words] * 2),
+            gymnasium.wrappers.TransformObservation,
+            func=lambda text: np.float32([len(text)]),
+            observation_space=spaces.Box(0, 3, (1,)),
+        )
+
+    assert native(env=make, horizon=4).run()["return"] == 2
 
 
 def test_batches_that_share_state_are_refused_where_a_run_needs_two(native):

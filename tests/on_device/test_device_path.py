@@ -88,7 +88,11 @@ def test_each_transition_is_in_one_minibatch_of_each_epoch(native):
 
 
 @pytest.mark.parametrize("variant", ["plain", "recurrent", "central"])
-def test_replayed_graphs_give_what_running_the_code_does(native, with_graphs, caplog, variant):
+def test_replayed_graphs_give_what_running_the_code_does(
+    native, with_graphs, caplog, monkeypatch, variant
+):
+    # PBT changes numbers that a graph must not hold on to. Here it may cross the teams for that.
+    monkeypatch.setattr("forge.training.setup.with_sides", lambda players, *_: players)
     settings = VARIANTS[variant] | {"on_device": True, "pbt": True, "pbt_every": 2, "epochs": 1}
     eager = native(**settings)
     wanted = numbers(run(eager, 4))

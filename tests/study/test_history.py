@@ -87,6 +87,18 @@ def test_a_sweep_does_not_go_on_with_an_edited_game(file, first, then):
         go(f"--env ./dial_game.py:Game {then}")
 
 
+def test_a_helper_elsewhere_on_the_path_is_part_of_the_game(monkeypatch):
+    Path("src/far_rules").mkdir(parents=True)
+    Path("src/far_rules/pay.py").write_text("PRIZE = 1\n")
+    monkeypatch.syspath_prepend(Path("src").resolve())
+    with open("dial_game.py", "a") as file:
+        file.write("\nif False:\n    from far_rules.pay import PRIZE\n")
+    go("--env dial_game.py:Game")
+    edit("src/far_rules/pay.py")
+    with pytest.raises(UsageError, match=r"another version of far_rules/pay\.py"):
+        go("--env dial_game.py:Game --seeds 2")
+
+
 def test_a_sweep_stops_at_an_edit_while_it_runs(monkeypatch):
     monkeypatch.setenv("EDIT_THE_RULES", "1")
     with pytest.raises(UsageError, match=r"pay_rules\.py was edited during the sweep"):

@@ -40,8 +40,9 @@ class _Lower(lowering.Lower):
         # Every circle has a jump backwards.
         jumps = ((at, to) for at, one in self.blocks.items() for to in one.terminator.get_targets())
         self._loops = [self.blocks[to] for at, to in jumps if to <= at and self._is_users]
-        statements = (one for block in self.blocks.values() for one in block.body)
-        self._stored_whole = {one.value.name for one in statements if self._whole_type(one)}
+        statements = [one for block in self.blocks.values() for one in block.body]
+        self._stored = {one.value.name for one in statements if self._whole_type(one)}
+        self._stored_whole = _with_terms(self._stored, statements)
 
     def pre_block(self, block: Any) -> None:
         super().pre_block(block)
@@ -247,12 +248,37 @@ class _Lower(lowering.Lower):
         if not all(isinstance(one, types.Integer) for one, _ in (left, right)):
             return
         a, b = self._as(kind, *left), self._as(kind, *right)
-        if result in self._stored_whole:
-            if kind.signed and operation in _OVERFLOWS:
+        if kind.signed and result in self._stored_whole:
+            if operation in _OVERFLOWS:
                 outcome = getattr(builder, f"{_OVERFLOWS[operation]}_with_overflow")(a, b)
                 self._require(builder.not_(builder.extract_value(outcome, 1)), faults.TOO_LARGE)
-        elif operation is operator.sub and not kind.signed:
+            elif operation is operator.pow:
+                fits = self._call(_power_fits, types.boolean, (kind, a), (kind, b))
+                self._require(fits, faults.TOO_LARGE)
+        elif operation is operator.sub and not kind.signed and result not in self._stored:
             self._require(builder.icmp_unsigned(">=", a, b), faults.BELOW_ZERO)
+
+
+def _with_terms(names: set[str], statements: list[Any]) -> set[str]:
+    """Those variables, and all that they are sums, products, powers or copies of."""
+    terms: dict[str, list[Any]] = {}
+    for one in (one for one in statements if isinstance(one, ir.Assign)):
+        value, own = one.value, terms.setdefault(one.target.name, [])
+        if isinstance(value, ir.Var):
+            own.append(value)
+        elif getattr(value, "op", None) in ("binop", "inplace_binop"):
+            operation = value.fn if value.op == "binop" else value.immutable_fn
+            own += [value.lhs, value.rhs] if operation in (*_OVERFLOWS, operator.pow) else []
+    found, unread = set(names), list(names)
+    while unread:
+        new = {term.name for term in terms.get(unread.pop(), ())} - found
+        found |= new
+        unread += new
+    return found
+
+
+def _power_fits(base: int, exponent: int) -> bool:
+    return exponent < 0 or -(2.0**63) <= float(base) ** exponent < 2.0**63
 
 
 def _may_not_fit(kind: Any, whole: Any) -> bool:

@@ -37,6 +37,15 @@ def refuse_other_generators(name: str, functions: Functions) -> None:
                 )
 
 
+def refuse_opaque_code(name: str, functions: Functions) -> None:
+    """Its indices would go unchecked, and the cache would miss its edits."""
+    for file, line in functions.opaque():
+        raise EnvError(
+            f"{name} uses compiled code that Forge cannot check, such as a jitclass or a cfunc, at "
+            f"{_place(file, line)}\nWrite it as plain functions, and call them by their names."
+        )
+
+
 def refuse_results(name: str, rule: FunctionType) -> None:
     """An observation or a `done` that is returned, as in Gymnasium, would be lost."""
     code = rule.__code__

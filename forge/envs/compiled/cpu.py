@@ -67,6 +67,7 @@ class Compiled(Runner):
         super().__init__(name)
         run = episodes.with_rules(rules)
         functions = Functions(run)
+        complaints.refuse_opaque_code(name, functions)
         used = functions.names | methods.NAMES
         entries, table = tabulate(fields, used, _address)
         self._tables = table, tabulate(final, used, _address)[1]
@@ -125,9 +126,8 @@ def _compile(
         episodes.open_to_look: TARGET.opener(entries, looking=True, checked=checked),
     }
     entry = functions.compiled(jit, digest, replaced)[run]
-    if functions.is_transparent:
-        # The digest is in the function's name, which gives each version a cache file of its own.
-        keep_on_disk(entry, __file__)
+    # The digest is in the function's name, which gives each version a cache file of its own.
+    keep_on_disk(entry, __file__)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Cannot cache", errors.NumbaWarning)
         entry.compile(_SIGNATURE)

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import os
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -19,7 +18,6 @@ from numba.np.ufunc.dufunc import DUFunc
 _LIBRARIES = {"numba", "numba_cuda", "numpy", "scipy", *sys.stdlib_module_names}
 """Numba has its own versions of their functions, where it has any."""
 _FORGE = f"{Path(__file__).parents[2]}{os.sep}"
-_PROCESS = uuid.uuid4()
 
 
 class Reference(NamedTuple):
@@ -48,8 +46,6 @@ class Functions:
         codes = [code for function in self.references for code in _nested(function.__code__)]
         self.names = {name for code in codes for name in code.co_names}
         """Every attribute and global that they mention."""
-        self.is_transparent = True
-        """False once `digest` has met code that it cannot look into, such as a jitclass."""
 
     @functools.cached_property
     def sites(self) -> dict[Place, int]:
@@ -105,10 +101,20 @@ class Functions:
                 if is_global and parts[0] == name:
                     yield code.co_filename, line
 
+    def opaque(self) -> Iterator[tuple[str, int]]:
+        """The files and lines that use code which cannot be followed, such as a jitclass."""
+        for function, references in self.references.items():
+            code = function.__code__
+            for _, value, line in references:
+                if any(map(_is_opaque, _items(value))):
+                    yield code.co_filename, line
+            if any(_is_helper(one) or _is_opaque(one) for one in _items(function.__defaults__)):
+                yield code.co_filename, code.co_firstlineno
+
     def _follow(self, function: Any) -> None:
         if function not in self.references:
             self.references[function] = list(_references(function))
-            for _, value, _ in self.references[function]:
+            for value in _items([one.value for one in self.references[function]]):
                 if _is_helper(value := _kernel_of(value) if isinstance(value, DUFunc) else value):
                     self._follow(value)
             self._callees_first.append(function)
@@ -118,13 +124,10 @@ class Functions:
             return self._describe(_kernel_of(value)), repr(_signatures_of(value))
         if _is_helper(value) and value in self.references:
             return list(self.references).index(value)
-        if _is_helper(value) or _is_opaque(value):
-            self.is_transparent = False
-            return _PROCESS, id(value)
         if isinstance(value, np.ndarray):
             return value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         if isinstance(value, tuple | list):
-            return getattr(value, "_fields", ()), [self._describe(part) for part in value]
+            return getattr(value, "_fields", ()), [self._describe(plain_function(x)) for x in value]
         if isinstance(value, enum.EnumType):
             return list(value)
         if callable(value) or isinstance(value, ModuleType):
@@ -150,8 +153,10 @@ def _is_opaque(value: Any) -> bool:
     """Whether it holds code of the user's, which no name in a rule leads to."""
     if isinstance(value, ModuleType):
         return _holds_helpers(value)
+    if isinstance(value, tuple):  # a named one
+        return any(map(callable, _items(list(value))))
     is_numbas = type(value).__module__.partition(".")[0] == "numba"
-    return is_numbas and not isinstance(value, numba.types.Type)
+    return is_numbas and not isinstance(value, numba.types.Type | DUFunc)
 
 
 def _kernel_of(ufunc: Any) -> FunctionType:
@@ -164,8 +169,10 @@ def _signatures_of(ufunc: Any) -> list[Any]:
 
 
 def _replacement(value: Any, done: dict[Any, Any]) -> Any:
+    if type(value) in (list, tuple):  # numba reads no global list, but a tuple
+        return tuple(_replacement(plain_function(item), done) for item in value)
     if not (isinstance(value, DUFunc) and _kernel_of(value) in done):
-        return done[value] if _is_helper(value) else _frozen(value)
+        return done[value] if _is_helper(value) else value
     # A ufunc of the copy, since the user's own may have come from a stale cache of its own.
     copy, names = done[_kernel_of(value)], ", ".join(f"x{at}" for at in range(value.nin))
     kernel = eval(f"lambda {names}: copy({names})", {"copy": copy, "__name__": __name__})
@@ -237,9 +244,11 @@ def _meaning(code: CodeType) -> object:
     return code.co_code, code.co_exceptiontable, constants, names
 
 
-def _frozen(value: Any) -> Any:
-    """Numba reads no global list, but a tuple."""
-    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value
+def _items(value: Any) -> list[Any]:
+    """The value, or all that nested lists and plain tuples hold, without `numba.njit`."""
+    if type(value) in (list, tuple):
+        return [item for part in value for item in _items(part)]
+    return [plain_function(value)]
 
 
 def _copy(function: FunctionType, name: str) -> FunctionType:

@@ -8,6 +8,7 @@ import random
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -21,7 +22,7 @@ from forge.envs.adapters.roster import discover
 from forge.envs.adapters.snapshots import layers
 from forge.envs.base import Env
 from forge.envs.sampling import random_tables
-from forge.errors import EnvError
+from forge.errors import EnvError, UsageError
 
 _STEPS, _HEAD_START = 8, 3
 _RETRIALS = "maamamaaammamaammmamaamam"
@@ -59,12 +60,21 @@ class Sharing:
 
 
 def refuse_shared_rows(vector: Any, slots: int, reading: Reading) -> None:
-    """Try two of the games inside a vector environment, as those of a run are tried."""
-    if len(games := [game_for(part) for part in parts_of(vector)[:2]]) < 2:
-        return
-    with kept_generators():
-        roster = discover(games[0], slots, reading)
-        if _disturb_each_other(*(Adapter([game], roster) for game in games)):
+    """Try two games of each class inside a vector environment, as those of a run are tried."""
+    by_class: dict[type, list[Any]] = {}
+    for part in parts_of(vector):
+        by_class.setdefault(type(layers(part)[-1]), []).append(part)
+    for alike in (one for one in by_class.values() if len(one) > 1):
+        games = [game_for(part) for part in alike[:2]]
+        with kept_generators():
+            try:
+                roster = discover(
+                    games[0], slots, replace(reading, mask_key=bool(reading.mask_key))
+                )
+            except UsageError:  # only the vector's wrappers make it playable
+                continue
+            disturbs = _disturb_each_other(*(Adapter([game], roster) for game in games))
+        if disturbs:
             raise EnvError(
                 f"The rows of the {type(vector).__name__} {_SHARED}. Name the single game as the "
                 "environment and set --isolate, or give each row a process, as "

@@ -121,6 +121,10 @@ def numbers(w):
         w.pieces[0]["food"] = zero + 200  # a record's field by name
     if case == 36:
         w.row[0] = int(np.inf + zero)  # infinity
+    if case == 37:
+        w.count = (w.count + 1) * 10**9 + 1  # before the last step
+    if case == 38:
+        w.count = (w.count + 2) ** 3  # a power
 
 
 def tick(w):
@@ -193,6 +197,8 @@ IN_BOTH_MODES = [
     (30, "an array of fractions", "not 0.5"),
     (31, "a window", "OverflowError(?s:.*)300"),
     (32, "all 64 bits", "OverflowError"),
+    (37, "before the last step", "OverflowError"),
+    (38, "a power", "OverflowError"),
     (35, "a record's field by name", "OverflowError(?s:.*)200"),
     (36, "infinity", "inf cannot become|cannot convert float infinity"),
     (41, "endless, and reading", "is stuck in tick(?s:.*)max_tick_seconds"),
@@ -244,7 +250,9 @@ def test_a_signal_ends_training_in_an_endless_loop(native, monkeypatch, number):
     assert place_of("endless") in str(caught.value)
 
 
-def test_ctrl_c_gets_through_to_a_loop_outside_training(monkeypatch, caplog):
+def test_ctrl_c_gets_through_to_a_loop_outside_training(monkeypatch, caplog, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(functools.partial(signal.signal, signal.SIGINT, before))
     monkeypatch.setattr(faults, "HURRIED_SECONDS", 0.0)
     env = Faulty(case=40)
     env.reset(0)

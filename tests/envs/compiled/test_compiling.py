@@ -11,7 +11,6 @@ import numba
 import numpy as np
 import pytest
 from gymnasium import spaces
-from numba.core.caching import NullCache
 
 import forge
 from forge.envs.compiled import cpu
@@ -220,18 +219,31 @@ def test_the_cache_follows_helpers_and_constants_in_other_files(tmp_path):
     assert run("+ 2")[0] == "3.0 compiled"
 
 
-def test_code_that_cannot_be_looked_into_is_never_cached():
-    def scoring(points):
-        helpers = (numba.njit(lambda: points),)
+def test_helpers_in_a_tuple_are_followed_and_checked():
+    def scoring(at):
+        helpers = (numba.njit(lambda food: at + 0 * food[at]),)
 
         def tick(w):
-            w.score = helpers[0]()
+            w.score = helpers[0](w.food)
 
         return tick
 
-    ticks = scoring(1), scoring(2)
-    assert [play(tick).inspect().score for tick in ticks] == [1, 2]
-    assert isinstance(list(cpu._compiled.values())[-1]._cache, NullCache)
+    assert [play(scoring(at)).inspect().score for at in (0, 1)] == [0, 1]
+    with pytest.raises(forge.EnvError, match="index 999 is out of bounds"):
+        play(scoring(999))
+
+
+def test_code_that_cannot_be_checked_is_refused():
+    @numba.experimental.jitclass([])
+    class Box:
+        def __init__(self):
+            pass
+
+    def tick(w):
+        Box()
+
+    with pytest.raises(forge.EnvError, match=r"cannot check(?s:.*)Box\(\)"):
+        play(tick)
 
 
 def test_a_line_is_named_as_it_is_now_though_the_code_is_from_before_it_moved():
