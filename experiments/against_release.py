@@ -5,6 +5,7 @@
 """
 
 import bisect
+import contextlib
 import functools
 import json
 import os
@@ -14,7 +15,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean, median, quantiles
+from subprocess import PIPE
 from typing import Any
 
 from experiments.common import fresh, run_parts, show
@@ -25,6 +27,15 @@ TREES = {"now": ROOT, RELEASE: ROOT / "runs" / "releases" / RELEASE}
 SEEDS = range(int(os.environ.get("SEEDS", 3)))
 GOAL = 165
 STEPS = 45_000_000
+PAIRS = 250
+ON_REQUEST = """
+import sys
+from forge.train import launch, read_config
+with launch(read_config(["--run-dir", sys.argv[1]])) as smith:
+    for _ in sys.stdin:
+        print(smith.run()["agent_steps_per_s"], flush=True)
+"""
+"""Default training that makes one update for each line of its input."""
 
 
 def forge(tree: Path, *arguments: Any) -> str:
@@ -53,15 +64,37 @@ def launch() -> None:
 
 
 def speed() -> None:
-    """The median update's agent-steps a second, in runs of 30 s that take turns at going first."""
-    found: dict[str, list[float]] = {name: [] for name in TREES}
-    for turn in range(6):
-        for name, tree in list(TREES.items())[:: -1 if turn % 2 else 1]:
-            with tempfile.TemporaryDirectory() as folder:
-                lines = train(tree, folder, "--seconds", 30)
-            found[name].append(round(median(line["agent_steps_per_s"] for line in lines)))
-    ratios = [round(now / then, 3) for now, then in zip(*found.values(), strict=True)]
-    show("speed", **found, ratios=ratios, ratio=median(ratios))
+    """Both runs are open at once and take turns, update by update, since the machine drifts."""
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for tree in TREES.values():
+            command = [
+                sys.executable,
+                "-c",
+                ON_REQUEST,
+                stack.enter_context(tempfile.TemporaryDirectory()),
+            ]
+            options = {"cwd": tree, "env": os.environ | {"PYTHONPATH": str(tree)}, "text": True}
+            runs.append(
+                stack.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE, **options))
+            )
+        rows = []
+        for turn in range(5 + PAIRS):
+            order = 1 if turn % 2 else -1
+            rows.append([one_update(run) for run in runs[::order]][::order])
+    rows = rows[5:]
+    rates = {
+        name: round(median(column))
+        for name, column in zip(TREES, zip(*rows, strict=True), strict=True)
+    }
+    total = sum(1 / then for _, then in rows) / sum(1 / now for now, _ in rows)
+    ratios = quantiles(now / then for now, then in rows)
+    show("speed", **rates, ratio_of_totals=round(total, 3), quartiles=[round(x, 3) for x in ratios])
+
+
+def one_update(run: subprocess.Popen) -> float:
+    print(file=run.stdin, flush=True)
+    return float(run.stdout.readline())
 
 
 def lifetime(tree: Path, folder: str, line: dict[str, Any]) -> float:
