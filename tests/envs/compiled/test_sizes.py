@@ -1,7 +1,10 @@
 """Worlds that cannot fit are refused by their setting, before they take the memory."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
-import psutil
 import pytest
 
 import forge
@@ -12,18 +15,25 @@ from forge.envs.survival import Survival
 from projekt.berries import Berries
 
 GB = 10**9
+OPENING = """
+import psutil, forge
+from forge.envs.source import EnvSource
+from projekt.berries import Berries
+config = forge.Config(env=Berries, env_kwargs={"size": 10_000})
+before = psutil.Process().memory_info().rss
+_, env = EnvSource(config), Berries(2, size=10_000)
+print((psutil.Process().memory_info().rss - before) / env.inspect().pits.nbytes)
+"""
 
 
 def test_a_users_world_is_measured_without_taking_its_memory():
-    config, before = forge.Config(env=Berries, env_kwargs={"size": 10_000}), memory_in_use()
-    _, env = EnvSource(config), Berries(2, size=10_000)
-    assert memory_in_use() - before < env.inspect().pits.nbytes / 2
+    # In a new process, since the allocator has to clear whatever memory it uses again.
+    share = subprocess.check_output([sys.executable, "-c", OPENING], cwd=Path(__file__).parents[3])
+    assert float(share) < 0.5
+    config = forge.Config(env=Berries, env_kwargs={"size": 10_000})
+    EnvSource(config)
     with pytest.raises(forge.UsageError, match=r"128 worlds .* 25.6 GB .* size in env_kwargs"):
         sizes.refuse_oversized_run(config, 8 * GB)
-
-
-def memory_in_use():
-    return psutil.Process().memory_info().rss
 
 
 def test_a_world_refuses_arrays_that_do_not_fit(monkeypatch):
