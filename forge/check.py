@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_json()
     arguments = parser.read(argv)
 
-    from forge.envs.conformance import examine
+    from forge.envs.checks.conformance import examine
 
     with cli.quiet_stdout():
         config = cli.world_config(arguments).replace(**cli.given(arguments, ["envs"]))

@@ -13,8 +13,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from forge import Config, Env, EnvError, Team
 from forge.check import main
-from forge.envs.conformance import GRACE, examine
-from forge.envs.inspection import TICKS
+from forge.envs.checks.conformance import GRACE, examine
+from forge.envs.checks.inspection import TICKS
 from tests.envs.digits import Parallel, Single
 from tests.envs.toys import LINE, Counter, Fixed, Play, Tally, Walk
 
@@ -103,7 +103,7 @@ def test_seconds_take_units_of_time(monkeypatch):
         asked.append(seconds)
         return examine(config, ticks, seconds)
 
-    monkeypatch.setattr("forge.envs.conformance.examine", watched)
+    monkeypatch.setattr("forge.envs.checks.conformance.examine", watched)
     assert main(["--env", "gym:CartPole-v1", "--ticks", "2", "--seconds", "5m"]) == 0
     assert asked == [300]
 
@@ -201,7 +201,7 @@ def test_steps_that_stay_empty_stop_both(native):
 
 
 def test_a_budget_of_steps_does_not_wait_for_agents_that_never_move(native, monkeypatch):
-    monkeypatch.setattr("forge.envs.inspection.MOST_STILL_TICKS", 30)
+    monkeypatch.setattr("forge.envs.checks.inspection.MOST_STILL_TICKS", 30)
     smith = native(env=lambda: Play(lambda tick: "a?" if tick else "a", ["a"]), steps=99, horizon=8)
     with pytest.raises(EnvError, match="No agent has had a move for 30 ticks"):
         smith.train()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.envs.base import Env
-from forge.envs.validate import shape_problems
+from forge.envs.checks.validate import shape_problems
 from forge.errors import EnvError
 from forge.spaces import Table
 

@@ -11,8 +11,8 @@ from forge.cluster.calls import Call
 from forge.cluster.cluster import require_cores
 from forge.config import Config
 from forge.envs.base import endings
+from forge.envs.checks.validate import validate
 from forge.envs.source import EnvSource
-from forge.envs.validate import validate
 from forge.errors import UsageError
 from forge.spaces import Layout, Table
 from forge.training import placement

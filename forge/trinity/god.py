@@ -11,7 +11,7 @@ from forge.cluster import Ascend, Cluster, runtime
 from forge.config import Config
 from forge.config.topology import gpu_share
 from forge.envs.base import Env, endings
-from forge.envs.validate import validate
+from forge.envs.checks.validate import validate
 from forge.errors import UsageError
 from forge.experience.extra_inputs import ExtraInputs
 from forge.experience.life_stats import LifeCounter, LifeStats

@@ -10,9 +10,9 @@ from forge.cluster import generators
 from forge.config.fields import preset_of
 from forge.config.topology import learns_apart
 from forge.config.values import found
+from forge.envs.checks.validate import validate
 from forge.envs.compiled.world import World
 from forge.envs.stack import unstacked
-from forge.envs.validate import validate
 from forge.experience.life_stats import add_up
 from forge.kernels import compiling
 from forge.populations.mapping import seating

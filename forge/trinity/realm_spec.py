@@ -9,7 +9,7 @@ from forge.cluster import Cluster
 from forge.cluster.seeds import mix, training_seed
 from forge.config import Config
 from forge.envs.base import Env
-from forge.envs.inspection import TICKS, Inspection
+from forge.envs.checks.inspection import TICKS, Inspection
 from forge.envs.source import EnvSource
 from forge.populations.players import Player
 

@@ -8,7 +8,7 @@ from gymnasium.spaces import Dict, Discrete, Tuple
 from pettingzoo import AECEnv, ParallelEnv
 
 from forge.envs.base import endings
-from forge.envs.validate import validate
+from forge.envs.checks.validate import validate
 
 PLAYERS = ("red", "blue")
 

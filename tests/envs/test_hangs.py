@@ -7,7 +7,7 @@ import pytest
 
 from forge import Config, EnvError
 from forge.cluster import Lost
-from forge.envs.conformance import GRACE, examine
+from forge.envs.checks.conformance import GRACE, examine
 from forge.envs.processes import child
 from forge.envs.source import EnvSource
 from tests.envs.digits import lives

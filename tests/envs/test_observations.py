@@ -5,8 +5,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from forge import EnvError
+from forge.envs.checks.validate import problems, validate
 from forge.envs.sampling import random_actions
-from forge.envs.validate import problems, validate
 from forge.spaces import ActionLayout
 from tests.envs.toys import LINE, Fixed, Play, Tally, raw_observation, start, step
 

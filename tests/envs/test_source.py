@@ -11,8 +11,8 @@ import pytest
 
 from forge import Config, EnvError, UsageError
 from forge.config.saved import restore_config, save_config
+from forge.envs.checks.validate import validate
 from forge.envs.source import EnvSource
-from forge.envs.validate import validate
 from tests.envs import toys
 from tests.envs.toys import Counter, Tally, start, step
 

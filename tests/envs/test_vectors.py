@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from forge import Config, EnvError, UsageError
 from forge.config.fields import origins
-from forge.envs.conformance import examine
+from forge.envs.checks.conformance import examine
 from forge.play.evaluation import evaluate
 from tests.envs.digits import Shared, Single, lives
 from tests.envs.toys import Counter, start, step

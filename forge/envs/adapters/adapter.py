@@ -17,6 +17,7 @@ from forge.envs.adapters.roster import Roster
 from forge.envs.adapters.seating import MOST_INFOS, Seating
 from forge.envs.adapters.writing import Write, number, writer
 from forge.envs.base import Env
+from forge.envs.checks.validate import message, own_line
 from forge.envs.masks import (
     SHORT_MASK,
     flat_mask,
@@ -25,7 +26,6 @@ from forge.envs.masks import (
     split_observation,
     undecided,
 )
-from forge.envs.validate import message, own_line
 from forge.errors import EnvError
 from forge.spaces import Table
 

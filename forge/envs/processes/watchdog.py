@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator, Mapping
 from types import FrameType
 
-from forge.envs.validate import own_line
+from forge.envs.checks.validate import own_line
 
 _STDERR = 2
 _LOOKS = 4

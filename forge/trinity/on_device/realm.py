@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from forge.envs.checks.validate import validate
 from forge.envs.on_device import OnDevice
-from forge.envs.validate import validate
 from forge.errors import EnvError
 from forge.experience.dense import Tensors
 from forge.experience.life_stats import LifeStats

@@ -12,7 +12,7 @@ from scipy import stats
 
 import forge
 from forge.envs.benchmarks import lbf, rware
-from forge.envs.conformance import examine
+from forge.envs.checks.conformance import examine
 from forge.envs.source import EnvSource
 
 NAMES = ("lbf:8x8-2p-2f-coop", "rware:tiny-2ag", "mpe:simple_spread")

@@ -12,8 +12,8 @@ from gymnasium import spaces
 
 import forge
 from forge.envs.benchmarks.lbf import Foraging
+from forge.envs.checks.conformance import examine
 from forge.envs.compiled import faults, tensors
-from forge.envs.conformance import examine
 from forge.envs.survival import Survival
 from forge.envs.survival.rules import CHANGEABLE, LARGEST
 from projekt.berries import Berries

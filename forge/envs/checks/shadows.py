@@ -7,8 +7,8 @@ import numpy as np
 
 from forge.envs.adapters.packing import pack
 from forge.envs.base import Env
+from forge.envs.checks.validate import message
 from forge.envs.processes.sharing import kept_generators
-from forge.envs.validate import message
 from forge.errors import EnvError
 from forge.spaces import Table
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from forge.envs.base import Env
-from forge.envs.shadows import Shadows
+from forge.envs.checks.shadows import Shadows
+from forge.envs.checks.validate import message, shape_problems
 from forge.envs.source import EnvSource
-from forge.envs.validate import message, shape_problems
 from forge.errors import EnvError
 from forge.spaces import Leaf, Table
 

@@ -14,11 +14,11 @@ from forge.config import Config
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Env
-from forge.envs.inspection import TICKS, Inspection
+from forge.envs.checks.inspection import TICKS, Inspection
+from forge.envs.checks.validate import message, problems, shape_problems
 from forge.envs.processes.watchdog import Hung, patience
 from forge.envs.sampling import random_tables
 from forge.envs.source import EnvSource
-from forge.envs.validate import message, problems, shape_problems
 from forge.errors import EnvError, UsageError
 
 AGENTS_PER_FAULT = 3
