@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forge import cli
-from forge.config.fields import WORLD_FIELDS
+from forge.config.fields import WORLD_FIELDS, Config
 from forge.config.settings import Setting
 
 
@@ -19,8 +19,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_json()
     arguments = parser.read(argv)
 
-    from forge.envs.checks.conformance import examine
-
     with cli.quiet_stdout():
         config = cli.world_config(arguments).replace(**cli.given(arguments, ["envs"]))
         result = examine(config, arguments.ticks, arguments.seconds)
@@ -31,6 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     for problem in result["problems"]:
         print(f"problem: {problem}", file=sys.stderr if arguments.json else sys.stdout)
     return 0 if result["ok"] else 2
+
+
+def examine(config: Config, ticks: int = 300, seconds: float = 10.0) -> dict[str, Any]:
+    """The findings as JSON values. Problems stop training too; warnings do not."""
+    from forge.envs.checks import conformance
+
+    return conformance.examine(config, ticks, seconds)
 
 
 def _summary(result: dict[str, Any]) -> Iterator[str]:

@@ -12,8 +12,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 
 from forge import Config, Env, EnvError, Team
-from forge.check import main
-from forge.envs.checks.conformance import GRACE, examine
+from forge.check import examine, main
+from forge.envs.checks.conformance import GRACE
 from forge.envs.checks.inspection import TICKS
 from tests.envs.digits import Parallel, Single
 from tests.envs.toys import LINE, Counter, Fixed, Play, Tally, Walk
@@ -103,7 +103,7 @@ def test_seconds_take_units_of_time(monkeypatch):
         asked.append(seconds)
         return examine(config, ticks, seconds)
 
-    monkeypatch.setattr("forge.envs.checks.conformance.examine", watched)
+    monkeypatch.setattr("forge.check.examine", watched)
     assert main(["--env", "gym:CartPole-v1", "--ticks", "2", "--seconds", "5m"]) == 0
     assert asked == [300]
 

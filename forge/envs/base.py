@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ from forge.spaces import ActionLayout, Layout, Table
 
 if TYPE_CHECKING:
     from forge.envs.on_device import OnDevice
+
+_FLAGS = ("terminated", "truncated", "alive", "acts")
 
 
 @dataclass(frozen=True)
@@ -172,3 +174,38 @@ def endings(env: Env, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, 
     """From `alive` and `life` before a step: the lives it ended, and those it truncated."""
     ended = lived & (env.terminated | env.truncated | ~env.alive | (env.life != life))
     return ended, ended & env.truncated & ~env.terminated
+
+
+def message(agent: object, tick: int, what: str) -> str:
+    """The one form of every complaint about an agent."""
+    return f"Agent '{agent}' at tick {tick}: {what}."
+
+
+def shape_problems(env: Env, tick: int) -> Iterator[str]:
+    """Arrays that the environment replaced with ones of another shape or kind."""
+    rows = (env.slots,)
+    for name in ("reward", "life", *_FLAGS):
+        array = getattr(env, name)
+        if getattr(array, "shape", None) != rows:
+            yield _misshapen(env, tick, 0, f"key '{name}'", array, rows)
+        elif name in _FLAGS and array.dtype.kind != "b":
+            yield message(env.agent_name(0), tick, f"key '{name}' is {array.dtype}, not bool")
+    for name, array in env.infos.items():
+        if getattr(array, "shape", None) != rows:
+            yield _misshapen(env, tick, 0, f"info key '{name}'", array, rows)
+    for group in env.groups:
+        for leaf in env.obs_layouts[group].leaves:
+            shape = rows + leaf.shape
+            for name, tables in (("observation", env.obs), ("final observation", env.final_obs)):
+                array = tables[group].get(leaf.key) if isinstance(tables[group], dict) else None
+                if getattr(array, "shape", None) != shape:
+                    yield _misshapen(env, tick, group, f"{name} key '{leaf.key}'", array, shape)
+        shape = (env.slots, env.action_layouts[group].logits)
+        if getattr(env.masks[group], "shape", None) != shape:
+            yield _misshapen(env, tick, group, "key 'action_mask'", env.masks[group], shape)
+
+
+def _misshapen(env: Env, tick: int, team: int, what: str, array: object, shape: tuple) -> str:
+    found = f"has shape {array.shape}" if isinstance(array, np.ndarray) else "is not an array"
+    agent = env.agent_name(int((env.team == team).argmax()))
+    return message(agent, tick, f"{what} {found}; with a row for every slot it must be {shape}")

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forge.envs.base import Env
-from forge.envs.checks.validate import shape_problems
+from forge.envs.base import Env, shape_problems
 from forge.errors import EnvError
 from forge.spaces import Table
 

@@ -6,8 +6,9 @@ import psutil
 import pytest
 
 from forge import Config, EnvError
+from forge.check import examine
 from forge.cluster import Lost
-from forge.envs.checks.conformance import GRACE, examine
+from forge.envs.checks.conformance import GRACE
 from forge.envs.processes import child
 from forge.envs.source import EnvSource
 from tests.envs.digits import lives

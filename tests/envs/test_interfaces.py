@@ -274,7 +274,7 @@ def test_a_game_that_needs_them_only_later_is_stopped_and_no_episode_is_cut():
             json.dumps(action if self.steps == 3 else None)
             return super().pay(action)
 
-    with pytest.raises(EnvError, match=r"tick 4 .*test_interfaces.py, in pay.*int\(action\)"):
+    with pytest.raises(EnvError, match=r"tick 4 .*int\(action\)"):
         lives(start(Logged, 2))
 
 

@@ -10,7 +10,7 @@ import torch
 
 import forge
 from forge import Config, UsageError
-from forge.envs.checks.conformance import examine
+from forge.check import examine
 from forge.envs.source import EnvSource
 from forge.play.evaluation import evaluate, open_lineup
 from tests.envs.toys import start, step

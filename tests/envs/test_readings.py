@@ -9,7 +9,7 @@ from pettingzoo.utils import OrderEnforcingWrapper
 
 import forge
 from forge import EnvError
-from forge.envs.checks.conformance import examine
+from forge.check import examine
 from tests.envs.digits import Pair, Parallel, Single, Turns
 from tests.envs.toys import LINE, Fixed, start, step
 

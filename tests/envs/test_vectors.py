@@ -9,8 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from forge import Config, EnvError, UsageError
+from forge.check import examine
 from forge.config.fields import origins
-from forge.envs.checks.conformance import examine
 from forge.play.evaluation import evaluate
 from tests.envs.digits import Shared, Single, lives
 from tests.envs.toys import Counter, start, step

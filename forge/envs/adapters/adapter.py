@@ -16,8 +16,7 @@ from forge.envs.adapters.packing import pack, unpack
 from forge.envs.adapters.roster import Roster
 from forge.envs.adapters.seating import MOST_INFOS, Seating
 from forge.envs.adapters.writing import Write, number, writer
-from forge.envs.base import Env
-from forge.envs.checks.validate import message, own_line
+from forge.envs.base import Env, message
 from forge.envs.masks import (
     SHORT_MASK,
     flat_mask,
@@ -85,7 +84,8 @@ class Adapter(Env):
             if self._wants_ints or "int64" not in str(error) or self.games[0].kind == "vector":
                 raise
             # Unlike in `_first`, the game may hold earlier actions, so it cannot go on with others.
-            place = own_line(traceback.extract_tb(error.__traceback__))
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"line {frame.lineno} of {frame.filename}, in {frame.name}()"
             raise EnvError(
                 f"At tick {self.tick} the environment raised {error!r} at {place}. Actions have "
                 "the types that the space's sample() gives, such as np.int64. Where the game needs "

@@ -13,9 +13,9 @@ import numpy as np
 from forge.config import Config
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.writing import loss_in_cast
-from forge.envs.base import Env
+from forge.envs.base import Env, message, shape_problems
 from forge.envs.checks.inspection import TICKS, Inspection
-from forge.envs.checks.validate import message, problems, shape_problems
+from forge.envs.checks.validate import problems
 from forge.envs.processes.watchdog import Hung, patience
 from forge.envs.sampling import random_tables
 from forge.envs.source import EnvSource

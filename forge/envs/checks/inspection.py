@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from forge.envs.base import Env
+from forge.envs.base import Env, message, shape_problems
 from forge.envs.checks.shadows import Shadows
-from forge.envs.checks.validate import message, shape_problems
 from forge.envs.source import EnvSource
 from forge.errors import EnvError
 from forge.spaces import Leaf, Table

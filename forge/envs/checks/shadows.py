@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from forge.envs.adapters.packing import pack
-from forge.envs.base import Env
-from forge.envs.checks.validate import message
+from forge.envs.base import Env, message
 from forge.envs.processes.sharing import kept_generators
 from forge.errors import EnvError
 from forge.spaces import Table

@@ -21,8 +21,7 @@ from typing import Any
 import cloudpickle
 
 from forge.config.importing import FILE_MODULE_PREFIX, import_object, import_path
-from forge.envs.checks.validate import own_line
-from forge.envs.processes.watchdog import Hung
+from forge.envs.processes.watchdog import Hung, own_line
 from forge.errors import EnvError, ForgeError, UsageError, exited
 
 SECONDS_TO_START = 60.0

@@ -3,13 +3,13 @@
 import contextlib
 import faulthandler
 import signal
+import sysconfig
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from types import FrameType
-
-from forge.envs.checks.validate import own_line
 
 _STDERR = 2
 _LOOKS = 4
@@ -61,3 +61,19 @@ def patience(limits: Mapping[str, float]) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
         faulthandler.cancel_dump_traceback_later()
         signal.signal(signal.SIGALRM, handler)
+
+
+def own_line(stack: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost place that Forge has called into: the user's, or else a package's, or any."""
+    forge, paths = f"{Path(__file__).parents[2]}/", sysconfig.get_paths()
+
+    def rank(frame: traceback.FrameSummary) -> int:
+        if frame.filename.startswith((forge, "<")):
+            return 0
+        if frame.filename.startswith((paths["purelib"], paths["platlib"])):
+            return 1
+        return 0 if frame.filename.startswith(paths["stdlib"]) else 2
+
+    first = next((at for at, frame in enumerate(stack) if frame.filename.startswith(forge)), 0)
+    frame = max(reversed(stack[first:]), key=rank)
+    return f"line {frame.lineno} of {frame.filename}, in {frame.name}()"

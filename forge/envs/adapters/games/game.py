@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from forge.envs.adapters import old_gym, reach
-from forge.envs.checks.validate import message
+from forge.envs.base import message
 from forge.envs.masks import flat_mask, short_mask, split_observation
 from forge.envs.sampling import random_actions
 from forge.errors import EnvError
