@@ -1,48 +1,67 @@
-"""Read the names of the standard games, as their papers and packages write them."""
+"""Finds the module of `forge.games` that a name such as lbf:8x8-2p-2f stands for.
 
-import re
-from typing import Any
+Nothing here imports a game, since a game may load numba and torch.
+"""
 
-Keywords = dict[str, Any]
+import functools
+import importlib.util
+import os
+import pkgutil
+from importlib.machinery import PathFinder
+from pathlib import Path
 
-_WAREHOUSES = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
-_REQUESTS_PER_ROBOT = {"easy": 2, "hard": 0.5}
+from forge.config.importing import import_object, is_installed
+from forge.errors import UsageError
 
-LBF_FORM = (
-    "a square field, players and foods, as in lbf:8x8-2p-2f. "
-    "A sight may come first and -coop last: lbf:2s-8x8-2p-2f-coop"
-)
-RWARE_FORM = (
-    f"a size ({', '.join(_WAREHOUSES)}) and the robots, as in rware:tiny-2ag. "
-    "-easy or -hard may follow"
-)
-MPE_FORM = "mpe:simple_spread. The other particle games are pettingzoo:mpe2/NAME"
+GAMES = "forge.games"
 
 
-def lbf(name: str) -> Keywords | None:
-    pattern = r"(?:foraging-)?(?:(\d{1,9})s-)?(\d{1,9})x\2-(\d{1,9})p-(\d{1,9})f(-coop)?(?:-v3)?"
-    if not (found := re.fullmatch(pattern, name)):
+@functools.cache
+def game_prefixes() -> tuple[str, ...]:
+    """The name of each file in `forge/games`."""
+    spec = importlib.util.find_spec(GAMES)
+    assert spec is not None
+    modules = pkgutil.iter_modules(spec.submodule_search_locations)
+    return tuple(module.name for module in modules if not module.ispkg)
+
+
+def env_forms() -> str:
+    """The ways to write `env`, for help and messages."""
+    games = ", ".join(f"{prefix}:NAME" for prefix in game_prefixes())
+    others = "gym:ID, pettingzoo:family/name, module:callable or path/file.py:callable"
+    return f"survival, {games}, {others}"
+
+
+def game_module(env: str) -> str | None:
+    """The game's module, unless `env` is an import path: a user's mpe.py keeps `mpe:make`."""
+    prefix, _, name = env.partition(":")
+    if (game := prefix.strip().lower()) not in game_prefixes():
         return None
-    sight, size, players, foods = (part and int(part) for part in found.groups()[:4])
-    return {
-        "size": size,
-        "players": players,
-        "foods": foods,
-        "coop": bool(found[5]),
-        "sight": sight,
-    }
-
-
-def rware(name: str) -> Keywords | None:
-    pattern = rf"(?:rware-)?({'|'.join(_WAREHOUSES)})-(\d{{1,9}})ag(?:-(easy|hard))?(?:-v2)?"
-    if not (found := re.fullmatch(pattern, name)):
+    if _may_be_import_path(prefix, name) and _imports(f"{prefix}:{name.partition('.')[0]}"):
         return None
-    (rows, columns), robots = _WAREHOUSES[found[1]], int(found[2])
-    keywords = {"shelf_rows": rows, "shelf_columns": columns, "robots": robots}
-    return keywords | (
-        {"requests": int(robots * _REQUESTS_PER_ROBOT[found[3]])} if found[3] else {}
-    )
+    return f"{GAMES}.{game}"
 
 
-def mpe(name: str) -> Keywords | None:
-    return {} if re.fullmatch(r"simple[_-]spread([_-]v4)?", name) else None
+def is_game_name(env: str) -> bool:
+    """Whether `env` names one of Forge's games, and no other code. This imports nothing."""
+    prefix, _, name = env.partition(":")
+    names_code = ":" in name or _may_be_import_path(prefix, name)
+    return prefix.strip().lower() in game_prefixes() and not names_code
+
+
+def _may_be_import_path(module: str, name: str) -> bool:
+    """An installed package counts for a dotted name only: vmas:balance is a scenario."""
+    if not all(part.isidentifier() for part in (module, *name.split("."))):
+        return False
+    spec = importlib.util.find_spec(module) or PathFinder.find_spec(module, [os.getcwd()])
+    if spec is None or spec.origin is None:
+        return False
+    return "." in name or not is_installed(Path(spec.origin))
+
+
+def _imports(path: str) -> bool:
+    try:
+        import_object(path)
+    except UsageError:
+        return False
+    return True

@@ -10,6 +10,14 @@ from types import ModuleType
 from typing import Any
 
 MOVED = {
+    "forge.envs.benchmarks": "forge.games",
+    "forge.envs.benchmarks.lbf": "forge.games.lbf",
+    "forge.envs.benchmarks.mpe": "forge.games.mpe",
+    "forge.envs.benchmarks.rware": "forge.games.rware",
+    "forge.envs.suites": "forge.games",
+    "forge.envs.suites.openspiel": "forge.games.openspiel",
+    "forge.envs.suites.vmas": "forge.games.vmas",
+    "forge.models.grid_games": "forge.games.lbf forge.games.rware",
     "forge.learn": "forge.experience",
     "forge.learn.lesson": "forge.experience.minibatches",
     "forge.trinity.agent": "forge.play.agent",
@@ -29,5 +37,9 @@ class MovedModules:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        new = importlib.import_module(MOVED[module.__name__])
-        vars(module)["__getattr__"] = functools.partial(getattr, new)
+        homes = [importlib.import_module(name) for name in MOVED[module.__name__].split()]
+        vars(module)["__getattr__"] = functools.partial(_look_up, homes)
+
+
+def _look_up(homes: list[ModuleType], name: str) -> Any:
+    return getattr(next((home for home in homes if hasattr(home, name)), homes[0]), name)

@@ -1,15 +1,14 @@
 """What a world brings with it, and the names under which Forge's own parts are found."""
 
-import importlib.util
-import os
-import sys
+import functools
+import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from forge.config import game_names
+from forge.config.game_names import game_module
+from forge.config.game_names import is_game_name as is_game_name
 from forge.config.importing import import_object
-from forge.errors import UsageError
 
 GENERAL_POLICY = "forge.models:GeneralPolicy"
 
@@ -52,23 +51,23 @@ class Preset:
 
 
 class Named(NamedTuple):
-    """Import paths. The preset loads quickly, so that --help need not wait for the world."""
+    """Where a world with a name is defined."""
 
     world: str
-    preset: str
-    keywords: Mapping[str, Any] = {}
-    """What its name says."""
+    """The import path of its class, or a game's module."""
+    name: str | None = None
+    """What follows a game's prefix."""
+
+    def load(self) -> functools.partial:
+        """Its class, with the keywords that the name says. This may load numba and torch."""
+        if self.name is None:
+            return functools.partial(import_object(self.world))
+        return importlib.import_module(self.world).read_name(self.name)
 
 
-WORLDS = {
-    "survival": Named("forge.envs.survival.world:Survival", "forge.envs.survival.preset:PRESET"),
-}
-_GAMES = {
-    "lbf": ("lbf:Foraging", "LBF", game_names.lbf, game_names.LBF_FORM),
-    "rware": ("rware:Warehouse", "RWARE", game_names.rware, game_names.RWARE_FORM),
-    "mpe": ("mpe:SimpleSpread", "SIMPLE_SPREAD", game_names.mpe, game_names.MPE_FORM),
-}
-"""By prefix: the class and the preset in `forge.envs.benchmarks`, and how its names are read."""
+WORLDS = {"survival": Named("forge.envs.survival.world:Survival")}
+_SURVIVAL_PRESET = "forge.envs.survival.preset:PRESET"
+"""Apart from its world, so that --help need not wait for numba."""
 PACKAGED = {
     # Its steps cost less than a tick of the trainer, so many worlds must share each tick.
     "lbforaging.foraging.environment": {"envs": 128, "horizon": 25, "epochs": 2, "lr": 3e-3},
@@ -98,44 +97,19 @@ ALGORITHMS = {
 
 
 def named_world(env: Any) -> Named | None:
+    """The survival world or the game that `env` names. This does not import it."""
     if not isinstance(env, str):
         return None
-    prefix, colon, name = env.partition(":")
-    game = _GAMES.get(prefix.lower())
-    if not game or (colon and _is_in_a_module(prefix, name)):
-        return WORLDS.get(env)
-    world, preset, read, form = game
-    if (keywords := read(name.strip().lower())) is None:
-        raise UsageError(f"Unknown environment '{env}'. Write {form}.")
-    home = "forge.envs.benchmarks"
-    return Named(f"{home}.{world}", f"{home}.presets:{preset}", keywords)
-
-
-def is_game_name(env: str) -> bool:
-    """Whether it is written as one of the standard games. This imports nothing."""
-    prefix, _, name = env.partition(":")
-    game = _GAMES.get(prefix.lower())
-    return game is not None and game[2](name.strip().lower()) is not None
-
-
-def _is_in_a_module(module: str, name: str) -> bool:
-    """`rware:make` means the function, where somebody has a module of that name."""
-    first = name.partition(".")[0]
-    if not first.isidentifier():
-        return False
-    is_here = os.path.exists(f"{module}.py") or os.path.isdir(module)
-    if not (module in sys.modules or is_here or importlib.util.find_spec(module)):
-        return False
-    try:
-        import_object(f"{module}:{first}")
-    except UsageError:
-        return False
-    return True
+    if module := game_module(env):
+        return Named(module, env.partition(":")[2].strip())
+    return WORLDS.get(env)
 
 
 def preset_on(env: Any) -> Preset:
     """The preset of a world's name, class, partial or instance. Anything else has the plain one."""
     if named := named_world(env):
-        return import_object(named.preset)
+        if named.name is None:
+            return import_object(_SURVIVAL_PRESET)
+        env = named.load()
     candidates = (getattr(one, "preset", None) for one in (env, getattr(env, "func", None)))
     return next((one for one in candidates if isinstance(one, Preset)), Preset())

@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
-from forge.config.fields import ENV_FORMS
+from forge.config.game_names import env_forms
 from forge.config.importing import import_object, scheme_of
 from forge.config.preset import WORLDS, named_world
 from forge.envs.adapters.games.recognition import is_playable
@@ -26,10 +26,6 @@ _FAMILIES = {
     **{name: f"pettingzoo.{name}" for name in ("atari", "butterfly", "classic", "sisl")},
     **dict.fromkeys(("mpe", "mpe2"), "mpe2"),
     **dict.fromkeys(("magent", "magent2"), "magent2.environments"),
-}
-_SUITES = {
-    "vmas": "forge.envs.suites.vmas:VMAS",
-    "openspiel": "forge.envs.suites.openspiel:OpenSpiel",
 }
 _PACKAGES = {"pygame": "pygame-ce", "Box2D": "'gymnasium[box2d]'", "ale_py": "ale-py"}
 
@@ -50,8 +46,10 @@ class Maker:
 def resolve(env: Any) -> Maker:
     """Look up any form of `env`."""
     if named := named_world(env):
-        world = import_object(named.world)
-        return Maker(env, functools.partial(world, **named.keywords), world)
+        with naming_missing_packages(env):
+            make = named.load()
+        shorten = getattr(sys.modules.get(named.world), "short_name", None)
+        return Maker(shorten(named.name) if shorten else env, make, make.func)
     if not isinstance(env, str):
         inner = env.func if isinstance(env, functools.partial) else env
         name = getattr(inner, "__name__", type(inner).__name__)
@@ -63,10 +61,6 @@ def resolve(env: Any) -> Maker:
             return _from_gymnasium(rest.strip())
         if library == "pettingzoo":
             return _from_pettingzoo(rest.strip())
-        if library in _SUITES:
-            suite = import_object(_SUITES[library])
-            name = re.split(r"[:(]", rest.strip())[-1 if library == "vmas" else 0]
-            return Maker(name, functools.partial(suite, rest.strip()), suite)
         if env.split(".")[0] in LIBRARIES[1:]:
             module = _import_game(*scheme.rpartition(".")[::2]) if "." in scheme else None
             return _from_object(scheme.split(".")[-1], import_object(env) if rest else module)
@@ -74,7 +68,7 @@ def resolve(env: Any) -> Maker:
         return _from_object(re.split(r"[:.]", env)[-1], import_object(env))
     known = [*WORLDS, *(f"gym:{name}" for name in gymnasium.registry)]
     hint = f" Did you mean 'pettingzoo:{env}'?" if "/" in env else suggest(env, known)
-    raise UsageError(f"Unknown environment '{env}'.{hint} Write {ENV_FORMS}.")
+    raise UsageError(f"Unknown environment '{env}'.{hint} Write {env_forms()}.")
 
 
 @contextmanager
@@ -101,7 +95,7 @@ def _from_object(name: str, found: Any) -> Maker:
             "Pass the class, or a function that makes one."
         )
     if not callable(found):
-        raise UsageError(f"env must be {ENV_FORMS}, or a callable; {found!r} is none of these.")
+        raise UsageError(f"env must be {env_forms()}, or a callable; {found!r} is none of these.")
     return Maker(name, found, found)
 
 

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from forge.errors import UsageError
 from forge.kernels.standardise import standardise_array
 from forge.models.entities import entity_lists, shared_gain
-from forge.models.general import GeneralPolicy, in_numpy, takes_arrays
-from forge.models.grid_games import ForagingPolicy, WarehousePolicy
+from forge.models.general import in_numpy, takes_arrays
 from forge.models.gru import UnrolledInputs
 from forge.models.moments import FILTER_LIMIT, Moments, standardise
 from forge.models.outliers import observed_moments
@@ -32,7 +31,6 @@ from forge.models.survival import ENCODED_KEY, SurvivalPolicy
 from forge.spaces import Table
 
 RETURNS_KEY = "@returns"
-_DEFAULT_POLICIES = GeneralPolicy, SurvivalPolicy, ForagingPolicy, WarehousePolicy
 
 
 @dataclass
@@ -65,7 +63,7 @@ class Model:
         self.heads = nn.ModuleDict(heads).to(device)
         self.state_size: int = getattr(policy, "state_size", 0)
         self.by_team = getattr(policy, "by_team", False) is True
-        self.is_default = type(policy) in _DEFAULT_POLICIES
+        self.is_default = type(policy).__module__.startswith("forge.")
         """Not their subclasses, whose `forward` may expect one step and one population."""
         self._half = precision == "bfloat16"
         self._takes_arrays = self.device.type == "cpu" and takes_arrays(policy)

@@ -11,11 +11,11 @@ from experiments.benchmarks import __main__ as script
 from experiments.benchmarks import page, trials
 from experiments.benchmarks.rows import ROWS
 from forge import Config
-from forge.envs.benchmarks import presets
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
+from forge.games.lbf import ForagingPolicy
+from forge.games.rware import Warehouse, WarehousePolicy
 from forge.models import GeneralPolicy
-from forge.models.grid_games import ForagingPolicy, WarehousePolicy
 from forge.models.policy import Spec
 from forge.play.evaluation import evaluate, open_lineup
 from tests.helpers import swords
@@ -80,7 +80,7 @@ def test_a_games_policy_has_a_memory_and_takes_no_filter(native, env):
 
 def test_another_world_with_a_games_preset_gets_the_general_policy(native):
     class Borrower(Cue):
-        preset = presets.RWARE
+        preset = Warehouse.preset
 
     assert type(swords(native(env=Borrower))[0].models[0].policy) is GeneralPolicy
 

@@ -4,15 +4,24 @@ Players beside a food lift it if their levels add up to its level. `w.players` a
 a row, a column and a level each. Foods are in reading order, and one that is gone has level 0.
 """
 
+import functools
 import itertools
+import re
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from torch import Tensor
 
-from forge.envs.benchmarks import common, presets
+from forge.config.preset import Preset
 from forge.envs.compiled.world import World
 from forge.errors import UsageError
+from forge.games.common import drawing, setup
+from forge.games.common.view_policy import ViewPolicy, misfit
+from forge.kernels.guard import can_compile
+from forge.kernels.jit import jit
+from forge.models.policy import Spec
 
 PIECE = np.dtype([("row", np.int64), ("column", np.int64), ("level", np.int64)])
 MOVES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))
@@ -20,6 +29,56 @@ LOAD = 5
 STRONGEST = 2
 TRIES = 1000
 """To place all foods. On a crowded field some stay out."""
+
+# A team is paid only when all lift at once, so agents explore wherever their Q is flat.
+_Q_LEARNING = {
+    "envs": 256,
+    "horizon": 8,
+    "minibatches": 4,
+    "lr": 1e-2,
+    "anneal_steps": 2_000_000,
+    "gamma": 0.95,
+    "replay_ratio": 2.0,
+    "replay_size": 100_000,
+    "explore_steps": 100_000,
+    "softness": 0.1,
+    "correct_traces": False,
+}
+PRESET = Preset(
+    policy="forge.games.lbf:ForagingPolicy",
+    settings=setup.PPO
+    | {
+        "envs": 512,
+        "horizon": 8,
+        "hidden": 32,
+        "lr": 1.5e-2,
+        "anneal_steps": 5_000_000,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "entropy": 0.02,
+        "team_reward": 1.0,
+    },
+    by_algorithm={
+        "iql": _Q_LEARNING,
+        "vdn": _Q_LEARNING,
+        "qmix": _Q_LEARNING | {"softness": 0.03},  # with 0.1 it stalls near a return of 0.9
+    },
+    pictures=drawing.first_frame,
+    misfit=functools.partial(misfit, [(3 * pieces,) for pieces in range(3, 513)]),
+)
+
+
+def read_name(name: str) -> functools.partial:
+    """The world of a name as the papers write it, or of one of lbforaging's ids."""
+    pattern = r"(?:foraging-)?(?:(\d{1,9})s-)?(\d{1,9})x\2-(\d{1,9})p-(\d{1,9})f(-coop)?(?:-v3)?"
+    if not (found := re.fullmatch(pattern, name.lower())):
+        raise UsageError(
+            f"Unknown environment 'lbf:{name}'. Write a square field, players and foods, as in "
+            "lbf:8x8-2p-2f. A sight may come first and -coop last: lbf:2s-8x8-2p-2f-coop."
+        )
+    sight, size, players, foods = (part and int(part) for part in found.groups()[:4])
+    keywords: dict[str, Any] = {"size": size, "players": players, "foods": foods, "sight": sight}
+    return functools.partial(Foraging, coop=bool(found[5]), **keywords)
 
 
 def reset(w: Any) -> None:
@@ -150,7 +209,7 @@ class Foraging(World):
     """With `coop` every food is as heavy as the three weakest players can lift. Otherwise it is
     from 1 up to that, or with `paper_levels` to one less, as in Papoudakis et al. (2021)."""
 
-    preset = presets.LBF
+    preset = PRESET
 
     def __init__(
         self,
@@ -163,8 +222,8 @@ class Foraging(World):
         paper_levels: bool = False,
         max_steps: int = 50,
     ) -> None:
-        size, foods = common.whole("size", size, 3, 256), common.whole("foods", foods, 1, 256)
-        players = common.whole("players", players, 2, 256)
+        size, foods = setup.whole("size", size, 3, 256), setup.whole("foods", foods, 1, 256)
+        players = setup.whole("players", players, 2, 256)
         if 2 * players > size**2:
             raise UsageError(f"A field of {size}x{size} holds at most {size**2 // 2} players.")
         food, player = (
@@ -173,7 +232,7 @@ class Foraging(World):
         )
         low, high = [-1, -1, 0] * (foods + players), food * foods + player * players
         seen = spaces.Box(np.array(low, np.float32), np.array(high, np.float32))
-        super().__init__([common.team_of(players, seen, spaces.Discrete(len(MOVES)))], worlds)
+        super().__init__([setup.team_of(players, seen, spaces.Discrete(len(MOVES)))], worlds)
         self.declare(
             reset=reset,
             tick=tick,
@@ -181,10 +240,10 @@ class Foraging(World):
             observe=observe,
             constants={
                 "size": size,
-                "sight": size if sight is None else common.whole("sight", sight, 1, 256),
-                "coop": common.flag("coop", coop),
-                "paper_levels": common.flag("paper_levels", paper_levels),
-                "max_steps": common.whole("max_steps", max_steps, 1),
+                "sight": size if sight is None else setup.whole("sight", sight, 1, 256),
+                "coop": setup.flag("coop", coop),
+                "paper_levels": setup.flag("paper_levels", paper_levels),
+                "max_steps": setup.whole("max_steps", max_steps, 1),
             },
             state={
                 "players": np.full(players, -1, PIECE),
@@ -198,13 +257,68 @@ class Foraging(World):
     def render(self, world: int = 0) -> np.ndarray:
         """Foods are squares and players discs, each with a dot per level."""
         w = self.inspect(world)
-        picture, foods = common.squared_paper(w.size, w.size), [f for f in w.foods if f.level]
+        picture, foods = drawing.squared_paper(w.size, w.size), [f for f in w.foods if f.level]
         for food in foods:
-            common.draw_square(picture, food.row, food.column, (118, 163, 110), 3)
-        for player, colour in zip(w.players, itertools.cycle(common.AGENT_COLOURS)):
-            common.draw_disc(picture, player.row, player.column, 0.45, colour)
+            drawing.square(picture, food.row, food.column, (118, 163, 110), 3)
+        for player, colour in zip(w.players, itertools.cycle(drawing.AGENT_COLOURS)):
+            drawing.disc(picture, player.row, player.column, 0.45, colour)
         for piece in (*foods, *w.players):
             for turn in np.arange(piece.level) * 2 * np.pi / max(piece.level, 1):
                 down, right = 0.22 * (piece.level > 1) * np.array([np.sin(turn), np.cos(turn)])
-                common.draw_disc(picture, piece.row + down, piece.column + right, 0.08, common.INK)
+                drawing.disc(picture, piece.row + down, piece.column + right, 0.08, drawing.INK)
         return picture
+
+
+class ForagingPolicy(ViewPolicy):
+    """Sees its own place, and of each food and player the level, the offset from itself, that
+    offset's signs, and whether it is one step away.
+
+    A food that is gone or out of sight has level 0 and the first food's offset. Otherwise a team
+    that has learned to fetch the second of two foods would stand still once only one is left.
+    """
+
+    def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
+        highest = spec.observations.leaves[0].high.reshape(-1, 3)
+        super().__init__(spec, hidden, recurrent, 6 * len(highest) + 2)
+        self._own = int(highest[:, 2].argmin())  # the first player: a food can be of a higher level
+        self._middle = float(highest[0, 0]) / 2
+
+    def view(self, obs: Tensor) -> Tensor:
+        if can_compile(obs) and not obs.requires_grad:
+            return torch.from_numpy(_offsets(obs.contiguous().numpy(), self._own, self._middle))
+        places, levels = obs.unflatten(1, (-1, 3)).split([2, 1], 2)
+        here = places[:, self._own]
+        offsets = (places - here[:, None]) * (levels > 0)
+        missing = (levels == 0) & (torch.arange(levels.shape[1], device=obs.device) < self._own)[
+            :, None
+        ]
+        offsets = torch.where(missing, offsets[:, :1], offsets)
+        beside = offsets.abs().sum(2, keepdim=True) == 1
+        pieces = torch.cat([offsets.sign(), offsets / self._middle, 2.0 * beside, levels / 2], 2)
+        return torch.cat([pieces.flatten(1), here / self._middle - 1], 1)
+
+
+@jit
+def _offsets(obs: np.ndarray, own: int, middle: float) -> np.ndarray:
+    """`ForagingPolicy.view` in one pass."""
+    pieces, unit = obs.shape[1] // 3, np.float32(1 / middle)
+    views = np.empty((len(obs), 6 * pieces + 2), np.float32)
+    for agent in range(len(obs)):
+        row, column = obs[agent, 3 * own], obs[agent, 3 * own + 1]
+        for piece in range(pieces):
+            level, at = obs[agent, 3 * piece + 2], 6 * piece
+            shown = 3 * piece if level > 0 or piece >= own else 0
+            there = np.float32(obs[agent, shown + 2] > 0)
+            down, right = (
+                (obs[agent, shown] - row) * there,
+                (obs[agent, shown + 1] - column) * there,
+            )
+            views[agent, at] = (down > 0) - (down < 0)
+            views[agent, at + 1] = (right > 0) - (right < 0)
+            views[agent, at + 2], views[agent, at + 3] = down * unit, right * unit
+            views[agent, at + 4], views[agent, at + 5] = (
+                2 * (abs(down) + abs(right) == 1),
+                level / 2,
+            )
+        views[agent, -2], views[agent, -1] = row * unit - 1, column * unit - 1
+    return views

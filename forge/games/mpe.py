@@ -3,20 +3,49 @@
 N agents should cover N landmarks without touching each other. Places and speeds are [N, 2].
 """
 
+import functools
 import itertools
 import math
+import re
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from forge.config.preset import Preset
 from forge.config.settings import Setting
-from forge.envs.benchmarks import common, presets
 from forge.envs.compiled.world import World
+from forge.errors import UsageError
+from forge.games.common import drawing, setup
 
 PUSHES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
 RADIUS, THRUST, TIME_STEP, DAMPING = 0.15, 5.0, 0.1, 0.25
 STIFFNESS, SOFTNESS = 100.0, 1e-3
+
+PRESET = Preset(
+    settings=setup.PPO
+    | {
+        "envs": 64,
+        "horizon": 25,
+        "minibatches": 6,
+        "hidden": 32,
+        "lr": 2e-2,
+        "anneal_steps": 500_000,
+        "gamma": 0.8,
+        "gae_lambda": 0.9,
+        "entropy": 0.01,
+    },
+    pictures=drawing.first_frame,
+)
+
+
+def read_name(name: str) -> functools.partial:
+    if not re.fullmatch(r"simple[_-]spread([_-]v4)?", name.lower()):
+        raise UsageError(
+            f"Unknown environment 'mpe:{name}'. Write mpe:simple_spread. "
+            "The other particle games are pettingzoo:mpe2/NAME."
+        )
+    return functools.partial(SimpleSpread)
 
 
 def reset(w: Any) -> None:
@@ -102,7 +131,7 @@ def observe(w: Any, agent: int) -> None:
 class SimpleSpread(World):
     """Its keywords are the original's."""
 
-    preset = presets.SIMPLE_SPREAD
+    preset = PRESET
 
     def __init__(
         self,
@@ -112,11 +141,11 @@ class SimpleSpread(World):
         max_cycles: int = 25,
         continuous_actions: bool = False,
     ) -> None:
-        agents = common.whole("N", N, 1, 256)
-        continuous = common.flag("continuous_actions", continuous_actions)
+        agents = setup.whole("N", N, 1, 256)
+        continuous = setup.flag("continuous_actions", continuous_actions)
         seen = spaces.Box(-np.inf, np.inf, (6 * agents,), np.float32)
         pushes = spaces.Box(0, 1, (len(PUSHES),)) if continuous else spaces.Discrete(len(PUSHES))
-        super().__init__([common.team_of(agents, seen, pushes)], worlds)
+        super().__init__([setup.team_of(agents, seen, pushes)], worlds)
         share, pairs = Setting(float, 0.5, "", low=0, high=1), np.zeros((agents, 2))
         self.declare(
             reset=reset,
@@ -126,14 +155,14 @@ class SimpleSpread(World):
             state={"places": pairs, "speeds": pairs, "landmarks": pairs},
             scratch={"forces": pairs},
             global_state=6 * agents**2,
-            time_limit=common.whole("max_cycles", max_cycles, 1),
+            time_limit=setup.whole("max_cycles", max_cycles, 1),
         )
 
     def render(self, world: int = 0) -> np.ndarray:
         """From -1.5 to 1.5 on both axes. Landmarks are the small dots."""
-        w, picture = self.inspect(world), common.squared_paper(12, 12)
-        for (x, y), colour in zip(w.places, itertools.cycle(common.AGENT_COLOURS)):
-            common.draw_disc(picture, 5.5 - 4 * y, 5.5 + 4 * x, 4 * RADIUS, colour)
+        w, picture = self.inspect(world), drawing.squared_paper(12, 12)
+        for (x, y), colour in zip(w.places, itertools.cycle(drawing.AGENT_COLOURS)):
+            drawing.disc(picture, 5.5 - 4 * y, 5.5 + 4 * x, 4 * RADIUS, colour)
         for x, y in w.landmarks:
-            common.draw_disc(picture, 5.5 - 4 * y, 5.5 + 4 * x, 0.2, common.INK)
+            drawing.disc(picture, 5.5 - 4 * y, 5.5 + 4 * x, 0.2, drawing.INK)
         return picture

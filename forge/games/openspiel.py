@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,17 @@ from forge.spaces import Table
 
 _DICE_SEED = "rng_seed"
 _SEEDS = 2**30  # they are C's integers, and games count on from them
+MOST_HISTORIES, MOST_MOVES = 100_000, 100
+"""Leduc poker has 9,457 histories, and tic-tac-toe 549,946."""
+
+
+def read_name(name: str) -> functools.partial:
+    return functools.partial(OpenSpiel, name)
+
+
+def short_name(name: str) -> str:
+    """The game, without its parameters."""
+    return name.partition("(")[0]
 
 
 class OpenSpiel(Env):
@@ -34,7 +46,7 @@ class OpenSpiel(Env):
             | {"lr": 3e-3, "anneal_steps": 1_600_000, "entropy": 0.05}
             | {"magnet_weight": 0.3, "magnet_rate": 0.001}
         },
-        measures="forge.envs.suites.exploitability:exploitability",
+        measures="forge.games.openspiel:exploitability",
     )
 
     def __init__(self, name: str, worlds: int = 1, **parameters: Any) -> None:
@@ -210,3 +222,47 @@ def _load(name: str, parameters: dict[str, Any]) -> Any:
     except (pyspiel.SpielError, TypeError, ValueError) as error:
         why = str(error).splitlines()[0]
         raise UsageError(f"OpenSpiel cannot load '{name}' with {parameters}: {why}") from None
+
+
+def exploitability(env: Any, chances: Any) -> dict[str, float]:
+    """NashConv over the number of players, for a small game of turns. See `Preset.measures`."""
+    if not (isinstance(env, OpenSpiel) and _is_small(env.game)):
+        return {}
+    decisions: list[dict[str, Any]] = [{} for _ in env.agents]
+    for state in _histories(env.game):
+        if (player := state.current_player()) >= 0:
+            decisions[player].setdefault(state.information_state_string(), state)
+    policy = {}
+    for player, states in enumerate(decisions):
+        if not states:
+            continue
+        seen = np.array([env.observe(state, player) for state in states.values()], np.float32)
+        legal = np.array([state.legal_actions_mask() for state in states.values()], bool)
+        if (table := chances(player, {"obs": seen}, legal)) is None:
+            return {}
+        table = table / table.sum(1, dtype=float, keepdims=True)
+        for (key, state), row in zip(states.items(), table.tolist(), strict=True):
+            policy[key] = [(action, row[action]) for action in state.legal_actions()]
+    gains = require("pyspiel", "openspiel").nash_conv(env.game, policy)
+    return {"exploitability": gains / len(env.agents)}
+
+
+def _is_small(game: Any) -> bool:
+    kind = game.get_type()
+    return (
+        kind.dynamics == kind.Dynamics.SEQUENTIAL
+        and kind.chance_mode != kind.ChanceMode.SAMPLED_STOCHASTIC
+        and kind.provides_information_state_string
+        and game.max_game_length() <= MOST_MOVES
+        and next(itertools.islice(_histories(game), MOST_HISTORIES, None), None) is None
+    )
+
+
+def _histories(game: Any) -> Iterator[Any]:
+    waiting = [iter([game.new_initial_state()])]
+    while waiting:
+        if (state := next(waiting[-1], None)) is None:
+            waiting.pop()
+            continue
+        yield state
+        waiting.append(map(state.child, state.legal_actions()))

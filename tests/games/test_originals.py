@@ -1,8 +1,5 @@
 """The compiled games against lbforaging, rware and mpe2: steps, starts, spaces and names."""
 
-import subprocess
-import sys
-
 import gymnasium
 import numpy as np
 import pytest
@@ -11,9 +8,9 @@ from mpe2 import simple_spread_v4
 from scipy import stats
 
 import forge
-from forge.envs.benchmarks import lbf, rware
 from forge.envs.checks.conformance import examine
 from forge.envs.source import EnvSource
+from forge.games import lbf, rware
 
 NAMES = ("lbf:8x8-2p-2f-coop", "rware:tiny-2ag", "mpe:simple_spread")
 
@@ -279,14 +276,3 @@ def test_the_originals_ids_are_names_too():
         assert (
             ours(short).obs[0]["obs"] == ours(f"{short.split(':')[0]}:{long}").obs[0]["obs"]
         ).all()
-
-
-def test_a_preset_loads_without_numba_and_a_users_module_keeps_its_name(tmp_path):
-    (tmp_path / "mpe.py").write_text("def simple_spread(): pass")
-    code = (
-        "import sys, forge; from forge.config.fields import preset_of\n"
-        "for env in 'lbf:8x8-2p-2f', 'mpe:simple_spread':\n"
-        "    print(bool(preset_of(forge.Config(env=env)).settings), 'numba' in sys.modules)"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
-    assert printed.split() == ["True", "False", "False", "False"]

@@ -1,6 +1,7 @@
 """VMAS's scenarios, stepped as VMAS's own batch of tensors."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,15 @@ from forge.errors import UsageError, require, suggest
 from forge.spaces import Layout, Table
 
 _COLUMNS = ("reward", "terminated", "truncated", "alive", "life")
+
+
+def read_name(name: str) -> functools.partial:
+    return functools.partial(VMAS, name)
+
+
+def short_name(name: str) -> str:
+    """The scenario, without its file."""
+    return name.rpartition(":")[2]
 
 
 class VMAS(Env):
@@ -136,7 +146,9 @@ class _Batch(OnDevice):
             self.final_state.copy_(self.state)
 
     def pull(self) -> None:
-        for array, tensor in () if self.reward.is_cpu else self._pairs:
+        if self.reward.is_cpu:
+            return
+        for array, tensor in self._pairs:
             array[:] = tensor.cpu().numpy()
 
     def push(self) -> None:

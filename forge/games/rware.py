@@ -4,15 +4,23 @@ Robots carry requested shelves to the two goals at the bottom. `w.shelves` is th
 EMPTY, SHELF or REQUESTED on each cell, whether the shelf stands or is carried.
 """
 
+import functools
 import itertools
+import math
+import re
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from torch import Tensor
 
-from forge.envs.benchmarks import common, presets
+from forge.config.preset import Preset
 from forge.envs.compiled.world import World
 from forge.errors import UsageError
+from forge.games.common import drawing, setup
+from forge.games.common.view_policy import ViewPolicy, misfit
+from forge.models.policy import Spec
 
 ROBOT = np.dtype([(name, np.int64) for name in ("row", "column", "facing", "carries")])
 PLAN = np.dtype([(name, np.int64) for name in ("row", "column", "ahead", "queue", "rank", "load")])
@@ -24,6 +32,44 @@ LEFT_OF, RIGHT_OF = (2, 3, 1, 0), (3, 2, 0, 1)
 EMPTY, SHELF, REQUESTED = range(3)
 NOBODY = -1
 OWN_NUMBERS, CELL_NUMBERS, ROBOT_NUMBERS = 8, 7, 6
+_ROBOT_AT, _SHELF_AT, _REQUESTED_AT = 0, 5, 6
+"""Among a cell's numbers."""
+_WAVELENGTHS = (3, 6, 12, 24)
+"""In cells. Racks repeat after the first."""
+_RACKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
+_REQUESTS_PER_ROBOT = {"easy": 2, "hard": 0.5}
+
+PRESET = Preset(
+    policy="forge.games.rware:WarehousePolicy",
+    settings=setup.PPO
+    | {
+        "envs": 256,
+        "horizon": 32,
+        "hidden": 64,
+        "lr": 5e-3,
+        "anneal_steps": 12_000_000,
+        "gamma": 0.98,
+        "gae_lambda": 0.95,
+        "entropy": 0.03,
+    },
+    pictures=drawing.first_frame,
+    misfit=functools.partial(misfit, [(8 + 7 * side**2,) for side in range(3, 35, 2)]),
+)
+
+
+def read_name(name: str) -> functools.partial:
+    """The world of a name as the papers write it, or of one of rware's ids."""
+    pattern = rf"(?:rware-)?({'|'.join(_RACKS)})-(\d{{1,9}})ag(?:-(easy|hard))?(?:-v2)?"
+    if not (found := re.fullmatch(pattern, name.lower())):
+        raise UsageError(
+            f"Unknown environment 'rware:{name}'. Write a size ({', '.join(_RACKS)}) and the "
+            "robots, as in rware:tiny-2ag. -easy or -hard may follow."
+        )
+    (rows, columns), robots = _RACKS[found[1]], int(found[2])
+    keywords = {"shelf_rows": rows, "shelf_columns": columns, "robots": robots}
+    if found[3]:
+        keywords["requests"] = int(robots * _REQUESTS_PER_ROBOT[found[3]])
+    return functools.partial(Warehouse, **keywords)
 
 
 def reset(w: Any) -> None:
@@ -173,7 +219,7 @@ class Warehouse(World):
     """It has `shelf_rows` x `shelf_columns` racks, each 2 shelves wide and `column_height` long.
     The one above the goals is left out."""
 
-    preset = presets.RWARE
+    preset = PRESET
 
     def __init__(
         self,
@@ -187,12 +233,12 @@ class Warehouse(World):
         max_steps: int = 500,
     ) -> None:
         aisles = _aisles(
-            common.whole("shelf_rows", shelf_rows, 1, 32),
-            common.whole("shelf_columns", shelf_columns, 3, 63),
-            common.whole("column_height", column_height, 1, 32),
+            setup.whole("shelf_rows", shelf_rows, 1, 32),
+            setup.whole("shelf_columns", shelf_columns, 3, 63),
+            setup.whole("column_height", column_height, 1, 32),
         )
-        robots, sight = common.whole("robots", robots, 1, 256), common.whole("sight", sight, 1, 16)
-        requests = common.whole("requests", robots if requests is None else requests, 0)
+        robots, sight = setup.whole("robots", robots, 1, 256), setup.whole("sight", sight, 1, 16)
+        requests = setup.whole("requests", robots if requests is None else requests, 0)
         if max(robots, requests) >= (shelves := np.count_nonzero(~aisles)):
             raise UsageError(
                 f"A warehouse of {shelves} shelves takes fewer robots and requests than that, "
@@ -200,7 +246,7 @@ class Warehouse(World):
             )
         numbers = OWN_NUMBERS + CELL_NUMBERS * (2 * sight + 1) ** 2
         seen = spaces.Box(-np.inf, np.inf, (numbers,), np.float32)
-        super().__init__([common.team_of(robots, seen, spaces.Discrete(5))], worlds)
+        super().__init__([setup.team_of(robots, seen, spaces.Discrete(5))], worlds)
         self.declare(
             reset=reset,
             tick=tick,
@@ -210,7 +256,7 @@ class Warehouse(World):
                 "aisles": aisles,
                 "requests": requests,
                 "sight": sight,
-                "max_steps": common.whole("max_steps", max_steps, 1),
+                "max_steps": setup.whole("max_steps", max_steps, 1),
             },
             state={"shelves": np.zeros(aisles.shape, np.uint8), "robots": np.zeros(robots, ROBOT)},
             scratch={"plans": np.zeros(robots, PLAN)},
@@ -221,17 +267,17 @@ class Warehouse(World):
         """Requested shelves are green. A robot has a dot at its front, and a ring when it lifts."""
         w = self.inspect(world)
         height, width = w.shelves.shape
-        picture = common.squared_paper(height, width)
+        picture = drawing.squared_paper(height, width)
         for column in (width // 2 - 1, width // 2):
-            common.draw_square(picture, height - 1, column, common.INK, 0)
+            drawing.square(picture, height - 1, column, drawing.INK, 0)
         for kind, shade in (SHELF, (176, 172, 166)), (REQUESTED, (118, 163, 110)):
             for row, column in np.argwhere(w.shelves == kind):
-                common.draw_square(picture, row, column, shade, 2)
-        for robot, colour in zip(w.robots, itertools.cycle(common.AGENT_COLOURS)):
+                drawing.square(picture, row, column, shade, 2)
+        for robot, colour in zip(w.robots, itertools.cycle(drawing.AGENT_COLOURS)):
             row, column, (down, right) = robot.row, robot.column, STEPS[robot.facing]
-            common.draw_disc(picture, row, column, 0.42 * robot.carries, common.INK)
-            common.draw_disc(picture, row, column, 0.33, colour)
-            common.draw_disc(picture, row + 0.2 * down, column + 0.2 * right, 0.09, common.INK)
+            drawing.disc(picture, row, column, 0.42 * robot.carries, drawing.INK)
+            drawing.disc(picture, row, column, 0.33, colour)
+            drawing.disc(picture, row + 0.2 * down, column + 0.2 * right, 0.09, drawing.INK)
         return picture
 
 
@@ -246,3 +292,41 @@ def _aisles(rack_rows: int, rack_columns: int, length: int) -> np.ndarray:
     middle = aisles.shape[1] // 2
     aisles[-length - 2 :, middle - 1 : middle + 1] = True
     return aisles
+
+
+class WarehousePolicy(ViewPolicy):
+    """Sees the cells around it turned so that it faces up, and its place as waves.
+
+    Of the other robots' headings it keeps the one straight ahead.
+    """
+
+    columns: Tensor
+    frequencies: Tensor
+
+    def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
+        side = math.isqrt((spec.observations.leaves[0].size - OWN_NUMBERS) // CELL_NUMBERS)
+        columns = torch.tensor([_turned(side, *heading) for heading in STEPS])
+        super().__init__(spec, hidden, recurrent, columns.shape[1] + 4 * len(_WAVELENGTHS))
+        self.register_buffer("columns", columns, persistent=False)
+        self.register_buffer("frequencies", math.tau / torch.tensor(_WAVELENGTHS), persistent=False)
+
+    def view(self, obs: Tensor) -> Tensor:
+        heading = (obs[:, 4] + 2 * obs[:, 5] + 3 * obs[:, 6]).long()
+        angles = (obs[:, :2, None] * self.frequencies).flatten(1)
+        turned = obs.gather(1, self.columns.index_select(0, heading))
+        return torch.cat([turned, angles.sin(), angles.cos()], 1)
+
+
+def _turned(side: int, down: int, right: int) -> list[int]:
+    """Which numbers of an observation a robot with that heading reads, in order."""
+
+    def cell(ahead: int, aside: int) -> int:
+        row, column = ahead * down + aside * right, ahead * right - aside * down
+        return OWN_NUMBERS + CELL_NUMBERS * ((side // 2 + row) * side + side // 2 + column)
+
+    reach = range(-(side // 2), side // 2 + 1)
+    cells = [cell(ahead, aside) for ahead in reach for aside in reach]
+    around = [start + kind for start in cells for kind in (_ROBOT_AT, _SHELF_AT, _REQUESTED_AT)]
+    ways = (down, right), (-down, -right), (right, -down), (-right, down)
+    facing = [cell(1, 0) + 1 + STEPS.index(way) for way in ways]
+    return [*range(2, OWN_NUMBERS), *around, *facing]

@@ -1,1 +1,0 @@
-"""The field's standard games as compiled worlds, which play as their original packages do."""

@@ -1,1 +1,0 @@
-"""Other packages' collections of games, each played directly as a `forge.Env`."""

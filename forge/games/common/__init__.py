@@ -1,0 +1,1 @@
+"""What several games share. A folder is no game."""
