@@ -16,9 +16,21 @@ from forge.experience.life_stats import LifeStats
 from forge.experience.minibatches import Batch
 from forge.experience.returns import advantages
 from forge.experience.rollout import Rollout
+from forge.models.claims import definer, withdraw
 from forge.models.distribution import branch_log_probs, log_prob_and_entropy, sample
 from forge.models.model import Model
 from forge.models.policy import Outputs, Spec
+
+_HOST_HOOKS = (
+    "choose",
+    "rewards",
+    "keep",
+    "estimate_advantages",
+    "has_played",
+    "heads",
+    "after_step",
+)
+"""Training on the device calls none of these."""
 
 
 class Algorithm:
@@ -38,8 +50,23 @@ class Algorithm:
     whole_lives: ClassVar[bool] = False
     """Whether a life's rows wait until it has ended, instead of being bootstrapped."""
 
+    # A subclass that overrides a hook loses the claim about it, unless it declares that again.
+    runs_on_device: ClassVar[bool] = True
+    """Whether `loss` is all that the device path needs of it."""
+    loss_is_capturable: ClassVar[bool] = False
+    """Whether a CUDA graph may capture `loss`. Such a loss reads no observation and no changing
+    number on the host, and leaves the batch as it is."""
+    changes_rewards: ClassVar[bool] = False
+    """Whether `rewards` is called."""
+    action_rule: ClassVar[str] = "sample"
+    """A name for what `choose` does. Weights act alike under algorithms with the same rule."""
+
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
+        withdraw(cls, "runs_on_device", _HOST_HOOKS, False)
+        withdraw(cls, "loss_is_capturable", ["loss"], False)
+        withdraw(cls, "changes_rewards", ["rewards"], True)
+        withdraw(cls, "action_rule", ["choose"], f"{cls.__module__}.{cls.__qualname__}")
         cls.settings = dict(vars(cls).get("settings", _inherited(cls, "settings")))
         cls.defaults = vars(cls).get("defaults", _inherited(cls, "defaults"))
         for name, annotation in inspect.get_annotations(cls).items():
@@ -84,6 +111,15 @@ class Algorithm:
 
     def check(self, specs: Sequence[Spec]) -> None:
         """Raise a UsageError if it cannot train these populations with this config."""
+
+    @classmethod
+    def why_on_host(cls) -> list[str]:
+        """What keeps it off the device, as "Class.member". It is empty if nothing does."""
+        members = [flag for flag in ("by_team", "whole_lives") if getattr(cls, flag) is not False]
+        if not cls.runs_on_device:
+            hooks = [h for h in _HOST_HOOKS if not vars(definer(cls, h)).get("runs_on_device")]
+            members = [*(hooks or ["runs_on_device"]), *members]
+        return [f"{cls.__name__}.{member}" for member in members]
 
     def fixed_fields(self) -> dict[str, Any]:
         """Config fields that it sets, whatever was asked for."""

@@ -27,6 +27,7 @@ _MASKED = "@masked"
 class IQL(OffPolicy):
     """Any policy is a duelling Q-network, as `q_values` reads it."""
 
+    action_rule = "epsilon-greedy"
     epsilon: float = setting(float, 0.05, "share of random actions in the end", low=0, high=1)
     explore_steps: int = setting(int, 10_000, "agent-steps in which that share falls from 1", low=1)
     softness: float = setting(

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation, with advantages along each life."""
+"""Proximal policy optimisation (Schulman et al., 2017), with GAE along each life."""
 
 import functools
 from collections.abc import Sequence
@@ -26,8 +26,11 @@ class PPO(Algorithm):
     The defaults in `Config`'s own table are tuned for it.
     """
 
+    runs_on_device = True  # where no rollout lags, `keep` is the base's
+    loss_is_capturable = True
+
     def keep(self, rollout: Rollout, lagged: bool) -> Rollout:
-        """V-trace corrects a lagged rollout, and the ratio is then to the current weights."""
+        """V-trace (Espeholt et al., 2018) corrects a lagged rollout for the current weights."""
         weight = np.ones(rollout.size, np.float32)
         for population in self.entropy if lagged else ():
             model = self.models[population]

@@ -22,11 +22,12 @@ from forge.models.slow_copy import follow, slow_copy
 
 
 class SAC(OffPolicy):
-    """The policy's Gaussian goes through tanh, and two critics judge its actions.
+    """The policy's Gaussian goes through tanh, and twin critics give its actions' Q.
 
     The temperature starts at `entropy`, in units of the value scale, and is then learned.
     """
 
+    action_rule = "squashed"
     target_entropy: float = setting(float, -1.0, "entropy per dimension that sac steers toward")
     replay_ratio = 16.0
     target_rate = 0.1
@@ -82,11 +83,11 @@ class SAC(OffPolicy):
         model = self.models[population]
         obs = model.tensors(take(sample.obs, slice(sample.size)))
         team = model.tensor(team_ticks(sample)) if self.by_team else None
-        judge = _Judge(model, obs, team)
+        critic = _Critic(model, obs, team)
         params = model(obs, torch.empty(sample.size, 0, device=model.device)).params
         actions, log_prob = self._draw(model, params)
-        soft = judge("targets", actions).amin(0) - self._temperature(population) * log_prob
-        taken = judge("targets", model.tensor(sample["draws"])).amin(0)
+        soft = critic("targets", actions).amin(0) - self._temperature(population) * log_prob
+        taken = critic("targets", model.tensor(sample["draws"])).amin(0)
         soft, taken = (model.value_scale * values.cpu().numpy() for values in (soft, taken))
 
         following = sample["following"]
@@ -98,13 +99,13 @@ class SAC(OffPolicy):
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         """The sum of four losses, each of which moves its own weights."""
         population, model = batch.population, self.models[batch.population]
-        judge = _Judge(model, batch.obs, batch.team_tick if self.by_team else None)
-        q = judge("critics", batch.draws)
+        critic = _Critic(model, batch.obs, batch.team_tick if self.by_team else None)
+        q = critic("critics", batch.draws)
         critic_loss = (q - batch.target / model.value_scale).square().mean()
 
         actions, log_prob = self._draw(model, outputs.params)
         temperature = self._temperature(population)
-        soft = judge("critics", actions, learns=False).amin(0) - temperature * log_prob
+        soft = critic("critics", actions, learns=False).amin(0) - temperature * log_prob
         actor_loss = -soft.mean()
 
         entropy = -log_prob.mean().item()
@@ -144,8 +145,8 @@ class MASAC(SAC):
     defaults = SAC.defaults | {"critic": "auto", "agent_index": True}
 
 
-class _Judge:
-    """Asks a model's critics about actions in N fixed situations."""
+class _Critic:
+    """A model's twin critics, as a function of the actions at N fixed observations."""
 
     def __init__(self, model: Model, obs: dict[str, Tensor], team: Tensor | None) -> None:
         self._model, self._obs, self._team = model, obs, team

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from forge import Algorithm, Config, Trinity, UsageError, load, train
-from forge.algorithms import PPO
+from forge.algorithms import IQL, PPO, QMIX
+from projekt.curiosity import CuriousPPO
 from projekt.soft_q import SoftQ
 from tests.envs.toys import Counter
 from tests.helpers import Keeper, run, swords, weights
@@ -119,3 +120,27 @@ def test_a_minibatch_by_team_holds_whole_teams_at_each_tick(native, recurrent):
             assert sorted(batch.slot[rows].tolist()) == [0, 1, 2, 3]
             assert len(batch.world[rows].unique()) == len(batch.tick[rows].unique()) == 1
     assert sum(len(batch.tick) for batch, _ in swords(smith)[0].batches) == 4 * 2 * 4 * 12
+
+
+def test_an_override_withdraws_the_claim_that_it_breaks_and_no_other():
+    class Louder(PPO):
+        def loss(self, batch, outputs):
+            return 2 * super().loss(batch, outputs)
+
+    class Vouched(Louder):
+        loss_is_capturable = True
+
+    class Picky:
+        def choose(self, *arguments):
+            return super().choose(*arguments)
+
+    class Mixed(Picky, Tuned):
+        pass
+
+    assert [one.loss_is_capturable for one in (Tuned, Louder, Vouched, Mixed)] == [1, 0, 1, 1]
+    assert [one.runs_on_device for one in (Tuned, Louder, Mixed)] == [1, 1, 0]
+    assert [one.changes_rewards for one in (Tuned, Mixed, CuriousPPO)] == [0, 0, 1]
+    assert Louder.action_rule == PPO.action_rule != Mixed.action_rule
+    assert QMIX.action_rule == IQL.action_rule != PPO.action_rule
+    assert (Louder.why_on_host(), Mixed.why_on_host()) == ([], ["Mixed.choose"])
+    assert CuriousPPO.why_on_host() == ["CuriousPPO.rewards", "CuriousPPO.heads"]
