@@ -6,6 +6,7 @@ from typing import Any
 from forge import cli
 from forge.config import Config
 from forge.config.settings import Setting
+from forge.display.text import aligned
 
 _FLAGS = {
     "steps": Setting(int, None, "stop after this many agent-steps", low=1),
@@ -46,13 +47,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print_table(result: dict[str, Any]) -> None:
-    rows = [*result["populations"].items(), ("all", result)]
-    width = max(len("population"), *(len(name) for name, _ in rows))
-    print("population".ljust(width), *(column.rjust(10) for column in _COLUMNS))
-    for name, row in rows:
-        values = (row[key] if row["agent_steps"] else None for key in _COLUMNS)
-        cells = ("-" if value is None else str(round(value, 2)) for value in values)
-        print(name.ljust(width), *(cell.rjust(10) for cell in cells))
+    rows = [["population", *_COLUMNS]]
+    for name, figures in [*result["populations"].items(), ("all", result)]:
+        values = (figures[key] if figures["agent_steps"] else None for key in _COLUMNS)
+        rows.append([name, *("-" if value is None else str(round(value, 2)) for value in values)])
+    print(aligned(rows))
     if result["episodes"]:
         print(
             f"episodes: {result['episodes']}, team return: {result['team_return']:.4g}, "

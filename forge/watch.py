@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from forge import cli
 from forge.config import Config
 from forge.config.settings import Setting
 from forge.errors import ForgeError, UsageError, require
-from forge.view.termination import ending_on_sigterm
 
 _TICKS = {".html": 1000, ".gif": 200}
 _MOST_TICKS = {".html": 100_000, ".gif": 10_000}
@@ -23,9 +24,33 @@ _FLAGS = {
     "seed": Config.fields["seed"],
     "deterministic": Setting(bool, False, "take the likeliest actions"),
 }
+_SIGTERM_EXIT = 128 + signal.SIGTERM
+_GRACE_SECONDS = 5
 
 
-@ending_on_sigterm()
+@contextlib.contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM an orderly exit. SDL would swallow it, if it found no handler as it starts."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    # An environment may catch the exit, or hang as it closes.
+    last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [_SIGTERM_EXIT])
+
+    def end(number: int, frame: object) -> None:
+        if last_resort.ident is None:
+            last_resort.start()
+            raise SystemExit(_SIGTERM_EXIT)
+
+    previous = signal.signal(signal.SIGTERM, end)
+    try:
+        yield
+    finally:
+        last_resort.cancel()
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+@_ending_on_sigterm()
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("watch", __doc__)
     parser.add_argument(
@@ -69,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _checked(name: str, ticks: int | None) -> Path:
-    """The file to record in. Whatever is wrong with it is said before any play."""
+    """The file to record in, checked before any play."""
     file = Path(os.path.expanduser(name))
     suffix = file.suffix.lower()
     if suffix not in _TICKS:

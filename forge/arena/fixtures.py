@@ -1,6 +1,5 @@
-"""Plays merges in batches of worlds, on as many workers as there are."""
+"""Plays the rounds of a tournament in batches of worlds, on as many workers as there are."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from forge.cluster import Ascend, Cluster, generators
 from forge.cluster.cluster import require_cores
 from forge.cluster.seeds import mix
 from forge.config.fields import code_of
-from forge.experience.life_stats import LifeStats, add_up
+from forge.experience.life_stats import LifeStats
 from forge.machine import usable_cores
 from forge.play.counting import play, play_out
 from forge.play.match import Match
@@ -25,8 +24,7 @@ class Fixture(NamedTuple):
     """One batch of one merge's rounds."""
 
     merge: int
-    first_round: int
-    rounds: int
+    rounds: range
 
 
 class Referee:
@@ -36,18 +34,18 @@ class Referee:
         self._merges, self._ticks, self._seed = merges, ticks, seed
 
     def play(self, fixtures: Sequence[Fixture]) -> dict[Fixture, LifeStats]:
-        return {fixture: self._play(fixture) for fixture in fixtures}
+        return {one: self._play(self._merges[one.merge], one.rounds) for one in fixtures}
 
-    def _play(self, fixture: Fixture) -> LifeStats:
+    def _play(self, merge: Merge, rounds: range) -> LifeStats:
         """The life statistics [rounds, entrants]. Every merge meets the same maps."""
-        merge, seed = self._merges[fixture.merge], mix(self._seed, fixture.first_round)
+        seed = mix(self._seed, rounds.start)
         with generators.seeded(seed):
-            env = merge.make_env(fixture.rounds * merge.round_worlds)
-            seating = merge.seating(env, fixture.first_round * merge.round_worlds)
+            env = merge.make_env(len(rounds) * merge.round_worlds)
+            seating = merge.seating(env, rounds.start * merge.round_worlds)
             with Match(merge.config, env, merge.players, seating, seed) as match:
                 stats = play(match, self._ticks) if self._ticks else play_out(match, TICKS, 1)
         owner = np.eye(len(merge.names))[merge.entrant_of_player]
-        shape = fixture.rounds, merge.round_worlds, len(merge.players)
+        shape = len(rounds), merge.round_worlds, len(merge.players)
         return {name: sums.reshape(shape).sum(1) @ owner for name, sums in stats.items()}
 
 
@@ -61,7 +59,7 @@ def play_merges(
 ) -> list[LifeStats]:
     """Each merge's life statistics [rounds, its entrants]."""
     fixtures = [
-        Fixture(index, first, min(BATCH_ROUNDS, rounds - first))
+        Fixture(index, range(first, min(first + BATCH_ROUNDS, rounds)))
         for index in range(len(merges))
         for first in range(0, rounds, BATCH_ROUNDS)
     ]
@@ -73,17 +71,9 @@ def play_merges(
         referees = Ascend(cluster, Referee, [(merges, ticks, seed)] * count)
         answers = referees.step("play", each=[(fixtures[i::count],) for i in range(count)])
     played = {fixture: stats for answer in answers.values() for fixture, stats in answer.items()}
-    return [
-        add_up(_padded(played[one], one, rounds) for one in fixtures if one.merge == index)
-        for index in range(len(merges))
-    ]
-
-
-def count_rounds(merge: Merge, worlds: int | None) -> int:
-    """Enough whole rounds for `worlds`, and at least the two that an interval needs."""
-    return BATCH_ROUNDS if worlds is None else max(2, math.ceil(worlds / merge.round_worlds))
-
-
-def _padded(stats: LifeStats, fixture: Fixture, rounds: int) -> LifeStats:
-    rows = fixture.first_round, rounds - fixture.first_round - fixture.rounds
-    return {name: np.pad(sums, (rows, (0, 0))) for name, sums in stats.items()}
+    results: list[LifeStats] = [{} for _ in merges]
+    for fixture in fixtures:
+        for name, sums in played[fixture].items():
+            table = results[fixture.merge].setdefault(name, np.zeros((rounds, sums.shape[1])))
+            table[fixture.rounds] = sums
+    return results

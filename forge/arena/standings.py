@@ -1,6 +1,8 @@
-"""Runs a tournament, and turns its life statistics into scores, a cross-play matrix and ratings."""
+"""A tournament: its scores with their intervals, its cross-play matrix and its ratings."""
 
+import functools
 import itertools
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +10,7 @@ from typing import Any
 import numpy as np
 from openskill.models import PlackettLuce
 
-from forge.arena.fixtures import TICKS, count_rounds, play_merges
-from forge.arena.intervals import jackknife
+from forge.arena.fixtures import BATCH_ROUNDS, TICKS, play_merges
 from forge.config import Config
 from forge.config.settings import Setting
 from forge.errors import UsageError
@@ -18,7 +19,7 @@ from forge.play.evaluation import summarise
 from forge.play.merge import merge
 from forge.runs.trust import trusting
 
-MEASURES = ("score", "lifetime", "return")
+CONFIDENCE = 0.95
 _COUNT = Setting(int, None, "", low=1)
 
 Duels = dict[tuple[int, int], LifeStats]
@@ -50,7 +51,8 @@ def tournament(
     pairs = list(itertools.combinations(range(count), 2))
     merges = [everyone.among(pair) for pair in pairs]
     all_at_once = count > 2 and not everyone.two_sided
-    rounds = count_rounds(merges[0], worlds)
+    # An interval needs two rounds.
+    rounds = max(2, math.ceil(worlds / merges[0].round_worlds)) if worlds else BATCH_ROUNDS
     sums = play_merges(merges + [everyone] * all_at_once, rounds, ticks, seed, ray, workers)
     duels = dict(zip(pairs, sums, strict=False))
     overall = sums[-1] if all_at_once else _round_robin(duels, count)
@@ -81,12 +83,34 @@ def _measure(stats: LifeStats, entrant: int, config: Config) -> dict[str, Any]:
     without_each = [summarise(stats, config, np.s_[rounds != left, entrant]) for left in rounds]
     # With no death, lifetime only counts the steps played, and would seem to be known exactly.
     all_saw_deaths = all(rest["deaths"] for rest in without_each)
-    for key in MEASURES:
+    for key in "score", "lifetime", "return":
         interval = jackknife(result[key], [rest[key] for rest in without_each])
         if interval and (config.score if key == "score" else key) == "lifetime":
             interval = [max(0.0, interval[0]), interval[1]] if all_saw_deaths else None
         result[f"{key}_interval"] = interval
     return result
+
+
+def jackknife(estimate: float | None, without_each: Sequence[float | None]) -> list[float] | None:
+    """[low, high] around an estimate, from its values with each sample left out in turn.
+
+    For a mean this is the usual t interval. It also suits ratios of sums, such as lifetime, where
+    a mean over worlds would be ruled by the worlds with the fewest deaths.
+    """
+    if estimate is None or len(without_each) < 2 or None in without_each:
+        return None
+    freedom = len(without_each) - 1
+    half = student_t(freedom) * float(np.sqrt(freedom * np.var(np.array(without_each))))
+    return [estimate - half, estimate + half]
+
+
+@functools.cache
+def student_t(freedom: int) -> float:
+    """The t for which -t..t holds `CONFIDENCE` of Student's distribution."""
+    # With t = sqrt(freedom) * tan(angle), the density is a power of a cosine on a finite range.
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return float(np.sqrt(freedom) * np.tan(np.interp(CONFIDENCE * mass[-1], mass, edges[1:])))
 
 
 def _round_robin(duels: Duels, count: int) -> LifeStats:

@@ -1,1 +1,1 @@
-"""Frames, recordings, the page and its server. They are fed, and play nothing themselves."""
+"""Frames, recordings, the page with its server, and plain text. Nothing here plays a world."""

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from forge.display.graves import Graves
-from forge.display.labels import labels
-from forge.display.totals import Totals
+from forge.display.lives import Graves, Totals
+from forge.display.text import abbreviated
 from forge.envs import pictures
 from forge.envs.base import Env
 from forge.errors import UsageError
@@ -92,7 +91,7 @@ class Camera:
         return {
             "title": self._title,
             "names": self._names,
-            "labels": labels(self._names),
+            "labels": abbreviated(self._names),
             "episodes": not env.persistent,
             "causes": self._graves.causes if self._graves else [],
             "fields": [(key, a.dtype.name, a.size) for key, a in frame.arrays.items()],
@@ -113,7 +112,7 @@ def has_tile_map(env: Env) -> TypeGuard["Survival"]:
 
 
 def refuse_blind(env: Env) -> None:
-    """Say so if an environment, once reset, has nothing to show."""
+    """Refuse an environment that has neither a map nor pictures. It must have been reset."""
     if not has_tile_map(env) and env.render(0) is None:
         raise UsageError(
             "This environment draws no pictures, so there is nothing to watch. "

@@ -6,15 +6,17 @@ import json
 import re
 import socket
 import threading
+import time
 import uuid
 from pathlib import Path
 from typing import Any, Literal
 
-from forge.display.controls import Controls
 from forge.errors import UsageError, require
 
 PAGE = Path(__file__).with_name("page")
 PORT = 8750
+_SPEED = 8.0
+"""Ticks per second at first."""
 _PULSE_SECONDS = 1
 """A page hears from the server this often, so that it can tell a pause from a suspension."""
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -25,6 +27,50 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
+
+
+class Controls:
+    """Pause, step and speed: the pages set them, and the playing thread obeys. 0 is full speed."""
+
+    def __init__(self) -> None:
+        self.pages, self.paused, self.speed = 0, False, _SPEED
+        self._steps, self._last_turn = 0, 0.0
+        self._changed = threading.Condition()
+
+    def add_pages(self, count: int) -> None:
+        with self._changed:
+            self.pages += count
+            self._changed.notify_all()
+
+    def obey(self, order: Any) -> None:
+        """Follow a page's message. Anything that is not an order is ignored."""
+        with self._changed:
+            match order:
+                case {"paused": bool(paused)}:
+                    self.paused, self._steps = paused, 0
+                case {"step": 1}:
+                    self.paused, self._steps = True, self._steps + 1
+                case {"speed": int(speed) | float(speed)} if 0 <= speed <= 1000:
+                    self.speed = float(speed)
+            self._changed.notify_all()
+
+    def take_turn(self, patience: float) -> bool:
+        """Whether the next tick may be played. If not, wait up to `patience` seconds first."""
+        with self._changed:
+            now = time.monotonic()
+            due = self._last_turn + (1 / self.speed if self.speed else 0)
+            if self._steps:
+                self._steps -= 1
+                return True
+            if self.paused or not self.pages:
+                self._changed.wait(patience)
+            elif now < due:
+                self._changed.wait(min(patience, due - now))
+            else:
+                # Counting from the due time keeps the rate exact, unless play has fallen behind.
+                self._last_turn = due if now - due < patience else now
+                return True
+            return False
 
 
 class Viewer:

@@ -156,7 +156,7 @@ class Agent:
     def _decide(
         self, table: Table, legal: np.ndarray, state: np.ndarray, deterministic: bool
     ) -> tuple[Table, np.ndarray, np.ndarray, np.ndarray]:
-        """The actions, and then what `_run` gives."""
+        """The actions by leaf key, and then the params, values and next states of `_run`."""
         layout, (params, values, after) = self.spec.actions, self._run(table, state)
         shape = len(params), len(layout.branches) + layout.dimensions
         noise = None if deterministic else self._generator.random(shape, np.float32)

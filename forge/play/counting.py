@@ -20,9 +20,10 @@ log = logging.getLogger(__name__)
 def play(
     match: Match, ticks: int | None, steps: int | None = None, deterministic: bool = False
 ) -> LifeStats:
-    """Warm a persistent world up, so that not all lives are young, then count a budget of play."""
-    for _ in range(WARM_UP if match.env.persistent else 0):
-        match.tick(deterministic)
+    """The statistics of so many ticks or agent-steps, after a persistent world's warm-up."""
+    if match.env.persistent:
+        for _ in range(WARM_UP):
+            match.tick(deterministic)
     match.take_stats()
     played = acted = 0
     while played < (ticks or np.inf) and acted < (steps or np.inf):
@@ -39,7 +40,7 @@ def play(
 
 
 def play_episodes(match: Match, episodes: int, deterministic: bool = False) -> LifeStats:
-    """Count each world's first episodes, up to a share that is fixed beforehand.
+    """The statistics of so many episodes: each world's first ones, in equal shares.
 
     The first to end, whichever world they were in, would be the short ones.
     """

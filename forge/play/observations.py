@@ -48,8 +48,8 @@ def read_masks(spec: Spec, observations: list[Any], masks: list[Any], mask_key: 
                 raise UsageError(f"{which} does not fit {layout.space}: {error}.") from None
     if not legal.all():
         starts = np.cumsum(layout.branches) - layout.branches
-        for row in np.flatnonzero(~np.logical_or.reduceat(legal, starts, 1).all(1)).tolist():
-            raise UsageError(f"{_which('mask', row, count)} leaves no legal action.")
+        if stuck := np.flatnonzero(~np.logical_or.reduceat(legal, starts, 1).all(1)).tolist():
+            raise UsageError(f"{_which('mask', stuck[0], count)} leaves no legal action.")
     return legal
 
 

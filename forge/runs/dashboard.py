@@ -58,27 +58,23 @@ def live_display(
     return live
 
 
-class Dashboard:
-    """A context manager. Call `show` after every update; it decides when to draw."""
+class Dashboard(contextlib.ExitStack):
+    """A run's progress, during a `with` block. Call `show` after every update."""
 
     def __init__(self, title: str) -> None:
+        super().__init__()
         self._title = title
-        self._live: Live | None = None
-        self._exits = contextlib.ExitStack()
         self._trends = {"score": _Trend(), "lifetime": _Trend()}
         self._undrawn: tuple[dict[str, Any], float, float | None] | None = None
         self._next_draw = -math.inf
         self._memory_mb: float | None = None
 
     def __enter__(self) -> Self:
-        self._live = live_display(self._panel(Text("Playing the first update...")), self._exits)
+        self._live = live_display(self._panel(Text("Playing the first update...")), self)
         if self._live is None:
             say(self._title)
+        self.callback(self._draw)
         return self
-
-    def __exit__(self, *error: object) -> None:
-        with self._exits:
-            self._draw()
 
     def show(self, metrics: dict[str, Any], progress: float, seconds_left: float | None) -> None:
         """Take one update's metrics, and the share of the budget that is spent."""

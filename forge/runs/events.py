@@ -21,7 +21,7 @@ _CASTAGNOLI = 0x82F63B78
 
 
 def next_file(run: Path) -> Path:
-    """TensorBoard reads files in order of name, so they are numbered: clocks repeat."""
+    """The next event file. It has a number, not a time, as TensorBoard reads them by name."""
     matches = (re.fullmatch(r"events\.out\.tfevents\.(\d+)\.forge", p.name) for p in run.iterdir())
     number = 1 + max((int(match[1]) for match in matches if match), default=0)
     return run / f"events.out.tfevents.{number:06d}.forge"

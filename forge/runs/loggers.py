@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Loggers:
-    """What the setting `log` names. Making one checks the names and the login."""
+    """The trackers and callbacks of the setting `log`. Making one checks the names and login."""
 
     def __init__(self, names: str | None) -> None:
         self._trackers: list[str] = []
@@ -80,7 +80,7 @@ class Loggers:
             callback(metrics)
 
     def follow(self, run: Path) -> None:
-        """The run's folder, which may have been renamed."""
+        """Read the metrics from this folder, to which the run may have been renamed."""
         for sender in self._senders:
             sender.run = run
 

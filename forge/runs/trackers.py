@@ -1,4 +1,8 @@
-"""Weights & Biases and MLflow, each through its own client and its own environment variables."""
+"""Weights & Biases and MLflow, each through its own client and its own environment variables.
+
+A tracker opens the service's run of an `identity`, or makes it. The service already has the rows
+before its `next_step` agent-steps.
+"""
 
 import fcntl
 import itertools
@@ -9,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from forge.errors import UsageError
 
@@ -21,19 +25,6 @@ Ending = Literal["FINISHED", "KILLED", "FAILED"]
 _PROJECT = "forge"
 _EXIT_CODES = {"FINISHED": 0, "FAILED": 1, "KILLED": 255}
 _RENAMED = "name/"
-
-
-class Tracker(Protocol):
-    """Opens the service's run of that identity, and makes it if there is none."""
-
-    next_step: int
-    """The service already has the rows before this many agent-steps."""
-
-    def __init__(self, run: Path, identity: str, settings: dict[str, Any]) -> None: ...
-
-    def send(self, rows: Sequence[Row]) -> None: ...
-
-    def close(self, ending: Ending) -> None: ...
 
 
 def log_in_to_wandb() -> None:
@@ -136,7 +127,7 @@ class MLflow:
         self._client.set_terminated(self._id, ending)
 
     def _start_series(self, name: str) -> str:
-        """Under a name that is free. Where that is not the metric's, a tag says whose it is."""
+        """A free name for the metric's series. If the two differ, a tag records the metric's."""
         plain = _mlflow_name(name)
         choices = itertools.chain([plain], (f"{plain}-{copy}" for copy in itertools.count(2)))
         chosen = next(one for one in choices if one not in self._series)
@@ -147,10 +138,11 @@ class MLflow:
 
 
 def _mlflow_name(name: str) -> str:
-    """MLflow refuses a whole batch for one name with a sign, or one that is no plain path."""
+    """The name as a plain path without signs. MLflow refuses a whole batch for any other."""
     parts = (re.sub(r"[^\w.\- :]|^\.|^$", "_", part) for part in name.split("/"))
     return "/".join(parts)[:240]
 
 
+Tracker = WeightsAndBiases | MLflow
 TRACKERS: dict[str, type[Tracker]] = {"wandb": WeightsAndBiases, "mlflow": MLflow}
-"""By the name of the module, which is also that of the extra."""
+"""The trackers by the name of their module, which is also that of the extra."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from forge.display.text import distinct
 from forge.study.comparison import Comparison
-from forge.study.names import distinct
 from forge.study.results import Result
 
 MOST_STEPS = 20

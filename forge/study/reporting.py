@@ -9,6 +9,7 @@ from typing import Any
 
 from forge.config import Config
 from forge.config.budgets import budgets_of
+from forge.display.text import one_line, stems
 from forge.errors import UsageError
 from forge.play.watched_match import short_names
 from forge.populations.players import BASELINES
@@ -16,7 +17,6 @@ from forge.runs import checkpoints
 from forge.study import charts, marl_eval, tables
 from forge.study.comparison import Comparison, LeftOut
 from forge.study.maps.playing import draw_maps, offers_map, why_no_maps
-from forge.study.names import one_line, stems
 from forge.study.results import AXES, Result, no_such_metric, runs_inside
 from forge.study.sweeping.folder import minimizes, saved_axes
 

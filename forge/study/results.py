@@ -14,10 +14,10 @@ import numpy as np
 
 from forge.config.budgets import progress
 from forge.config.fields import BUDGETS, Config
+from forge.display.text import one_line
 from forge.errors import UsageError, suggest
 from forge.runs import checkpoints, history
 from forge.runs.metrics import WARMING_UP, numbers, shown, whole_lines
-from forge.study.names import one_line
 
 AXES = {
     "agent_steps": "agent-steps",

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forge.display.text import one_line
 from forge.play.watched_match import short_names
 from forge.study import marl_eval
 from forge.study.comparison import Cell, Comparison, summarise
-from forge.study.names import one_line
 from forge.study.results import Result
 from forge.study.statistics import Estimate
 

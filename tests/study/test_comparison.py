@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from forge import Config, UsageError, report
 from forge.config.saved import save_config
+from forge.display.text import stems
 from forge.runs import checkpoints
 from forge.study import charts, tables
 from forge.study.labels import labels
-from forge.study.names import stems
 from forge.study.reporting import Report
 
 POLE, CAR = "gym:CartPole-v1", "gym:MountainCar-v0"

@@ -5,7 +5,7 @@ import pytest
 
 from forge import Config
 from forge.display.frames import Camera
-from forge.display.graves import Graves
+from forge.display.lives import Graves
 from forge.envs.source import EnvSource
 from forge.envs.survival import Survival
 

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 from forge import UsageError
-from forge.display.controls import Controls
 from forge.display.live import LiveFeed
-from forge.display.server import Viewer
+from forge.display.server import Controls, Viewer
 
 
 @pytest.fixture(scope="module")

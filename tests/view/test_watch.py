@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 from forge import Config, UsageError, watch
-from forge.display.labels import labels
 from forge.display.live import LiveFeed
+from forge.display.text import abbreviated
 from forge.envs import pictures
 from forge.play.watched_match import WatchedMatch, short_names
 from forge.runs import checkpoints
@@ -134,7 +134,7 @@ def test_names_tell_runs_apart():
     ],
 )
 def test_long_alike_names_keep_the_part_that_differs(names, short):
-    assert labels(names.split()) == short.split()
+    assert abbreviated(names.split()) == short.split()
 
 
 def test_sigterm_ends_a_viewer_whose_environment_uses_pygame():

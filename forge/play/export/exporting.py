@@ -16,9 +16,8 @@ from forge.experience.rollout import take
 from forge.models.policy import spec_to_json
 from forge.play.agent import agent_of, find_population
 from forge.play.evaluation import open_lineup
-from forge.play.export import sample
-from forge.play.export.check import check
-from forge.play.export.formats import Onnx, Pt2, format_of
+from forge.play.export.check import Tick, check, sample
+from forge.play.export.formats import Writer, writer_of
 from forge.play.export.graph import Graph
 from forge.play.lineup import Lineup
 from forge.runs import disk
@@ -46,7 +45,7 @@ def export_policy(
     by default it does if the environment gives masks. An error leaves `out` as it was.
     """
     path = Path(out).expanduser()
-    kind = format_of(path)
+    write = writer_of(path)
     if path.is_dir():
         raise UsageError(f"'{path}' is a folder. Give a file's name.")
     lineup = open_lineup(run, trusting(config, trust))
@@ -60,46 +59,41 @@ def export_policy(
             "To export the policy alone, give a config whose trinity has no such Sword."
         )
     with generators.seeded(0), Cluster("local", lineup.config.threads):
-        data, facts = _checked_file(kind, lineup, number, mask)
-    _write(path, data)
+        data, facts = _checked_file(write, lineup, number, mask)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        disk.replace_file(path, data)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
     _say_what_is_left_out(lineup, number)
     about = {"file": str(path), "bytes": len(data), "population": names[number]}
     return about | {"populations": names} | facts
 
 
 def _checked_file(
-    kind: Onnx | Pt2, lineup: Lineup, population: int, mask: bool | None
+    write: Writer, lineup: Lineup, population: int, mask: bool | None
 ) -> tuple[bytes, dict[str, Any]]:
     player, agent = lineup.players[population], agent_of(lineup, population)
-    seen = sample.play(lineup, population, getattr(agent.module, "by_team", False) is True)
-    graph = Graph(player, _takes_mask(mask, seen, bool(player.spec.actions.logits)))
-    first, rows = seen.ticks[0], np.zeros(_EXAMPLE_ROWS, int)
+    ticks, has_masks = sample(lineup, population, getattr(agent.module, "by_team", False) is True)
+    graph = Graph(player, _takes_mask(mask, has_masks, ticks))
+    first, rows = ticks[0], np.zeros(_EXAMPLE_ROWS, int)
     state = np.zeros((len(rows), agent.state_size), np.float32)
     example = graph.inputs(take(first.obs, rows), first.mask[rows], state, first.index[rows])
     batch = "one team" if graph.by_team else "any agents"
     notes = {"forge": forge.__version__, "algorithm": player.algorithm.name, "batch": batch}
-    data = kind.write(graph, example, json.dumps(notes | spec_to_json(player.spec)))
-
-    runner = kind.open(data, graph)
-    figures = check(runner, graph, agent, player.algorithm, seen.ticks)
+    data, runner = write(graph, example, json.dumps(notes | spec_to_json(player.spec)))
+    figures = check(runner, graph, agent, player.algorithm, ticks)
     ends = {"inputs": _described(example), "outputs": _described(runner(example))}
     return data, {"batch": batch} | ends | figures
 
 
-def _takes_mask(asked: bool | None, seen: sample.Sample, has_choices: bool) -> bool:
+def _takes_mask(asked: bool | None, has_masks: bool, ticks: list[Tick]) -> bool:
+    has_choices = ticks[0].mask.size > 0
     if asked and not has_choices:
         raise UsageError("A mask needs discrete actions, and this policy has none.")
-    if asked is False and not all(tick.mask.all() for tick in seen.ticks):
+    if asked is False and not all(tick.mask.all() for tick in ticks):
         raise UsageError("The environment forbids some actions, so the file needs its mask.")
-    return has_choices and (seen.has_masks if asked is None else asked)
-
-
-def _write(path: Path, data: bytes) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        disk.replace_file(path, data)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+    return has_choices and (has_masks if asked is None else asked)
 
 
 def _say_what_is_left_out(lineup: Lineup, population: int) -> None:

@@ -1,4 +1,4 @@
-"""A policy with its filter, masks and action scaling, as one module from named tensors to such."""
+"""A policy with its filter, masks and action scaling, as one torch module to export."""
 
 import numpy as np
 import torch
@@ -50,7 +50,7 @@ class Graph(nn.Module):
         self._leaves = _input_names(spec, {*self._besides, *self.outputs})
 
     def inputs(self, obs: Table, mask: np.ndarray, state: np.ndarray, index: np.ndarray) -> Table:
-        """Those of these [N, ...] arrays that it takes, under its names and in its dtypes."""
+        """The file's inputs, under its names and in its dtypes. All arrays are [N, ...]."""
         given = {"mask": mask, "state": state, INDEX_KEY: index.astype(np.int64)}
         seen = {name: obs[leaf.key].astype(leaf.dtype) for name, leaf in self._leaves.items()}
         return seen | {name: given[name].copy() for name in self._besides}
@@ -96,7 +96,7 @@ def action_name(leaf: Leaf) -> str:
 
 
 def _input_names(spec: Spec, taken: set[str]) -> dict[str, Leaf]:
-    """Each leaf goes by its key, after "obs." if the file needs that name for something else."""
+    """The observation's leaves by input name: the key, after "obs." if that name is taken."""
     leaves, names = spec.observations.leaves, {}
     for leaf in leaves:
         name, others = leaf.key, {one.key for one in leaves if one is not leaf}

@@ -12,10 +12,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from forge.display.text import one_line
 from forge.runs.dashboard import REDRAW_SECONDS, live_display, say
 from forge.study import statistics
 from forge.study.comparison import summarise
-from forge.study.names import one_line
 from forge.study.sweeping.grid import Grid
 from forge.study.sweeping.planner import FAILED, FINISHED, PRUNED, RUNNING, Run, describe
 from forge.study.sweeping.search import Search

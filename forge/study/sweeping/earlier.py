@@ -5,11 +5,11 @@ from pathlib import Path
 
 from forge.config.budgets import budgets_of
 from forge.config.fields import BUDGETS, Config
+from forge.display.text import one_line
 from forge.errors import UsageError
 from forge.runs import checkpoints
 from forge.runs.history import Record
 from forge.study.facts import UNSET, Facts, facts, in_words
-from forge.study.names import one_line
 from forge.study.results import Result
 
 Point = tuple[str, ...]

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from forge.display.text import one_line
 from forge.errors import UsageError, require
-from forge.study.names import one_line
 from forge.study.sweeping.axes import as_range
 from forge.study.sweeping.folder import JOURNAL, mend_journal
 from forge.study.sweeping.grid import refuse_too_many

@@ -1,4 +1,4 @@
-"""The numbers in the viewer's table: what each population's lives came to in one world."""
+"""What the viewer keeps of one world's lives: each population's totals, and the last deaths."""
 
 from collections import defaultdict
 
@@ -8,10 +8,12 @@ from forge.envs.base import Env, endings
 from forge.spaces import Table
 
 ENOUGH_DEATHS, ENOUGH_TICKS = 50, 512
+_CAUSE = "death/"
+_LAST_SEEN = ("life", "age", "health", "food", "water")
 
 
 class Totals:
-    """Fed with world 0 after every tick, and once before the first."""
+    """The numbers in the viewer's table. `count` world 0 before its first tick and after each."""
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
@@ -23,7 +25,7 @@ class Totals:
         self._ticks = 0
 
     def lose_track(self, at_start: bool) -> None:
-        """The next count does not follow from the last. `at_start` if its lives are all new."""
+        """Forget the lives under way, after a gap in the counts. `at_start` if all are newborn."""
         self._before: tuple[np.ndarray, ...] | None = None
         self._at_start = at_start
 
@@ -82,6 +84,37 @@ class Totals:
 
     def _by_row(self, row: np.ndarray, slots: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         return np.bincount(row[slots], amounts[slots], self._rows)
+
+
+class Graves:
+    """The last death in each slot of a world with tiles, since a live page may miss its frame.
+
+    `grave_cause` indexes `causes`, and is -1 where none was given.
+    """
+
+    def __init__(self, env: Env) -> None:
+        self.causes = [key.removeprefix(_CAUSE) for key in env.infos if key.startswith(_CAUSE)]
+        keys = *_LAST_SEEN, "tick", "cause", "row", "column"
+        self._graves = {key: np.full(len(env.agents), -1, np.int32) for key in keys}
+        self._before: Table = {}
+
+    def add(self, env: Env, snapshot: Table, ended: np.ndarray, tick: int) -> None:
+        """Call with every tick's snapshot, and the lives [agents] that the tick ended."""
+        before, self._before = self._before, snapshot
+        if not ended.any():
+            return
+        # By now a newborn may hold the slot, so the stores are those of the tick before.
+        news = {key: before[key] for key in _LAST_SEEN}
+        for key in "row", "column":
+            news[key] = np.where(snapshot["died"], snapshot[f"died_{key}"], before[key])
+        news["tick"], news["cause"] = np.full(len(ended), tick), np.full(len(ended), -1)
+        for index, cause in enumerate(self.causes):
+            news["cause"][env.infos[_CAUSE + cause][: len(ended)] > 0] = index
+        for key, values in news.items():
+            self._graves[key][ended] = values[ended]
+
+    def arrays(self) -> Table:
+        return {f"grave_{key}": values.copy() for key, values in self._graves.items()}
 
 
 def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
