@@ -45,13 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     formats = [_FORMAT.read("format", word.lstrip(".")) for word in typed]
     require("matplotlib", "view")
 
-    from forge.study import output
-    from forge.study.reporting import Report
+    from forge.study.reporting import Reporter
 
-    report = Report(arguments.runs, arguments.metric, x, arguments.minimize)
-    formats = formats or list(_FORMAT.choices if report.compares else ["png"])
-    files = report.files(given, arguments.ticks, arguments.seed)
-    output.write(folder, files, formats, report.stem, report.checksum)
+    reporter = Reporter(arguments.runs, arguments.metric, x, arguments.minimize)
+    formats = formats or list(_FORMAT.choices if reporter.compares else ["png"])
+    reporter.write(folder, reporter.files(given, arguments.ticks, arguments.seed), formats)
     return 0
 
 

@@ -10,7 +10,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forge import cli
 from forge.cluster import Cluster
@@ -19,11 +19,6 @@ from forge.config.settings import Setting
 from forge.errors import UsageError
 from forge.study.sweeping.axes import SET_BY_THE_SWEEP, read_axes
 from forge.training.booting import booting
-
-if TYPE_CHECKING:
-    from forge.study.sweeping.grid import Grid
-    from forge.study.sweeping.planner import Planner, Run
-    from forge.study.sweeping.search import Search
 
 _TRIALS = 20
 _SETTINGS = {
@@ -52,33 +47,36 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A cluster is joined at once, since the checks ask what it has.
         with Cluster("remote") if first.ray == "remote" else booting(first):
             from forge.study.results import ERROR_FILE
-            from forge.study.sweeping import board, planner, scheduler
+            from forge.study.sweeping import base, board, grid, scheduler, search
 
-            class_path = arguments.config or "forge:Config"
-            maker = planner.Planner(class_path, flags, first.ray, folder, arguments.metric)
-            plan = _plan(arguments, maker, axes, seeds)
+            class_path, metric = arguments.config or "forge:Config", arguments.metric
+            given = folder, class_path, flags, axes, seeds, first.ray, metric, arguments.minimize
+            if arguments.search and axes:
+                sweep: base.Sweep = search.Search(*given, arguments.trials or _TRIALS)
+            else:
+                sweep = grid.Grid(*given)
             try:
-                scheduler.conduct(maker, plan, first.ray, arguments.jobs, arguments.minimize)
+                scheduler.conduct(sweep, arguments.jobs)
             except (KeyboardInterrupt, SystemExit) as signal:
                 stop = signal
-        summary = board.summary(plan.runs, arguments.metric, arguments.minimize)
-        board.show_summary(summary, plan.runs, arguments.metric)
+        summary = board.summary(sweep)
+        board.show_summary(sweep, summary)
     if arguments.json:
-        runs, counted = list(map(_as_json, plan.runs)), sum(row["runs"] for row in summary)
+        runs, counted = [run.as_json() for run in sweep.runs], sum(row["runs"] for row in summary)
         cli.print_json({"runs": runs, "summary": summary, "left_out": len(runs) - counted})
 
-    statuses = {run.status for run in plan.runs}
-    if planner.FINISHED in statuses and not summary:
-        log.warning(f"No finished run has a value for '{arguments.metric}' at its end.")
-    if planner.FAILED in statuses:
+    statuses = {run.status for run in sweep.runs}
+    if base.FINISHED in statuses and not summary:
+        log.warning(f"No finished run has a value for '{metric}' at its end.")
+    if base.FAILED in statuses:
         log.warning(f"A failed run has the cause in its folder, in {ERROR_FILE}.")
     advice = f"Try next: python -m forge.report {shlex.quote(arguments.out)}"
-    if arguments.metric != "score":
-        advice += f" --metric {shlex.quote(arguments.metric)}"
-    log.info(f"Runs: {board.tally(plan.runs)}. {'The same command goes on.' if stop else advice}")
+    if metric != "score":
+        advice += f" --metric {shlex.quote(metric)}"
+    log.info(f"Runs: {board.tally(sweep.runs)}. {'The same command goes on.' if stop else advice}")
     if stop is not None:
         raise stop
-    return 1 if planner.FAILED in statuses else 0
+    return 1 if base.FAILED in statuses else 0
 
 
 def _read_flags(argv: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -106,11 +104,12 @@ def _read_flags(argv: Sequence[str] | None) -> tuple[argparse.Namespace, dict[st
     # Loading the algorithms costs Ray its head start, so it is done only if a flag may need it.
     known, unknown = parser.parse_known_args(argv)
     named = read_axes(known.grid + known.search).get("algorithm")
-    for name in (named or [getattr(known, "algorithm", source.algorithm)]) if unknown else ():
-        own = later_settings(Config.fields["algorithm"].read("algorithm", name))
-        own = {key: own[key] for key in own.keys() - {*settings, *_OWN_FLAGS}}
-        parser.add_settings(own, default=argparse.SUPPRESS)
-        settings |= own
+    if unknown:
+        for name in named or [getattr(known, "algorithm", source.algorithm)]:
+            own = later_settings(Config.fields["algorithm"].read("algorithm", name))
+            own = {key: own[key] for key in own.keys() - {*settings, *_OWN_FLAGS}}
+            parser.add_settings(own, default=argparse.SUPPRESS)
+            settings |= own
     arguments = parser.read(argv)
     if not arguments.out:
         raise UsageError("A sweep needs --out DIR, the folder for its runs.")
@@ -126,23 +125,6 @@ def _seeds(arguments: argparse.Namespace, listed: list[str] | None, first: int) 
         raise UsageError("seed is both a flag and an axis. Give only one.")
     seeds = listed or range(first, first + (arguments.seeds or 1))
     return list(dict.fromkeys(Config.fields["seed"].read("seed", seed) for seed in seeds))
-
-
-def _plan(
-    arguments: argparse.Namespace, planner: "Planner", axes: dict[str, list[str]], seeds: list[int]
-) -> "Grid | Search":
-    from forge.study.sweeping.grid import Grid
-    from forge.study.sweeping.search import Search
-
-    planner.refuse_unknown(axes)
-    if arguments.search and axes:
-        return Search(planner, axes, seeds, arguments.trials or _TRIALS, arguments.minimize)
-    return Grid(planner, axes, seeds)
-
-
-def _as_json(run: "Run") -> dict[str, Any]:
-    names = ("settings", "seed", "status", "progress", "value", "error")
-    return {"run_dir": str(run.folder)} | {name: getattr(run, name) for name in names}
 
 
 if __name__ == "__main__":

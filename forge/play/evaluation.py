@@ -1,31 +1,32 @@
 """Scores frozen players on unseen seeds."""
 
 import contextlib
+import functools
 import logging
 import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from forge.cluster import Cluster, generators
 from forge.config import Config
+from forge.config.fields import preset_of
+from forge.config.values import found
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
+from forge.envs.stack import unstacked
 from forge.errors import UsageError
-from forge.experience.life_stats import (
-    LifeStats,
-    episode_statistics,
-    score_of,
-    statistics,
-)
+from forge.experience.life_stats import LifeStats, episode_statistics, score_of, statistics
+from forge.models.policy import INDEX_KEY
 from forge.play.counting import play, play_episodes, play_out
 from forge.play.lineup import Lineup
 from forge.play.match import Match
-from forge.play.measures import measures
 from forge.populations.map_sizes import sized_for
 from forge.populations.mapping import divide, makes_teams, seating
-from forge.populations.players import BASELINES, scripted
+from forge.populations.players import BASELINES, is_random, scripted
+from forge.spaces import Table
 
 WORLDS, TICKS, EPISODES = 8, 2000, 100
 
@@ -80,7 +81,7 @@ def evaluate(
                 stats = play(match, ticks, steps, deterministic)
             else:
                 stats = play_out(match, TICKS, at_least, deterministic)
-            return stats, measures(lineup, env, deterministic)
+            return stats, _measures(lineup, env, deterministic)
 
     with generators.seeded(seed), Cluster("local", config.threads):
         try:
@@ -118,7 +119,7 @@ def _repeat(calls: Sequence[tuple[Any, ...]], env: Env) -> None:
 
 
 def _count_worlds(lineup: Lineup, source: EnvSource, steps: int | None) -> int:
-    """A small budget goes to few worlds, so that episodes have time to end. All seats get one."""
+    """Enough worlds for every seat, and few for a small budget, so that episodes can end."""
     with contextlib.closing(source.make(1)) as env:
         agents, episodic = len(env.agents), not env.persistent
     worlds = min(WORLDS, 1 + steps // (agents * TICKS)) if steps and episodic else WORLDS
@@ -138,3 +139,35 @@ def _reseat(lineup: Lineup) -> None:
         raise UsageError("The run was trained with agent_index, so it cannot play more agents.")
     player_of = [saved.index(n) if n in saved else i % len(saved) for i, n in enumerate(names)]
     lineup.seats = np.array(player_of)[seats]
+
+
+def _measures(lineup: Lineup, env: Env, deterministic: bool) -> dict[str, Any]:
+    """The figures that `Preset.measures` works out from the first world's policies, unplayed."""
+    measure = preset_of(lineup.config).measures
+    if measure is None:
+        return {}
+    return found(measure)(unstacked(env), functools.partial(_chances, lineup, deterministic))
+
+
+@torch.no_grad()
+def _chances(
+    lineup: Lineup, deterministic: bool, agent: int, obs: Table, mask: np.ndarray
+) -> np.ndarray | None:
+    """An agent's chance of each choice, [N, logits], or None where that is not known."""
+    player = lineup.players[lineup.seats[agent % len(lineup.seats)]]
+    layout = player.spec.actions
+    starts = np.cumsum(layout.branches) - layout.branches
+    if player.script is not None:
+        legal = np.add.reduceat(mask, starts, 1, dtype=int).repeat(layout.branches, 1)
+        return mask / legal if is_random(player) else None
+    model = player.make_model()
+    if model.state_size or lineup.with_own_acts().players[0].own_act:
+        return None
+    index = {INDEX_KEY: np.full(len(mask), agent)} if player.spec.indices else {}
+    params = model(model.alone(obs | index), torch.zeros(len(mask), 0)).params.contiguous().numpy()
+    if not deterministic:
+        return player.algorithm.probabilities(player.spec, params, mask)
+    choices = player.algorithm.choose(player.spec, params, mask, None)[0]
+    certain = np.zeros(mask.shape)
+    np.put_along_axis(certain, starts + choices, 1, 1)
+    return certain

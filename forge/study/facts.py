@@ -17,7 +17,7 @@ UNSET = "unset"
 
 
 class Facts(NamedTuple):
-    """What was changed on a resume reads `0.1 until update 5 then 0.01`."""
+    """A run's settings and code. A change on a resume reads `0.1 until update 5 then 0.01`."""
 
     settings: dict[str, str]
     """A dict's entries are apart, as in `env_kwargs.size`."""
@@ -28,7 +28,7 @@ class Facts(NamedTuple):
 
 
 def facts(records: Sequence[Record], axes: Collection[str] = (), metric: str = "") -> list[Facts]:
-    """Those that can change the `metric`. `axes` are a sweep's, and count whatever they are."""
+    """Each run's facts that can change the `metric`. A sweep's `axes` always count."""
     ignored = NOT_THE_EXPERIMENT | (set() if metric.startswith("eval/") else EVALUATION)
     ignored = ignored - {axis.partition(".")[0] for axis in axes} | {"seed"}
     histories = [[*record.get("_earlier", ()), record] for record in records]

@@ -19,7 +19,7 @@ def chosen(study: Comparison) -> dict[tuple[str, str], list[Result]]:
 
 
 def raw_data(study: Comparison) -> dict[str, Any] | None:
-    """By family, task, method, run and step. None if some run ends before another's first value.
+    """Values by family, task, method, run and step. None if a run ends before another has any.
 
     marl-eval takes the steps to be evenly spaced from 0, and as many everywhere. So there are
     fewer where a run's first value would come after the first step.
@@ -54,7 +54,7 @@ def raw_data(study: Comparison) -> dict[str, Any] | None:
 
 
 def _steps(run: Result, metric: str, x: str, edges: np.ndarray) -> dict[str, Any]:
-    """A step has the mean of the values since the step before, or else the latest value."""
+    """A run's steps. Each has the mean since the step before, or else the latest value."""
     places, values = run.curve(metric, x)
     stops = np.searchsorted(places, edges, "right")
     steps: dict[str, Any] = {}

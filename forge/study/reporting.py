@@ -1,9 +1,11 @@
-"""Decides what a report holds: which runs count, and which files they give."""
+"""A report: the runs that it reads, the figures and tables that they give, and its folder."""
 
 import hashlib
+import itertools
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +16,28 @@ from forge.errors import UsageError
 from forge.play.watched_match import short_names
 from forge.populations.players import BASELINES
 from forge.runs import checkpoints
-from forge.study import charts, marl_eval, tables
-from forge.study.comparison import Comparison, LeftOut
-from forge.study.maps.playing import draw_maps, offers_map, why_no_maps
-from forge.study.results import AXES, Result, no_such_metric, runs_inside
-from forge.study.sweeping.folder import minimizes, saved_axes
+from forge.study import canvas, charts, marl_eval, tables
+from forge.study.comparison import Comparison, LeftOut, select
+from forge.study.maps import draw_maps
+from forge.study.results import AXES, Result, runs_inside
+from forge.study.survey import offers_map, why_no_maps
+from forge.study.sweeping.folder import minimizes, saved_names
 
 Files = Iterator[tuple[str, Any]]
-"""A figure after its file's stem, or text after its file's name."""
+"""Each figure after its file's stem, and each text after its file's name."""
+
+_COMPARISON = re.compile(
+    r"(.+)-(?:(?:curves|aggregates|profiles|improvement)\.(?:png|pdf|svg)"
+    r"|(?:summary|runs|improvement|marl-eval)\.(?:csv|md|tex)|marl-eval\.json)"
+)
+_OTHER = re.compile(r"(curves|.+-(exploration|niches|value|neighbour|attacks))\.(png|pdf|svg)")
+_CREATOR = "forge.report of runs "
 
 log = logging.getLogger(__name__)
 
 
-class Report:
-    """Finds and reads every run before anything is drawn.
+class Reporter:
+    """The report on some RUNs or folders of runs. It reads them all before anything is drawn.
 
     A folder of runs, or a `metric`, asks for a comparison. Only a run that is named gets maps.
     Without `x` and `minimize`, the runs' budgets and their sweeps decide.
@@ -40,7 +50,7 @@ class Report:
         self._named = [name for name in names if not inside[name]]
         self.compares = metric is not None or any(inside.values())
         self._metric = metric or "score"
-        self.stem = stems([self._metric])[0] if self.compares else ""
+        self._stem = stems([self._metric])[0] if self.compares else ""
         self._found = {
             name: checkpoints.find(name, []) for name in self._named if name not in BASELINES
         }
@@ -59,7 +69,7 @@ class Report:
             )
 
         sweeps = {one.folder.parent for one in self._results}
-        self._axes = {axis for sweep in sweeps for axis in saved_axes(sweep)}
+        self._axes = {axis for sweep in sweeps for axis in saved_names(sweep, "axes")}
         self._minimize = _direction(sweeps, self._metric) if minimize is None else minimize
         counts_ticks = all(budgets_of(one.budget)["env_steps"] for one in self._results)
         self._x = x = x or ("env_steps" if counts_ticks else "agent_steps")
@@ -67,28 +77,23 @@ class Report:
             name = one_line(str(lacking[0].folder))
             raise UsageError(f"{name} has not recorded {AXES[x]}. Choose another --x.")
 
-    @property
-    def checksum(self) -> str:
-        """Of the runs that it covers, as far as they have come."""
-        runs = sorted(ascii((one.folder, one.update, one.last_line)) for one in self._results)
-        runs += [ascii(one.folder) for one in self._unreadable]
-        return hashlib.sha256("".join(runs).encode()).hexdigest()[:16]
-
     def files(self, given: Config, ticks: int, seed: int) -> Files:
+        """The report's contents. For the maps, each run plays `ticks` under the `given` flags."""
         if not (self._results or offers_map(given)):
             raise UsageError("A baseline has only maps, which need a world with tiles. Name a RUN.")
+        counted, others = self._results, self._unreadable
         if self.compares:
-            study = self._comparison()
-            yield from _comparison_files(study, self.stem)
-            counted = [run for runs in study.cells.values() for run in runs]
-            others = [one for runs in study.left_out.values() for one in runs]
-        else:
-            counted, others = self._results, []
-        if counted:
-            yield (
-                "curves",
-                charts.overview(Comparison(counted, "score", self._x, self._axes, others)),
+            kept, dropped = select(counted, self._metric)
+            study = Comparison(
+                kept, self._metric, self._x, self._axes, others + dropped, self._minimize
             )
+            study.warn_of_gaps()
+            yield from _comparison_files(study, self._stem)
+            counted = list(itertools.chain(*study.cells.values()))
+            others = list(itertools.chain(*study.left_out.values()))
+        if counted:
+            overview = Comparison(counted, "score", self._x, self._axes, others)
+            yield "curves", charts.overview(overview)
         names = short_names(self._named)
         for run, name, stem in zip(self._named, names, stems(names), strict=True):
             if why := why_no_maps(self._found.get(run), given):
@@ -97,40 +102,35 @@ class Report:
             for kind, figure in draw_maps(run, name, given, ticks, seed):
                 yield f"{stem}-{kind}", figure
 
+    def write(self, folder: Path, files: Files, formats: Sequence[str]) -> None:
+        """Save the files, in place of those of an earlier report that are no longer true."""
+        checksum = self._checksum()
+        try:
+            for index, (name, content) in enumerate(files):
+                if not index:  # by now a mistake in the command has been refused
+                    folder.mkdir(parents=True, exist_ok=True)
+                    _remove_stale(folder, self._stem, checksum)
+                is_text = isinstance(content, str)
+                for full_name in [name] if is_text else [f"{name}.{one}" for one in formats]:
+                    file = folder / full_name
+                    file.unlink(missing_ok=True)  # it may be a link
+                    if is_text:
+                        file.write_text(content, "utf-8", "replace", newline="")
+                    else:
+                        canvas.save(content, file, _CREATOR + checksum)
+                    print(file, flush=True)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {folder}: {error.strerror}. Change --out.") from None
+
     def _read(self, run: Path) -> Result:
-        """By its latest checkpoint, whichever was named: the metrics are the whole run's."""
+        """The whole run's result, whichever of its checkpoints was named."""
         return Result.read(checkpoints.find(run, []), [self._metric, *charts.OVERVIEW])
 
-    def _comparison(self) -> Comparison:
-        metric, results, left_out = self._metric, self._results, list(self._unreadable)
-
-        def keep(counts: Callable[[Result], bool], why: str) -> bool:
-            """Leave the others out, unless that is all of them. Says whether any run counts."""
-            nonlocal results
-            if kept := list(filter(counts, results)):
-                left_out.extend(LeftOut(run.folder, why, run) for run in results if not counts(run))
-                results = kept
-            return bool(kept)
-
-        if not any(run.has(metric) for run in results):
-            raise no_such_metric(metric, results[0].last_line)
-        keep(lambda run: run.finished, "short of their budget")
-        if not keep(lambda run: run.final(metric) is not None, f"without a final {metric}"):
-            raise UsageError(
-                f"No run has a value for '{metric}' at the end of its training, and an earlier one "
-                "would mislead. Choose another --metric."
-            )
-        keep(lambda run: metric not in run.too_early, "still warming up")
-        study = Comparison(results, metric, self._x, self._axes, left_out, self._minimize)
-        names: dict[str, list[str]] = {}
-        for one in (one for runs in study.left_out.values() for one in runs):
-            names.setdefault(one.why, []).append(one.folder.name)
-        for why, runs in names.items():
-            log.warning(one_line(f"Left out, {why}: {'; '.join(runs)}"))
-        for env in study.envs:
-            if env not in study.shared:
-                log.warning(one_line(f"Some method has no run in {env}, so no aggregate has it."))
-        return study
+    def _checksum(self) -> str:
+        """A checksum of the runs, as far as they have come."""
+        runs = sorted(ascii((one.folder, one.update, one.last_line)) for one in self._results)
+        runs += [ascii(one.folder) for one in self._unreadable]
+        return hashlib.sha256("".join(runs).encode()).hexdigest()[:16]
 
 
 def _direction(sweeps: set[Path], metric: str) -> bool:
@@ -154,9 +154,31 @@ def _comparison_files(study: Comparison, stem: str) -> Files:
         if raw := marl_eval.raw_data(study):
             yield f"{stem}-marl-eval.json", json.dumps(raw) + "\n"
         else:
-            log.info(
-                "marl-eval gets no file, since there is no step at which all runs have values."
-            )
+            log.info("marl-eval gets no file: at no step do all runs have values.")
     for kind, table in tables.tables(study):
         for suffix, write in tables.FORMATS.items():
             yield f"{stem}-{kind}.{suffix}", write(table)
+
+
+def _remove_stale(folder: Path, stem: str, runs: str) -> None:
+    """Remove an earlier report's files, except a comparison of the same `runs` by another metric.
+
+    A figure has its runs' checksum in its metadata. A table goes with the figures of its metric.
+    """
+    comparisons: dict[Path, str] = {}
+    stale = {stem}
+    for file in filter(Path.is_file, folder.iterdir()):
+        if found := _COMPARISON.fullmatch(file.name):
+            comparisons[file] = found[1]
+            if _drawn_from(file) not in (None, runs):
+                stale.add(found[1])
+        elif _OTHER.fullmatch(file.name) and _drawn_from(file):
+            file.unlink()
+    for file, metric in comparisons.items():
+        if metric in stale:
+            file.unlink()
+
+
+def _drawn_from(file: Path) -> str | None:
+    found = re.search(re.escape(_CREATOR).encode() + rb"([0-9a-f]+)", file.read_bytes())
+    return found[1].decode() if found else None

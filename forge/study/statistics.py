@@ -1,9 +1,10 @@
 """The statistics of Agarwal et al. (2021), "Deep RL at the Edge of the Statistical Precipice".
 
-Each takes an array of scores [..., runs] per task, and gives [...]. Tasks count equally, even
-with unequal numbers of runs. With equal numbers the results are rliable's.
+A statistic takes an array of scores [..., runs] per task, and gives [...]. Tasks count equally,
+even with unequal numbers of runs. With equal numbers the results are rliable's.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ import numpy as np
 
 Scores = Sequence[np.ndarray]
 
-RESAMPLES = 2000
+RESAMPLES, SUMMARY_RESAMPLES = 2000, 10_000
 _AT_ONCE = 100
+_CURVE_POINTS = 100
 
 
 class Estimate(NamedTuple):
@@ -68,3 +70,35 @@ def estimate(
     ]
     low, high = np.percentile(np.concatenate(draws), [2.5, 97.5], axis=0)
     return Estimate(value, low, high)
+
+
+def summarise(scores: Scores) -> tuple[Estimate, Estimate]:
+    """The interquartile mean and the mean, each with its interval."""
+    return (
+        estimate(iqm, scores, resamples=SUMMARY_RESAMPLES),
+        estimate(mean, scores, resamples=SUMMARY_RESAMPLES),
+    )
+
+
+def band(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The x that all the curves cover, [points], and their values there, [points, curves]."""
+    curves = [curve for curve in curves if curve.size]
+    if not curves:
+        return np.empty(0), np.empty((0, 0))
+    first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    places = np.unique(np.concatenate([x[(first <= x) & (x <= last)] for x, _ in curves]))
+    if len(places) <= _CURVE_POINTS:
+        return places, np.stack([np.interp(places, x, y) for x, y in curves], axis=1)
+    edges = np.linspace(first, last, _CURVE_POINTS + 1)
+    middles = (edges[:-1] + edges[1:]) / 2
+    return middles, np.stack([_binned(curve, edges) for curve in curves], axis=1)
+
+
+def _binned(curve: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """A curve's mean between each two edges. Where it has no point, it is interpolated."""
+    x, y = curve
+    means = np.interp((edges[:-1] + edges[1:]) / 2, x, y)
+    for index, (start, end) in enumerate(itertools.pairwise(np.searchsorted(x, edges, "right"))):
+        if start < end:
+            means[index] = y[start:end].mean()
+    return means

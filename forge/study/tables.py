@@ -4,20 +4,21 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from forge.display.text import one_line
+from forge.display.text import one_line, rounded
 from forge.play.watched_match import short_names
 from forge.study import marl_eval
-from forge.study.comparison import Cell, Comparison, summarise
+from forge.study.comparison import Comparison
+from forge.study.labels import Cell
 from forge.study.results import Result
-from forge.study.statistics import Estimate
+from forge.study.statistics import Estimate, summarise
 
 _NO_VALUE = Estimate(*np.full(3, np.nan))
-_LATEX = {
+_LATEX: dict[str, Any] = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{sign: "{" + sign + "}" for sign in "[]*-'"},  # options of \\, and ligatures
     "\\": r"\textbackslash{}",
@@ -54,7 +55,7 @@ def tables(study: Comparison) -> Iterator[tuple[str, Table]]:
 
 
 def _summary(study: Comparison) -> Table:
-    """In each environment the best method comes first, and one without a run last."""
+    """Each method's final value in each environment, best first and those without a run last."""
 
     def row(cell: Cell, runs: Sequence[Result], lost: int, *values: Estimate) -> list[Any]:
         reached = float(np.mean([run.reached(study.x) for run in runs] or math.nan))
@@ -68,17 +69,18 @@ def _summary(study: Comparison) -> Table:
         runs = study.cells.get(cell, [])
         values = summarise([study.finals(*cell)]) if runs else (_NO_VALUE, _NO_VALUE)
         rows.append(row(cell, runs, len(study.left_out.get(cell, ())), *values))
-    for method in study.methods if study.normalised else ():
-        runs = [run for env in study.shared for run in study.cells[method, env]]
-        lost = sum(one[2] + one[3] for one in rows if one[0] == method) - len(runs)
-        together.append(row((method, "all, normalised"), runs, lost, *study.aggregates[method]))
+    if study.normalised:
+        for method, values in study.aggregates.items():
+            runs = [run for env in study.shared for run in study.cells[method, env]]
+            lost = sum(one[2] + one[3] for one in rows if one[0] == method) - len(runs)
+            together.append(row((method, "all, normalised"), runs, lost, *values))
     heads = ["method", "env", "runs", "left out", study.x]
     heads += [f"{study.metric} IQM", f"{study.metric} mean"]
     return Table(heads, sorted(rows, key=order) + sorted(together, key=order))
 
 
 def _runs(study: Comparison) -> Table:
-    """A run that is left out has the reason in place of a value."""
+    """Each run's final value, or the reason why it is left out."""
     rows: list[list[Any]] = []
     for cell, runs in study.cells.items():
         for run in runs:
@@ -94,7 +96,7 @@ def _runs(study: Comparison) -> Table:
 
 
 def as_csv(table: Table) -> str:
-    """With all digits, and a column for each end of an interval."""
+    """CSV with all digits, and a column for each end of an interval."""
 
     def cells(cell: Any) -> list[Any]:
         if not isinstance(cell, str):
@@ -114,52 +116,37 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    def line(row: Sequence[Any]) -> str:
-        cells = (
-            re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", one_line(cell))
-            if isinstance(cell, str)
-            else rounded(cell)
-            for cell in row
-        )
-        return f"| {' | '.join(cells)} |\n"
-
+    rows = _printed(table, lambda text: re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", text), "-")
+    head, *body = (f"| {' | '.join(row)} |" for row in rows)
     rule = "".join("|---" if isinstance(cell, str) else "|--:" for cell in table.rows[0])
-    return line(_heads(table)) + rule + "|\n" + "".join(map(line, table.rows))
+    return "\n".join([head, rule + "|", *body, ""])
 
 
 def as_latex(table: Table) -> str:
     """A `tabular` that needs no package."""
-
-    def line(row: Sequence[Any]) -> str:
-        cells = (
-            "".join(_LATEX.get(sign, sign) for sign in one_line(cell))
-            if isinstance(cell, str)
-            else re.sub(r"(?<!e)-", "$-$", rounded(cell))
-            for cell in row
-        )
-        return " & ".join(cells) + r" \\"
-
+    rows = _printed(table, lambda text: text.translate(str.maketrans(_LATEX)), "$-$")
+    head, *body = (" & ".join(row) + r" \\" for row in rows)
     columns = "".join("l" if isinstance(cell, str) else "r" for cell in table.rows[0])
-    lines = [rf"\begin{{tabular}}{{{columns}}}", line(_heads(table)), *map(line, table.rows)]
-    ruled = [lines[0], r"\hline", lines[1], r"\hline", *lines[2:], r"\hline", r"\end{tabular}"]
-    return "\n".join(ruled) + "\n"
+    begin, rule, end = rf"\begin{{tabular}}{{{columns}}}", r"\hline", r"\end{tabular}"
+    return "\n".join([begin, rule, head, rule, *body, rule, end, ""])
 
 
 FORMATS = {"csv": as_csv, "md": as_markdown, "tex": as_latex}
 
 
-def rounded(cell: Any) -> str:
-    """A number to four digits, or a value with its interval."""
-    if isinstance(cell, Estimate):
-        value, low, high = (rounded(float(number)) for number in cell)
-        return value if math.isnan(cell.low) else f"{value} [{low}, {high}]"
-    if math.isnan(cell):
-        return ""
-    return f"{cell:.0f}" if 1000 <= abs(cell) < 1e15 else f"{cell:.4g}"
+def _printed(table: Table, escape: Callable[[str], str], minus: str) -> list[list[str]]:
+    """The heads and rows as text, with rounded numbers and each interval in brackets."""
 
+    def text(cell: Any) -> str:
+        if isinstance(cell, str):
+            return escape(one_line(cell))
+        if isinstance(cell, Estimate):
+            value, low, high = (text(float(number)) for number in cell)
+            return f"{value} [{low}, {high}]" if low else value
+        return re.sub(r"(?<!e)-", minus, rounded(cell))
 
-def _heads(table: Table) -> list[str]:
-    return [
+    heads = [
         f"{head} [95% interval]" if isinstance(cell, Estimate) else head
         for head, cell in zip(table.heads, table.rows[0], strict=True)
     ]
+    return [list(map(text, row)) for row in (heads, *table.rows)]

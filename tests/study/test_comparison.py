@@ -15,7 +15,7 @@ from forge.display.text import stems
 from forge.runs import checkpoints
 from forge.study import charts, tables
 from forge.study.labels import labels
-from forge.study.reporting import Report
+from forge.study.reporting import Reporter
 
 POLE, CAR = "gym:CartPole-v1", "gym:MountainCar-v0"
 
@@ -45,7 +45,7 @@ def folder(tmp_path_factory):
 
 
 def texts(*names, metric=None, x="agent_steps"):
-    return dict(Report(list(map(str, names)), metric, x).files(Config(), ticks=1, seed=0))
+    return dict(Reporter(list(map(str, names)), metric, x).files(Config(), ticks=1, seed=0))
 
 
 def rows(text):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from forge.study import statistics
-from forge.study.results import band, final_value
-from forge.study.statistics import estimate
+from forge.study.results import final_value
+from forge.study.statistics import band, estimate
 
 CASES = json.loads(Path(__file__).with_name("rliable.json").read_text())
 

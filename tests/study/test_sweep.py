@@ -16,7 +16,7 @@ from forge import Config, UsageError, load, sweep
 from forge.runs import checkpoints
 from forge.runs.folder import RunFolder
 from forge.runs.metrics import read_metrics
-from forge.study.reporting import Report
+from forge.study.reporting import Reporter
 from forge.study.sweeping.axes import read_axes
 from forge.study.sweeping.folder import run_name
 from tests.cluster.nodes import ray_namespace
@@ -162,7 +162,7 @@ def test_ctrl_c_saves_and_the_same_command_goes_on(command):
 def test_a_budget_of_env_steps_ends_the_runs_and_is_the_reports_axis(command, out):
     result = command("--grid envs=1,2 --updates none --env-steps 16")
     assert [read_metrics(run)[-1]["update"] for run in column(result, "run_dir")] == [4, 2]
-    files = dict(Report([str(out)], None, None).files(Config(), 1, 0))
+    files = dict(Reporter([str(out)], None, None).files(Config(), 1, 0))
     assert files["score-summary.csv"].startswith("method,env,runs,left out,env_steps,")
     assert files["score-summary.csv"].count(",1,0,16.0,") == 2
 
@@ -271,7 +271,7 @@ def test_settings_that_a_search_tries_twice_get_no_interval_from_it(command):
 def test_a_report_follows_a_sweep_that_minimizes(command, out):
     command("--grid env_kwargs.level=3,1 --minimize --updates 1")
     for minimize, best in (None, "env_kwargs.level=1"), (False, "env_kwargs.level=3"):
-        files = dict(Report([str(out)], None, None, minimize).files(Config(), 1, 0))
+        files = dict(Reporter([str(out)], None, None, minimize).files(Config(), 1, 0))
         assert files["score-summary.csv"].splitlines()[1].startswith(best)
         assert re.match(f"{best},[^,]*,1.0,", files["score-improvement.csv"].splitlines()[1])
 

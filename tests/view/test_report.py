@@ -6,10 +6,9 @@ from forge import Config, UsageError, report
 from forge.envs import pictures
 from forge.envs.survival import Survival
 from forge.envs.survival.picture import training_pictures
-from forge.study.maps.neighbour import alone, can_place_neighbour, with_neighbour
-from forge.study.maps.playing import draw_maps
-from forge.study.maps.survey import Survey
-from forge.study.reporting import Report
+from forge.study.maps import draw_maps
+from forge.study.reporting import Reporter
+from forge.study.survey import Survey, alone, can_place_neighbour, with_neighbour
 
 
 def place(env, *tiles):
@@ -65,7 +64,7 @@ def test_friend_and_stranger_get_a_row_each_only_where_they_differ(run, train, t
 def test_each_figure_can_be_read_alone(run, train, tmp_path):
     rules = {"size": 16, "border": 2, "immunity": 0}
     twin = train(tmp_path / "twin", combat=True, env_kwargs=rules, seed=1)
-    _, curves = next(Report([run, twin], None, "agent_steps").files(Config(), 2, 0))
+    _, curves = next(Reporter([run, twin], None, "agent_steps").files(Config(), 2, 0))
     assert all(panel.get_xlabel() and panel.get_ylabel() for panel in curves.axes)
     assert curves.get_suptitle() == "Learning curves in survival"
     assert curves.axes[0].get_ylabel() == "score (lifetime in steps)"

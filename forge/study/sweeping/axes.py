@@ -52,15 +52,16 @@ def as_range(values: Sequence[str]) -> Range | None:
 
 
 def entry_value(value: Any) -> Any:
-    """For an entry of a dict, which has no declared kind: JSON, a Python literal, or text."""
-    for parse in (json.loads, ast.literal_eval) if isinstance(value, str) else ():
-        with contextlib.suppress(ValueError, SyntaxError):
-            return parse(value)
+    """The value of a dict's entry, which has no declared kind: JSON, a Python literal, or text."""
+    if isinstance(value, str):
+        for parse in json.loads, ast.literal_eval:
+            with contextlib.suppress(ValueError, SyntaxError):
+                return parse(value)
     return value
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside brackets and double quotes."""
+    """The text's parts between the commas that are outside brackets and double quotes."""
     values, depth = [""], 0
     for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.DOTALL):
         depth += (token in ("[", "{", "(")) - (token in ("]", "}", ")"))

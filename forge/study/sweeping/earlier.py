@@ -9,7 +9,7 @@ from forge.display.text import one_line
 from forge.errors import UsageError
 from forge.runs import checkpoints
 from forge.runs.history import Record
-from forge.study.facts import UNSET, Facts, facts, in_words
+from forge.study.facts import UNSET, facts, in_words
 from forge.study.results import Result
 
 Point = tuple[str, ...]
@@ -17,7 +17,7 @@ Point = tuple[str, ...]
 
 
 class Earlier:
-    """Compares saved text with this launch's configs, so it imports nothing that a run names."""
+    """A folder's runs. They are compared as saved text, so nothing that they name is imported."""
 
     def __init__(self, folder: Path, axes: Collection[str], metric: str) -> None:
         self._axes, self._metric = axes, metric
@@ -28,13 +28,11 @@ class Earlier:
             except UsageError:
                 continue  # it is no run, or will fail alone with that message
             self.results[run] = Result.read(checkpoint, [metric])
-        self._folders = {
-            (point(one.settings, axes), one.budget.seed): run for run, one in self.results.items()
+        self.names = {
+            (point(one.settings, axes), one.budget.seed): run.name
+            for run, one in self.results.items()
         }
-
-    def folder_of(self, now: Record, seed: int) -> Path | None:
-        """That of the run with the same values of the axes, however they were typed."""
-        return self._folders.get((point(now, self._axes), seed))
+        """The runs' folders by point and seed, however the values were typed."""
 
     def goes_on(self, folder: Path, now: Record, budget: Config, may_grow: bool) -> bool:
         """Whether the folder's run can go on as `now`. One that has not trained may start anew."""
@@ -42,7 +40,7 @@ class Earlier:
         changes = list(self._changes(result, now))
         if not result.update:
             return not changes
-        is_past = result.progress(budget, back=1) >= 1
+        is_past = result.spent(budget, result.update - 1) >= 1
         if is_past or not may_grow:
             changes += _other_budget(result, budget)
         _refuse(folder, changes)
@@ -51,7 +49,7 @@ class Earlier:
     def refuse_unlike(
         self, planned: Mapping[Path, Record], flags: Collection[str], budget: Config
     ) -> None:
-        """Compare the runs that this launch leaves alone with those that it plans.
+        """Refuse a launch whose runs would differ from those that it leaves alone.
 
         Other values of the axes bring other defaults, so there only the `flags` are compared.
         """
@@ -73,7 +71,7 @@ class Earlier:
     def _changes(
         self, result: Result, now: Record, only: Collection[str] | None = None
     ) -> Iterator[tuple[str, str]]:
-        """What the run had and what this launch has, in words."""
+        """Each difference between a run and this launch, as what it was and what it is now."""
         old, new = facts([result.settings, now], self._axes, self._metric)
         for name in dict.fromkeys([*old.settings, *new.settings]):
             field = name.partition(".")[0]
@@ -81,21 +79,16 @@ class Earlier:
             was, today = (one.settings.get(name, UNSET) for one in (old, new))
             if is_asked and was != today and ("." in name or UNSET not in (was, today)):
                 yield f"{name}={was}", today
-        yield from edits(old, new)
+        for (name, file), checksum in old.files.items():
+            is_same = old.settings.get(name) == new.settings.get(name)
+            if is_same and new.files.get((name, file), checksum) != checksum:
+                yield f"another version of {file}", "an edited one"
 
 
 def point(record: Record, axes: Collection[str]) -> Point:
     (run,) = facts([record], axes)
     inside = sorted(name for name in run.settings if {name, name.partition(".")[0]} & set(axes))
     return tuple(f"{name}={run.settings[name]}" for name in inside)
-
-
-def edits(old: Facts, new: Facts) -> Iterator[tuple[str, str]]:
-    """The files that have other contents now."""
-    for (name, file), checksum in old.files.items():
-        is_same = old.settings.get(name) == new.settings.get(name)
-        if is_same and new.files.get((name, file), checksum) != checksum:
-            yield f"another version of {file}", "an edited one"
 
 
 def _other_budget(result: Result, budget: Config) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from forge.display.text import one_line
 from forge.errors import UsageError
@@ -22,17 +22,17 @@ _NOTES = ("flags", "minimized")
 _LONGEST_NAME = 150
 
 
-def claim(folder: Path, record: dict[str, Any]) -> RunFolder:
-    """Lock the folder for the sweep that `record` describes, which it may hold already."""
+def claim(folder: Path, identity: dict[str, Any]) -> RunFolder:
+    """Lock the folder for the sweep of that `identity`, which it may hold already."""
     if holds_run(folder):
         raise UsageError(f"{folder} is a run's own folder. Choose another --out.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        saved = _saved(folder) if (folder / FILE).exists() else record
-        if (other := {key: saved[key] for key in saved if key not in _NOTES}) != record:
+        saved = _saved(folder) if (folder / FILE).exists() else identity
+        if (other := {key: saved[key] for key in saved if key not in _NOTES}) != identity:
             raise UsageError(
                 f"{folder} holds another sweep, {json.dumps(other)}, and this one is "
-                f"{json.dumps(record)}. Choose another --out."
+                f"{json.dumps(identity)}. Choose another --out."
             )
         _refuse_links(folder)
         try:
@@ -53,13 +53,9 @@ def note(folder: Path, flags: Collection[str], metric: str, minimize: bool) -> N
         _write(folder, _saved(folder) | {"flags": sorted(flags), "minimized": minimized})
 
 
-def saved_axes(folder: Path) -> list[str]:
-    """The settings that a sweep in that folder varies, if there is one."""
-    return list(map(str, _entry(folder, "axes", list)))
-
-
-def saved_flags(folder: Path) -> list[str]:
-    return list(map(str, _entry(folder, "flags", list)))
+def saved_names(folder: Path, entry: Literal["axes", "flags"]) -> list[str]:
+    """The settings that a sweep in that folder varies, or was given as flags."""
+    return list(map(str, _entry(folder, entry, list)))
 
 
 def minimizes(folder: Path, metric: str) -> bool | None:
@@ -100,7 +96,7 @@ def run_name(settings: Mapping[str, Any], seed: int) -> str:
 
 
 def _refuse_links(folder: Path) -> None:
-    """A folder from elsewhere must not have the sweep write outside it."""
+    """Refuse links that would have the sweep write outside its folder."""
     for place in (one for depth in ("*", "*/*", "*/checkpoints/*") for one in folder.glob(depth)):
         is_link = place.is_symlink() and place != folder / _JOURNAL_LOCK
         if is_link and not Path(os.path.realpath(place)).is_relative_to(folder.resolve()):

@@ -1,9 +1,11 @@
-"""Keeps every worker busy with a plan's runs, until they are done or a signal comes."""
+"""Runs a sweep: keeps every worker busy with its runs, until they are done or a signal comes."""
 
 import contextlib
 import math
+import os
+import time
+import traceback
 from collections.abc import Sequence
-from typing import Any
 
 from forge.cluster import Ascend, Cluster, Lost, connection
 from forge.cluster.calls import Call
@@ -12,48 +14,103 @@ from forge.config.fields import code_of
 from forge.config.topology import workers
 from forge.errors import ForgeError, UsageError
 from forge.runs import disk
-from forge.runs.metrics import WARMING_UP
-from forge.study.results import ERROR_FILE, is_too_early
-from forge.study.sweeping import folder, metric
+from forge.runs.metrics import WARMING_UP, whole_lines
+from forge.study.results import ERROR_FILE, Curves
+from forge.study.sweeping import base, folder
+from forge.study.sweeping.base import STAGES, Recipe, Run, Standing, Sweep
 from forge.study.sweeping.board import Board
-from forge.study.sweeping.grid import Grid
-from forge.study.sweeping.planner import FAILED, FINISHED, PRUNED, RUNNING, STOPPED, Planner, Run
-from forge.study.sweeping.search import Search
-from forge.study.sweeping.worker import News, Worker
+from forge.study.sweeping.earlier import Earlier
+from forge.training.native import Native
 from forge.training.placement import PROCESS_BYTES
 from forge.training.stopping import Signals
 
+SLICE_SECONDS = 0.5
 _PATIENCE = 3
 """Times a run's `timeout`: an update is several calls, and a run replaces its own realms first."""
 
+Answer = tuple[Standing, str | None]
+"""A run's standing, and the error that ended it, if any."""
 
-def conduct(
-    planner: Planner, plan: Grid | Search, mode: str, jobs: int | None, minimize: bool
-) -> None:
-    """Train whatever the plan's folder still lacks, `jobs` runs at a time."""
-    metric.refuse_misspelt(planner)
-    with contextlib.closing(folder.claim(planner.folder, plan.record)):
-        planner.open(plan.record["axes"])
-        unfinished = plan.open()
-        if error := metric.missing(planner, plan.runs):
+
+def conduct(sweep: Sweep, jobs: int | None) -> None:
+    """Train whatever the sweep's folder still lacks, `jobs` runs at a time."""
+    with contextlib.closing(folder.claim(sweep.folder, sweep.identity)):
+        sweep.open(Earlier(sweep.folder, sweep.axes, sweep.metric))
+        if error := sweep.missing_metric():
             raise error
-        folder.note(planner.folder, planner.flags.keys() - {"trust"}, planner.metric, minimize)
-        if unfinished:
-            configs = planner.tried
-            threads = max(config.threads for config in configs)
-            with Cluster(mode, threads, code_of(*configs)) as cluster:
-                at_once = 1 if mode == "local" else jobs or _runs_that_fit(cluster, configs)
-                scheduler = _Scheduler(cluster, planner, plan, min(at_once, unfinished))
-                with Board(plan, planner.metric) as board:
-                    scheduler.run(board)
-        if error := metric.missing(planner, plan.runs, at_end=True):
+        folder.note(sweep.folder, sweep.flags.keys() - {"trust"}, sweep.metric, sweep.minimize)
+        if unfinished := len(sweep.queue) + sweep.unplanned:
+            threads = max(config.threads for config in sweep.tried)
+            with Cluster(sweep.ray, threads, code_of(*sweep.tried)) as cluster:
+                jobs = 1 if sweep.ray == "local" else jobs or _runs_that_fit(cluster, sweep.tried)
+                with Board(sweep) as board:
+                    _Scheduler(cluster, sweep, board, min(jobs, unfinished)).run()
+        if error := sweep.missing_metric(at_end=True):
             raise error
+
+
+class Worker:
+    """Trains one run at a time, in slices, so that the sweep can stop it between two.
+
+    A run that has finished or failed is closed by the time that the answer arrives.
+    """
+
+    def __init__(self, metric: str) -> None:
+        self._metric = metric
+        self._smith: Native | None = None
+
+    def sees(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def train(self, recipe: Recipe) -> Answer:
+        """Train for one slice, or to the run's next stage. The first call opens the run."""
+        try:
+            smith = self._smith or self._open(recipe)
+            stage, deadline = self._stage, time.monotonic() + SLICE_SECONDS
+            while self._stage == stage < STAGES and time.monotonic() < deadline:
+                self._curves.add(smith.run())
+                self._progress = self._curves.spent(smith.config)
+            if self._stage >= STAGES:
+                self._close()
+        except (Exception, SystemExit) as error:
+            with contextlib.suppress(Exception):
+                self._close()
+            told = str(error) if isinstance(error, ForgeError) else traceback.format_exc()
+            return self._standing(), told
+        return self._standing(), None
+
+    def interrupt(self) -> Answer:
+        """Save and close the run as Ctrl-C does, so that no tracker calls it finished."""
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            self._close()
+        return self._standing(), None
+
+    @property
+    def _stage(self) -> int:
+        return int(self._progress * STAGES)
+
+    def _standing(self) -> Standing:
+        return Standing.of(self._curves, self._metric, self._progress)
+
+    def _open(self, recipe: Recipe) -> Native:
+        self._curves, self._progress = Curves([self._metric]), 0.0
+        self._smith = smith = Native(recipe.config())
+        for _, line in whole_lines(smith.run_dir):
+            self._curves.add(line)
+        self._progress = self._curves.spent(smith.config)
+        return smith
+
+    def _close(self) -> None:
+        smith, self._smith = self._smith, None
+        if smith is not None:
+            smith.close()
 
 
 class _Scheduler:
-    def __init__(self, cluster: Cluster, planner: Planner, plan: Grid | Search, jobs: int) -> None:
-        self._plan, self._on_ray, self._signals = plan, cluster.mode != "local", Signals()
-        self._planner, self._arguments = planner, (planner.metric,)
+    def __init__(self, cluster: Cluster, sweep: Sweep, board: Board, jobs: int) -> None:
+        self._sweep, self._board, self._signals = sweep, board, Signals()
         self._refusal: UsageError | None = None
         """Raised once the runs under way are saved."""
         self._running: dict[Call, Run] = {}
@@ -61,23 +118,25 @@ class _Scheduler:
         self._workers = Ascend(
             cluster,
             Worker,
-            [self._arguments] * jobs,
-            timeout=_PATIENCE * max(config.timeout for config in planner.tried),
-            gpus=_card_share(planner.tried, cluster.gpus, jobs),
+            [(sweep.metric,)] * jobs,
+            timeout=_PATIENCE * max(config.timeout for config in sweep.tried),
+            gpus=_card_share(sweep.tried, cluster.gpus, jobs),
         )
-        if not all(self._workers.step("sees", str(planner.folder / folder.FILE)).values()):
+        if not all(self._workers.step("sees", str(sweep.folder / folder.FILE)).values()):
             raise UsageError(
-                f"Some node cannot see {planner.folder}. A run is written where it trains, "
+                f"Some node cannot see {sweep.folder}. A run is written where it trains, "
                 "so give an --out on a disk that all nodes share."
             )
 
-    def run(self, board: Board) -> None:
-        """After Ctrl-C or SIGTERM it saves every run, and raises as `Native.train` does."""
+    def run(self) -> None:
+        """Train the runs. After Ctrl-C or SIGTERM it saves them, and raises as `Native.train`."""
         with self._signals.deferred():
-            while self._start_runs(board):
+            self._start_runs()
+            while self._running:
                 for call in self._workers.ready(self._running):
-                    self._hear(call, self._running.pop(call), board)
-                board.draw()
+                    self._hear(call, self._running.pop(call))
+                self._board.draw()
+                self._start_runs()
         if self._refusal is not None:
             raise self._refusal
 
@@ -85,70 +144,71 @@ class _Scheduler:
     def _stopping(self) -> bool:
         return self._signals.received is not None or self._refusal is not None
 
-    def _start_runs(self, board: Board) -> bool:
-        """Says whether any run is under way."""
-        while self._idle and not self._stopping and (run := self._plan.next_run()):
-            if file := self._planner.edited_file():
+    def _start_runs(self) -> None:
+        while self._idle and not self._stopping and (run := self._sweep.next_run()):
+            if file := self._sweep.edited_file():
                 self._refusal = UsageError(
                     f"{file} was edited during the sweep, so later runs would be another "
                     "experiment. Change it back and give the same command, or choose another --out."
                 )
-                break
+                return
             if run.starts_anew:
                 disk.discard(run.folder)
-            run.status = RUNNING
+            run.status = base.RUNNING
             (run.folder / ERROR_FILE).unlink(missing_ok=True)
-            board.announce(run)
-            self._call(self._idle.pop(0), run, "train", run.recipe)
-        return bool(self._running)
+            self._board.announce(run)
+            self._call(self._idle.pop(0), run)
 
-    def _hear(self, call: Call, run: Run, board: Board) -> None:
-        if call.error is None:
-            news: News = call.value
-        elif self._stopping and isinstance(call.error, Lost):  # the signal took the worker too
-            run.status = STOPPED
-            return
-        elif self._on_ray and not connection.is_alive(fresh=True):
-            raise ForgeError("Ray has stopped. The same command goes on with the sweep.")
+    def _call(self, worker: int, run: Run) -> None:
+        """Have a worker go on with its run, or interrupt one that is no longer running."""
+        if run.status == base.RUNNING:
+            (call,) = self._workers.distribute("train", run.recipe, to=[worker])
         else:
-            news = News(run.progress, run.value, {}, run.has_metric, str(call.error))
-        run.progress, run.value, run.last_line, run.has_metric, _ = news
-        run.too_early = is_too_early(run.last_line, self._planner.metric)
-
-        if news.error is not None:
-            self._fail(run, news.error)
-            self._workers.replace(call.index, self._arguments)  # whatever state the run left it in
-        elif call.method == "train":
-            if WARMING_UP not in news.last_line and self._plan.gives_up(run):
-                run.status = PRUNED
-            elif run.progress == 1:
-                run.status = FINISHED
-            elif self._stopping:
-                run.status = STOPPED
-            if run.status == RUNNING:
-                return self._call(call.index, run, "train", run.recipe)
-            if run.status != FINISHED:
-                return self._call(call.index, run, "interrupt")
-        self._idle.append(call.index)
-        board.announce(run)
-        if error := metric.missing(self._planner, self._plan.runs):
-            self._refusal = error
-        elif run.status != STOPPED:
-            self._plan.ended(run)
-
-    def _call(self, worker: int, run: Run, method: str, *args: Any) -> None:
-        (call,) = self._workers.distribute(method, *args, to=[worker])
+            (call,) = self._workers.distribute("interrupt", to=[worker])
         self._running[call] = run
 
-    def _fail(self, run: Run, error: str) -> None:
-        run.status, run.error = FAILED, (error.strip() or "unknown").splitlines()[-1]
-        with contextlib.suppress(OSError):  # a full disk may be what it failed of
-            run.folder.mkdir(exist_ok=True)
-            (run.folder / ERROR_FILE).write_text(error, "utf-8", "replace")
+    def _hear(self, call: Call, run: Run) -> None:
+        if call.error is None:
+            run.standing, error = call.value
+        elif self._stopping and isinstance(call.error, Lost):  # the signal took the worker too
+            run.status = base.STOPPED
+            return
+        elif self._sweep.ray != "local" and not connection.is_alive(fresh=True):
+            raise ForgeError("Ray has stopped. The same command goes on with the sweep.")
+        else:
+            error = str(call.error)
+
+        if error is not None:
+            _fail(run, error)
+            self._workers.replace(call.index, (self._sweep.metric,))  # the run may have harmed it
+        elif run.status == base.RUNNING:
+            run.status = self._next_status(run)
+            if run.status != base.FINISHED:
+                return self._call(call.index, run)
+        self._idle.append(call.index)
+        self._board.announce(run)
+        if refusal := self._sweep.missing_metric():
+            self._refusal = refusal
+        elif run.status != base.STOPPED:
+            self._sweep.ended(run)
+
+    def _next_status(self, run: Run) -> str:
+        if WARMING_UP not in run.standing.last_line and self._sweep.gives_up(run):
+            return base.PRUNED
+        if run.standing.progress == 1:
+            return base.FINISHED
+        return base.STOPPED if self._stopping else base.RUNNING
+
+
+def _fail(run: Run, error: str) -> None:
+    run.status, run.error = base.FAILED, (error.strip() or "unknown").splitlines()[-1]
+    with contextlib.suppress(OSError):  # a full disk may be what it failed of
+        run.folder.mkdir(exist_ok=True)
+        (run.folder / ERROR_FILE).write_text(error, "utf-8", "replace")
 
 
 def _runs_that_fit(cluster: Cluster, configs: Sequence[Config]) -> int:
-    """How many of the largest can train at once."""
+    """The number of runs that the cluster holds at once, by the largest of the configs."""
     processes = max(workers(config, config.realms or 1) for config in configs)
     if processes > 1 and cluster.gpus > 1 and any(one.device == "cuda" for one in configs):
         return 1  # a run spreads its actors over all cards

@@ -1,22 +1,41 @@
-"""Maps of what agents do in a world with tiles. Each function returns a matplotlib Figure."""
+"""The figures of a survey: where agents go and attack, and what they expect."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from forge.config import Config
 from forge.envs import pictures
 from forge.envs.survival.picture import backdrop, land
 from forge.errors import require
+from forge.play.watched_match import WatchedMatch
 from forge.study.canvas import literal, new_figure
-from forge.study.maps.survey import Survey
+from forge.study.survey import Survey, take_survey
 from forge.survival_layout import STYLES
 
 _UNVISITED = "Grey tiles had no visit."
 _VALUE = "Value is the critic's estimate of the discounted return to come."
 
 
-def exploration_map(survey: Survey, title: str) -> Any:
+def draw_maps(
+    run: str, name: str, given: Config, ticks: int, seed: int
+) -> Iterator[tuple[str, Any]]:
+    """Each matplotlib Figure that so many ticks of a run give, after its kind."""
+    with WatchedMatch([run], given, seed) as watched:
+        survey = take_survey(watched, ticks, seed)
+        combat = getattr(watched.match.env, "combat", False)
+    yield "exploration", _exploration(survey, name)
+    yield "niches", _niches(survey, watched.names, name)
+    if np.isfinite(survey.mean_value).any():
+        yield "value", _value(survey, name)
+    if survey.neighbours:
+        yield "neighbour", _neighbours(survey.neighbours, name)
+    if combat:
+        yield "attacks", _attacks(survey, name)
+
+
+def _exploration(survey: Survey, title: str) -> Any:
     visits = survey.visits.sum(0)
     figure, (panel,) = new_figure(f"{title}: where agents went", _UNVISITED, 1, 1, (6.4, 5.6))
     image = _over_map(panel, survey, _nonzero(visits), cmap=_heat(), norm="log")
@@ -24,7 +43,7 @@ def exploration_map(survey: Survey, title: str) -> Any:
     return figure
 
 
-def niche_maps(survey: Survey, names: Sequence[str], title: str) -> Any:
+def _niches(survey: Survey, names: Sequence[str], title: str) -> Any:
     """Each population's share of the visits to each tile."""
     columns = min(len(names), 4)
     heading = f"{title}: each population's share of a tile's visits"
@@ -39,7 +58,7 @@ def niche_maps(survey: Survey, names: Sequence[str], title: str) -> Any:
     return figure
 
 
-def value_map(survey: Survey, title: str) -> Any:
+def _value(survey: Survey, title: str) -> Any:
     note = f"{_VALUE} {_UNVISITED}"
     figure, (panel,) = new_figure(f"{title}: value over the map", note, 1, 1, (6.4, 5.6))
     low, high = np.nanpercentile(survey.mean_value, [2, 98])
@@ -48,7 +67,7 @@ def value_map(survey: Survey, title: str) -> Any:
     return figure
 
 
-def neighbour_maps(changes: Mapping[str, np.ndarray], title: str) -> Any:
+def _neighbours(changes: dict[str, np.ndarray], title: str) -> Any:
     """`changes` has for each population [2, view, view]: with a friend, and with a stranger."""
     heading = f"{title}: change in value with a second agent at each offset"
     if all(np.array_equal(*change) for change in changes.values()):
@@ -67,7 +86,7 @@ def neighbour_maps(changes: Mapping[str, np.ndarray], title: str) -> Any:
     return figure
 
 
-def attack_maps(survey: Survey, title: str) -> Any:
+def _attacks(survey: Survey, title: str) -> Any:
     heading = f"{title}: hits by the target's offset"
     figure, panels = new_figure(heading, "The dot is the attacker.", 1, 3, (3.8, 3.6))
     for panel, style, hits in zip(panels, STYLES[1:], survey.attacks, strict=True):
@@ -78,7 +97,7 @@ def attack_maps(survey: Survey, title: str) -> Any:
 
 
 def _heat() -> Any:
-    """The viewer's scale. One that starts at black would pass for unvisited lava."""
+    """The viewer's colour scale. One that starts at black would pass for unvisited lava."""
     colours = require("matplotlib.colors", "view")
     return colours.LinearSegmentedColormap.from_list("heat", pictures.HEAT)
 
