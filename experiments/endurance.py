@@ -118,7 +118,7 @@ def memory() -> None:
     early, late = [], []
     with Native(Config(run_dir=fresh("long"))) as smith:
         while (metrics := smith.run())["seconds"] < 1200:
-            total = own_megabytes() + object_store_bytes(smith._resources.cluster) / 1e6
+            total = own_megabytes() + object_store_bytes(smith.resources.cluster) / 1e6
             (early if metrics["seconds"] < 120 else late).append(total)
     growth = max(late) / max(early) - 1
     show(

@@ -51,7 +51,7 @@ def overlap() -> None:
     with scratch_runner(config) as smith:
         smith.run()
         started = time.perf_counter()
-        smith._realms.step("collect")
+        smith.realms.collect()
         sampling = time.perf_counter() - started
         update = np.median([128 * 32 / smith.run()["agent_steps_per_s"] for _ in range(5)])
     config.env_kwargs = {"nap": (update - 2 * sampling) / config.horizon}

@@ -19,7 +19,7 @@ def run(smith, updates):
 
 def swords(smith):
     """A local runner's acting Swords."""
-    return [sword for realm in smith._realms.local for sword in realm.god._swords.local]
+    return [sword for realm in smith.realms.local for sword in realm.god.swords.local]
 
 
 def transitions(smith, *columns):

@@ -2,7 +2,7 @@
 
 from bdb import BdbQuit
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from forge.cluster.calls import Add, Call, LocalDisciple, LocalGroup, Lost
 from forge.cluster.closing import Closing
@@ -11,15 +11,21 @@ from forge.cluster.timing import waits
 from forge.errors import ForgeError, UsageError
 
 Each = Mapping[int, tuple] | Sequence[tuple] | None
+Disciple = TypeVar("Disciple")
+Result = TypeVar("Result")
+Args = TypeVarTuple("Args")
 
 
-class Ascend(Closing):
+class Ascend(Closing, Generic[Disciple]):
     """Disciple i is `factory(*arguments[i])`. Use an Ascend from one thread at a time.
 
     Without a cluster they live in this process.
     Actors build in parallel, and a constructor's error surfaces with the first call. With `seeds`
     each disciple has its own global generators. `timeout` is in seconds per call, and off in
     local mode. `gpus` is each actor's share of a GPU.
+
+    `call`, `call_each` and `start` take a method, such as `Sword.act`, so that its arguments are
+    type-checked. `step` and `distribute` take its name. Either way a subclass's override runs.
 
     With `tolerate=True` a disciple that died, hung or raised is killed, recorded in `failures` and
     left out of later calls. A ForgeError other than `Lost` is never tolerated, nor is quitting pdb.
@@ -28,7 +34,7 @@ class Ascend(Closing):
     def __init__(
         self,
         cluster: Cluster | None,
-        factory: Callable[..., Any],
+        factory: Callable[..., Disciple],
         arguments: Sequence[tuple],
         *,
         seeds: Sequence[int] | None = None,
@@ -69,6 +75,33 @@ class Ascend(Closing):
             if disciple.broken is not None and disciple.index not in self.failures:
                 raise disciple.broken
         return [disciple.target for disciple in disciples]
+
+    def start(
+        self,
+        method: Callable[[Disciple, *Args], object],
+        *args: *Args,
+        to: Iterable[int] | None = None,
+    ) -> list[Call]:
+        """Start `method(*args)` on the living disciples, or on those of them in `to`."""
+        return self._start(method.__name__, args, None, to, hold=False)
+
+    def call(
+        self,
+        method: Callable[[Disciple, *Args], Result],
+        *args: *Args,
+        to: Iterable[int] | None = None,
+        tolerate: bool = False,
+    ) -> list[Result]:
+        """The results of `method(*args)`, in index order."""
+        calls = self._start(method.__name__, args, None, to, hold=False)
+        return list(self.synchronize(calls, tolerate=tolerate).values())
+
+    def call_each(
+        self, method: Callable[[Disciple, *Args], Result], each: Sequence[tuple[*Args]]
+    ) -> list[Result]:
+        """The results of `method(*each[i])` on disciple i, in index order."""
+        calls = self._start(method.__name__, (), each, None, hold=False)
+        return list(self.synchronize(calls).values())
 
     def distribute(
         self, method: str, *args: Any, each: Each = None, to: Iterable[int] | None = None
@@ -111,7 +144,14 @@ class Ascend(Closing):
             self._group.wait()
         return [call for call in calls if call.done]
 
-    def total(self, method: str, *args: Any, add: Add, fan_in: int, tolerate: bool = False) -> Any:
+    def total(
+        self,
+        method: str | Callable[[Disciple, *Args], object],
+        *args: *Args,
+        add: Add,
+        fan_in: int,
+        tolerate: bool = False,
+    ) -> Any:
         """`add` of the results in index order, or None when nobody answered.
 
         Past `fan_in` disciples the results stay on the workers and are added there in a tree, so
@@ -120,7 +160,8 @@ class Ascend(Closing):
         if fan_in < 2:
             raise ValueError(f"fan_in must be at least 2, not {fan_in}.")
         in_tree = len(self.living) > fan_in
-        calls = self._start(method, args, None, None, hold=in_tree)
+        name = method if isinstance(method, str) else method.__name__
+        calls = self._start(name, args, None, None, hold=in_tree)
         results = self.synchronize(calls, tolerate=tolerate)
         while in_tree and results:
             try:

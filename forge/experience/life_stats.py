@@ -7,6 +7,8 @@ import numpy as np
 
 from forge.config import Config
 from forge.config.values import found
+from forge.envs.base import Env
+from forge.experience.arrays import HOST, Array, Arrays
 
 LifeStats = dict[str, np.ndarray]
 """Sums by name, each [..., players].
@@ -25,84 +27,103 @@ over those, `episode_ticks` and `episode_returns`.
 
 
 class LifeCounter:
-    """Follows the life in each slot, and counts by world and player."""
+    """Follows the life in each slot, and sums `LifeStats` by world and player.
 
-    def __init__(self, world: np.ndarray, players: int, episodic: bool) -> None:
-        self._episodic = episodic
-        self._shape = int(world[-1]) + 1, players
-        self._first_cell = world * players
-        self.age = np.zeros(len(world), np.int64)
-        self.earned = np.zeros(len(world))
-        self.before_cut = np.zeros((2, len(world)))
+    It works on arrays or on tensors. All that its methods take is [slots].
+    """
+
+    def __init__(self, env: Env, players: int, arrays: Arrays = HOST) -> None:
+        self._arrays, self._episodic = arrays, not env.persistent
+        self._worlds, self._players = env.worlds, players
+        self._world, self._first_cell = arrays.put(env.world), arrays.put(env.world * players)
+        self._world_cells = arrays.put(np.arange(env.worlds) * players)
+        self._zeros = arrays.put(np.zeros(env.worlds * players))
+        self.age = arrays.put(np.zeros(env.slots, np.int64))
+        self.earned = arrays.put(np.zeros(env.slots))
+        self.before_cut = arrays.put(np.zeros((2, env.slots)))
         """Each life's actions and rewards up to its last cut, where `age` and `earned` began."""
-        self.finished = 0
-        """Lives that ended since the last `take`."""
-        self.episodes = np.zeros((2, self._shape[0]))
+        self.episodes = arrays.put(np.zeros((2, env.worlds)))
         """Of each world's episode so far, the ticks and the returns of the lives that ended."""
-        self._world, self._ticks = world, 0
-        self._stats: LifeStats = {}
+        self._ticks = 0
+        self._sums: dict[str, Array] = {}
 
-    def step(self, player: np.ndarray, acted: np.ndarray, reward: np.ndarray) -> None:
-        """Count one tick; all arrays are [slots]."""
+    @property
+    def finished(self) -> int:
+        """The lives that ended since the last `take`."""
+        return int(self._sums["lives"].sum()) if "lives" in self._sums else 0
+
+    def step(self, player: Array, acted: Array, reward: Array) -> None:
+        """Count one tick's actions and rewards."""
         self.age += acted
         self.earned += reward
         self._ticks += 1
-        # A vector environment may spend a tick on its reset, in which nobody acts.
-        self.episodes[0] += acted.reshape(self._shape[0], -1).any(1)
         cells = self._first_cell + player
         self._add("steps", cells, acted)
         self._add("rewards", cells, reward)
+        if self._episodic:
+            # A vector environment may spend a tick on its reset, in which nobody acts.
+            self.episodes[0] += acted.reshape(self._worlds, -1).any(1)
 
     def end(
-        self, slots: np.ndarray, player: np.ndarray, died: np.ndarray, infos: dict[str, np.ndarray]
+        self, player: Array, lived: Array, ended: Array, died: Array, infos: dict[str, Array]
     ) -> None:
-        """Close the lives in `slots`; the other arrays are [all slots]."""
-        cells, died = self._first_cell[slots] + player[slots], died[slots]
-        self._add("lives", cells)
-        self._add("deaths", cells[died])
-        self._add("returns", cells, self.earned[slots])
+        """Close the lives that `ended`, and the episodes in which all that `lived` have `died`.
+
+        A life that ended and has not died was cut, and goes on.
+        """
+        if not self._arrays.may_be_set(ended):
+            return
+        lib, slots = self._arrays.lib, self._arrays.narrow(ended)
+        cells, ended, dead = self._first_cell[slots] + player[slots], ended[slots], died[slots]
+        age, earned = self.age[slots] * ended, self.earned[slots] * ended
+        self.age[slots] -= age
+        self.earned[slots] -= earned
+        self._add("lives", cells, ended)
+        self._add("deaths", cells, dead)
+        self._add("returns", cells, earned)
         for key, column in infos.items():
-            values = column[slots]
-            known = died & np.isfinite(values)
-            self._add(f"info/{key}", cells[known], values[known])
-            self._add(f"count/{key}", cells[known])
+            known = dead & lib.isfinite(column[slots])
+            self._add(f"info/{key}", cells, lib.where(known, column[slots], 0))
+            self._add(f"count/{key}", cells, known)
         if self._episodic:
-            self.before_cut[:, slots] += self.age[slots], self.earned[slots]
-            steps, earned = self.before_cut[:, slots[died]]
-            self._add("whole_lives", cells[died])
-            self._add("whole_steps", cells[died], steps)
-            self._add("whole_returns", cells[died], earned)
-            self.before_cut[:, slots[died]] = 0
-        self.episodes[1] += np.bincount(self._world[slots], self.earned[slots], self._shape[0])
-        self.age[slots], self.earned[slots] = 0, 0
-        self.finished += len(slots)
+            whole = self.before_cut[:, slots]
+            whole[0] += age
+            whole[1] += earned
+            counted = whole * dead
+            self.before_cut[:, slots] = whole - counted
+            self._add("whole_lives", cells, dead)
+            self._add("whole_steps", cells, counted[0])
+            self._add("whole_returns", cells, counted[1])
+            self.episodes[1] = self._arrays.add_at(self.episodes[1], self._world[slots], earned)
+            self._end_episodes(lived.reshape(self._worlds, -1), died.reshape(self._worlds, -1))
 
-    def end_episodes(self, lived: np.ndarray, died: np.ndarray) -> None:
-        """After `end`, close the episode of each world in which all that `lived` [slots] died."""
-        living, dead = (np.bincount(self._world, one, self._shape[0]) for one in (lived, died))
-        over = np.flatnonzero((dead == living) & (dead > 0))
-        if len(over):
-            cells = over * self._shape[1]
-            self._add("episodes", cells)
-            self._add("episode_ticks", cells, self.episodes[0, over])
-            self._add("episode_returns", cells, self.episodes[1, over])
-            self.episodes[:, over] = 0
-
-    def take(self, player: np.ndarray, alive: np.ndarray) -> LifeStats:
-        """The statistics [worlds, players] since the last take, with the lives that go on."""
-        cells = (self._first_cell + player)[alive]
-        self._add("survivors", cells)
-        self._add("survivor_returns", cells, self.earned[alive])
+    def take(self, player: Array, alive: Array) -> dict[str, Array]:
+        """The `LifeStats` [worlds, players] since the last take, with the lives that go on."""
+        cells = self._first_cell + player
+        self._add("survivors", cells, alive)
+        self._add("survivor_returns", cells, self.earned * alive)
         if self._episodic:
-            self._add("survivor_steps", cells, (self.before_cut[0] + self.age)[alive])
-        self._stats["ticks"] = np.zeros(self._shape)
-        self._stats["ticks"][:, 0] = self._ticks
-        stats, self._stats, self.finished, self._ticks = self._stats, {}, 0, 0
-        return {name: sums.reshape(self._shape) for name, sums in stats.items()}
+            self._add("survivor_steps", cells, (self.before_cut[0] + self.age) * alive)
+        ticks = self._arrays.lib.full_like(self._world_cells, self._ticks)
+        self._add("ticks", self._world_cells, ticks)
+        sums, self._sums, self._ticks = self._sums, {}, 0
+        return {name: one.reshape(self._worlds, self._players) for name, one in sums.items()}
 
-    def _add(self, name: str, cells: np.ndarray, values: np.ndarray | None = None) -> None:
-        sums = np.bincount(cells, values, self._shape[0] * self._shape[1])
-        self._stats[name] = self._stats.get(name, 0.0) + sums
+    def _end_episodes(self, lived: Array, died: Array) -> None:
+        """Both are [worlds, agents]."""
+        over = (lived == died).all(1) & died.any(1)
+        if self._arrays.may_be_set(over):
+            counted = self.episodes * over
+            self.episodes -= counted
+            self._add("episodes", self._world_cells, over)
+            self._add("episode_ticks", self._world_cells, counted[0])
+            self._add("episode_returns", self._world_cells, counted[1])
+
+    def _add(self, name: str, cells: Array, values: Array) -> None:
+        """A cell is one world and player."""
+        if name not in self._sums:
+            self._sums[name] = self._arrays.lib.zeros_like(self._zeros)
+        self._sums[name] = self._arrays.add_at(self._sums[name], cells, values)
 
 
 def add_up(parts: Iterable[dict[Any, Any]]) -> dict[Any, Any]:

@@ -1,4 +1,4 @@
-"""One population's share of a rollout, cut into minibatches and replayed through its model."""
+"""One population's share of a rollout, cut into minibatches and run through its model again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,9 @@ from forge.models.moments import Moments
 from forge.models.policy import TEAM_KEY, Outputs
 
 ADVANTAGE_KEY, TARGET_KEY = "@advantage", "@target"
-_REPLAY_ROWS = 4096
+COLUMNS = ("mask", "choices", "draws", "log_prob", "reward", "advantage", "value")
+"""The columns of a rollout that a Batch is made from."""
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass
@@ -49,9 +51,9 @@ class Batch:
             if name != "_source":
                 return object.__getattribute__(self, name)
             raise UsageError(
-                "This Batch is a copy, so it cannot gather world, slot, tick, team_tick, "
-                "terminated, the next_ fields or outputs_of. Read them from the original, or "
-                "change the original's fields in place of copying it."
+                "This Batch cannot gather world, slot, tick, team_tick, terminated, the next_ "
+                "fields or outputs_of. If it is a copy, read them from the original, or change "
+                "the original's fields. If it is on the device, train with --no-on-device."
             )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,7 +67,7 @@ class Batch:
 
     @cached_property
     def slot(self) -> Tensor:
-        """[N], the agent's place in its world."""
+        """[N], the agent's slot in its world."""
         return self._source.column("slot").long()
 
     @cached_property
@@ -90,8 +92,8 @@ class Batch:
         obs = self._source.following().obs()
         if TEAM_KEY in obs:  # a row that only repeats itself must not join its team twice
             source = self._source
-            marks = (one.rollout.obs[TEAM_KEY][one.rows] for one in (source, source.following()))
-            obs[TEAM_KEY] = source.model.tensor(numbered(*marks))
+            ids = (one.rollout.obs[TEAM_KEY][one.rows] for one in (source, source.following()))
+            obs[TEAM_KEY] = source.model.tensor(numbered(*ids))
         return obs
 
     @cached_property
@@ -107,6 +109,12 @@ class Batch:
     def outputs_of(self, head: str) -> Outputs:
         """Those of a copy of the policy among the heads, for the same rows along the same lives."""
         return self._source.outputs(self.obs, head)
+
+
+def batch_of(population: int, obs: dict[str, Tensor], columns: dict[str, Tensor]) -> Batch:
+    """A Batch from tensors [N, ...] of the `COLUMNS`. Its advantages are not yet normalised."""
+    fields = {name: columns[name] for name in COLUMNS if name != "value"}
+    return Batch(population, obs, **fields, target=columns["advantage"] + columns["value"])
 
 
 @dataclass
@@ -127,11 +135,7 @@ class _Rows:
         return self.model(obs, *self.unrolled, head=head)
 
     def batch(self, population: int) -> Batch:
-        mask, choices, draws, log_prob, reward, advantage, value = map(
-            self.column, ("mask", "choices", "draws", "log_prob", "reward", "advantage", "value")
-        )
-        acted = mask, choices, draws, log_prob
-        batch = Batch(population, self.obs(), *acted, reward, advantage, advantage + value)
+        batch = batch_of(population, self.obs(), {name: self.column(name) for name in COLUMNS})
         batch._source = self
         return batch
 
@@ -170,7 +174,7 @@ class Minibatches:
     def shuffle(self, generator: np.random.Generator, minibatches: int) -> None:
         units = self._unit_of_run
         count = len(self._runs) if units is None else units.max(initial=-1) + 1
-        # Dealt from a random place, so that a few rows do not all land in the first minibatch.
+        # Dealt from a random start, so that a few rows do not all land in the first minibatch.
         dealt = (generator.permutation(count) + generator.integers(minibatches)) % minibatches
         dealt = dealt if units is None else dealt[units]
         self._dealt = [self._runs.compress(dealt == index, 0) for index in range(minibatches)]
@@ -210,7 +214,7 @@ def replay(
     """All of a population's rows, last observations too, with the current outputs for them."""
     length = bptt if model.state_size else 1
     runs = _runs(rollout["player"] == population, rollout["following"], length)
-    count = max(1, _REPLAY_ROWS // length)
+    count = max(1, _ROWS_AT_ONCE // length)
     for start in range(0, len(runs), count):
         yield _forward(population, model, rollout, runs[start : start + count], length)
 

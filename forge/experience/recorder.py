@@ -14,9 +14,9 @@ from forge.spaces import Table
 class Recorder:
     """Keeps, for each slot of one group, its life's open row and its recurrent state."""
 
-    def __init__(self, rollout: Rollout, places: np.ndarray) -> None:
-        """`places` numbers its slots over all worlds."""
-        self.rollout, self._places, slots = rollout, places, len(places)
+    def __init__(self, rollout: Rollout, global_slots: np.ndarray) -> None:
+        """`global_slots` numbers its slots over all worlds."""
+        self.rollout, self._global_slots, slots = rollout, global_slots, len(global_slots)
         self.open_row = np.full(slots, NOTHING)
         self.state = np.zeros((slots, rollout["state"].shape[1]), np.float32)
         self.earlier = np.zeros(slots, np.float32)
@@ -34,7 +34,7 @@ class Recorder:
         rollout, before = self.rollout, self.open_row[slots]
         rows = rollout.observe(obs, slots)
         rollout["player"][rows] = players
-        rollout["place"][rows], rollout["tick"][rows] = self._places[slots], tick
+        rollout["place"][rows], rollout["tick"][rows] = self._global_slots[slots], tick
         rollout["state"][rows] = self.state[slots]
         rollout["earlier"][rows] = self.earlier[slots]
         self.open_row[slots] = added = np.arange(rows.start, rows.stop)

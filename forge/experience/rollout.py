@@ -7,7 +7,7 @@ from forge.models.policy import TEAM_KEY
 from forge.spaces import ActionLayout, Table
 
 _JOINED = np.iinfo(np.int64).min
-"""Team marks from here on are given by `extend`, and are unlike those of any tick."""
+"""The first of the team ids that `extend` gives out. No tick has one of them."""
 
 
 class Rollout:

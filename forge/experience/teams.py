@@ -1,4 +1,4 @@
-"""Replays a policy that takes its team's agents together, with the teams as they were in acting."""
+"""Runs a team's policy on a rollout's rows, grouped into the teams that acted together."""
 
 import numpy as np
 
@@ -8,20 +8,20 @@ from forge.models.model import Model, joined
 from forge.models.policy import TEAM_KEY, Outputs
 
 
-def team_marks(places: np.ndarray, teams: np.ndarray, tick: int, is_last: bool) -> np.ndarray:
+def team_ids(global_slots: np.ndarray, teams: np.ndarray, tick: int, is_last: bool) -> np.ndarray:
     """What a row stores under `TEAM_KEY`: a number that is equal for rows that are run together.
 
     Last observations stand apart from the new lives that start in their slots at the same tick.
     """
-    world, slot = np.divmod(places.astype(np.int64), len(teams))
+    world, slot = np.divmod(global_slots.astype(np.int64), len(teams))
     return (2 * tick + is_last) % 2**31 << 32 | world * len(teams) + teams[slot]
 
 
 def with_mates(rollout: Rollout, rows: np.ndarray) -> np.ndarray:
     """The rows and all that were run together with them, ascending."""
-    marks = rollout.obs[TEAM_KEY][: rollout.size]
+    ids = rollout.obs[TEAM_KEY][: rollout.size]
     alike = np.isin(rollout["player"], rollout["player"][rows])
-    return np.flatnonzero(np.isin(marks, marks[rows]) & alike)
+    return np.flatnonzero(np.isin(ids, ids[rows]) & alike)
 
 
 def run_teams(
@@ -47,7 +47,7 @@ def run_teams(
             passed = parts[-1].state[model.tensor(goes_on[now])].float()  # type: ignore[index]
             state = state.index_copy(0, model.tensor(after[now][goes_on[now]]), passed)
 
-    places = model.tensor(order.argsort()[np.searchsorted(everyone, rows)])
+    wanted = model.tensor(order.argsort()[np.searchsorted(everyone, rows)])
     outputs = joined(parts, 0)
-    extras = {key: tensor[places] for key, tensor in outputs.extras.items()}
-    return Outputs(outputs.params[places], outputs.value[places], None, extras)
+    extras = {key: tensor[wanted] for key, tensor in outputs.extras.items()}
+    return Outputs(outputs.params[wanted], outputs.value[wanted], None, extras)

@@ -1,6 +1,6 @@
 """Frozen play on unseen seeds: the base of evaluation, tournaments, the viewer and planning."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,15 @@ from forge.envs.base import Env
 from forge.experience.life_stats import LifeStats
 from forge.play.own_act import GuestSword, acting_state
 from forge.populations.players import Player
-from forge.spaces import Table
-from forge.trinity.god import God
+from forge.trinity.god import God, Steer
+from forge.trinity.sword import Sword
 from forge.trinity.trinity import role_of, trinity_of
 
 
 class Match(Closing):
     """Players in an environment, in this process, with no learning.
 
-    It resets `env` and closes it at the end. `seating` [slots] indexes `players`. With
+    It resets `env` and closes it at the end. `mapping` [slots] indexes `players`. With
     `own_roles`, the config's God and Sword play, as they did in training.
     """
 
@@ -29,7 +29,7 @@ class Match(Closing):
         config: Config,
         env: Env,
         players: Sequence[Player],
-        seating: np.ndarray,
+        mapping: np.ndarray,
         seed: int = 0,
         own_roles: bool = False,
     ) -> None:
@@ -42,41 +42,37 @@ class Match(Closing):
         if own_roles:
             god, sword = (role_of(trinity_of(config), role) for role in ("god", "sword"))
         env.reset(unseen_seed(seed))
-        self._god = god(config, env, players, seating, sword, unseen_seed(seed))
+        self._god = god(config, env, players, mapping, sword, unseen_seed(seed))
         if own_roles and (state := acting_state(players)):
-            self._god._swords.step("_set_own", {"own": state})
+            self._god.swords.call(Sword.set_own_state, {"own": state})
 
     def close(self) -> None:
-        self._god._close()
+        self._god.swords.close()
+        self.env.close()
 
     @property
     def player(self) -> np.ndarray:
         """Who plays the life in each slot, [slots]."""
-        return self._god._view().player
+        return self._god.view_slots().player
 
-    def tick(
-        self, deterministic: bool = False, steer: Callable[[list[Table]], None] | None = None
-    ) -> None:
+    def tick(self, deterministic: bool = False, steer: Steer | None = None) -> None:
         """Play one tick. `steer` may edit the actions before the environment gets them."""
-        self._god._tick(False, deterministic, steer)
+        self._god.play_tick(False, deterministic, steer)
 
     def take_stats(self) -> LifeStats:
         """What lives did since the last take, [worlds, players]."""
-        return self._god._take_stats()
+        return self._god.take_life_stats()
 
     def inspect(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each slot's value [slots] and action probabilities [slots, logits] for the next tick.
-
-        They are NaN for scripts and for slots that do not act.
-        """
-        return self._god._inspect()
+        """Values [slots] and action probabilities [slots, logits], as `God.inspect_slots`."""
+        return self._god.inspect_slots()
 
     def get_state(self) -> dict[str, Any]:
         """The worlds, with the players' generators and recurrent states."""
         worlds = [self.env.get_state(world) for world in range(self.env.worlds)]
-        return {"worlds": worlds, "god": self._god._get_state()}
+        return {"worlds": worlds, "god": self._god.get_full_state()}
 
     def set_state(self, state: dict[str, Any]) -> None:
         for world, saved in enumerate(state["worlds"]):
             self.env.set_state(world, saved)
-        self._god._set_state(state["god"])
+        self._god.set_full_state(state["god"])

@@ -12,7 +12,7 @@ import torch
 from forge.config import Config
 from forge.experience.rollout import take
 from forge.populations.players import Player
-from forge.trinity.messages import Choice, Share, Turn
+from forge.trinity.messages import NO_SLOTS, Choice, Turn
 from forge.trinity.sword import Sword, equal_runs
 
 _STATE_KEY = "sword"
@@ -43,8 +43,8 @@ class OwnAct:
     def build(self, seed: int) -> Callable[[Turn], Choice]:
         """A function that takes a turn of this population, whatever index it has there."""
         config = self.config.replace(device="cpu", precision="float32", topology="native")
-        no_slots, groups = Share(*np.zeros((3, 0), int)), np.zeros(len(self.players), int)
-        sword = self.sword(config, self.players, groups, no_slots, seed, None)
+        groups = np.zeros(len(self.players), int)
+        sword = self.sword(config, self.players, groups, NO_SLOTS, seed, None)
         sword.state = acting_state(self.players) or sword.state
         return functools.partial(self._act, sword)
 

@@ -11,6 +11,7 @@ from forge.config import Config
 from forge.config.topology import learns_apart
 from forge.errors import UsageError
 from forge.machine import tree_memory
+from forge.training.own_code import refuse_collisions
 from forge.training.resources import Resources
 from forge.trinity.role import Role
 
@@ -20,14 +21,17 @@ CLEAR_EVERY = 32
 class Blacksmith(Role, Closing):
     """Base of the runners `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
 
+    for_subclasses = "close", "render", "clear_buffers"
+
     def __init__(self, config: Config) -> None:
+        refuse_collisions(type(self))
         super().__init__()
-        self.config, self._resources = config, Resources(config)
+        self.config, self.resources = config, Resources(config)
         self._feed: Any = None
 
     def close(self) -> None:
         """Stop the workers, and Ray if it was started for them."""
-        self._resources.close()
+        self.resources.close()
 
     def render(self, port: int | None = None) -> str:
         """Show the first world of a local realm in the viewer from now on. Gives its address."""
@@ -40,7 +44,7 @@ class Blacksmith(Role, Closing):
                 "To follow a run on Ray, use python -m forge.watch RUN."
             )
         if self._feed is None:
-            (role, names), world = self._watched(), resources.source.name
+            (role, names), world = self.viewer_source(), resources.source.name
             if role.env.render(0) is None:
                 raise UsageError(
                     f"'{world}' draws no pictures. It needs render_mode=\"rgb_array\", "
@@ -52,32 +56,21 @@ class Blacksmith(Role, Closing):
                 world if folder is None else folder.name,
                 port,
                 stopping=lambda: resources.signals.received is not None,
-                note=self._shown,
+                note=self.viewer_note,
             )
             feed.camera.skip()  # it is first called after a tick, when lives are under way
             self._feed = resources.enter_context(contextlib.closing(feed))
-            role._on_tick = feed.on_tick
+            role.tick_listener = feed.on_tick
         return self._feed.url
 
-    def _watched(self) -> tuple[Any, list[str]]:
-        """The local object whose `_on_tick` feeds the viewer, and the players' names."""
+    def viewer_source(self) -> tuple[Any, list[str]]:
+        """The local object whose `tick_listener` feeds the viewer, and the players' names."""
         raise NotImplementedError
 
-    def _progress(self) -> float:
-        """The share of its budget that a runner has spent, if it trains."""
-        return 0.0
-
-    def _shown(self) -> str:
+    def viewer_note(self) -> str:
         """What the viewer shows, in words."""
-        world = f"{self._resources.source.name}, world 1 of {self.config.envs:,}"
-        pantheon = getattr(self, "pantheon", None)
-        if pantheon is None:
-            return f"{type(self).__name__} on {world}"
-        return (
-            f"Training on {world}\n"
-            f"Update {pantheon.updates:,} after {pantheon.agent_steps:,} agent-steps\n"
-            f"{min(1, self._progress()):.0%} of the budget spent"
-        )
+        world = f"{self.resources.source.name}, world 1 of {self.config.envs:,}"
+        return f"{type(self).__name__} on {world}"
 
     @runtime
     def clear_buffers(self) -> dict[str, float]:
@@ -86,14 +79,14 @@ class Blacksmith(Role, Closing):
         gc.collect(1)
         return {
             "memory_mb": tree_memory() / 1e6,
-            "object_store_mb": object_store_bytes(self._resources.cluster) / 1e6,
+            "object_store_mb": object_store_bytes(self.resources.cluster) / 1e6,
         }
 
 
 def refuse_closed(smith: Blacksmith) -> Resources:
-    if smith._resources.closed:
+    if smith.resources.closed:
         raise UsageError(f"This {type(smith).__name__} has been closed. Make a new one.")
-    return smith._resources
+    return smith.resources
 
 
 def as_config(config: Any) -> Config:

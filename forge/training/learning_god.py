@@ -1,17 +1,25 @@
 """A God that learns on its device while its realms play ahead."""
 
 import dataclasses
-import os
 from typing import Any
 
 import numpy as np
 
 from forge.cluster import runtime
+from forge.cluster.calls import Call
 from forge.cluster.seeds import mix
 from forge.experience.rollout import Rollout
 from forge.training.realm_pool import RealmPool
-from forge.trinity.messages import Broadcast, Gradient, Report, Round, Segment, Share, add_reports
-from forge.trinity.realm import NativeRealm, nearest_realm
+from forge.trinity.messages import (
+    NO_SLOTS,
+    Broadcast,
+    Gradient,
+    Report,
+    Round,
+    Segment,
+    add_reports,
+)
+from forge.trinity.realm import NativeRealm, Realm, nearest_realm
 from forge.trinity.realm_spec import RealmSpec, WorldRange
 from forge.trinity.role import Role, take_figures
 
@@ -19,8 +27,8 @@ QUEUE_LENGTH = 2
 """Rollouts that an asynchronous realm may be asked for ahead of the learner."""
 
 
-class LearningGod(Role):
-    """Stands where a NativeRealm would, with the same methods. Its own Sword only learns.
+class LearningGod(Role, Realm):
+    """Stands in a realm's place, and has its own Sword learn from realms that only play.
 
     In `rapid` it takes one rollout from each of its realms, which start the next at once.
     Asynchronously it takes as many, from whichever realms finish first.
@@ -36,18 +44,18 @@ class LearningGod(Role):
         self._realms = RealmPool(
             NativeRealm, dataclasses.replace(realm_spec, config=on_cpu), shares
         )
-        no_slots, seed = Share(*np.empty((3, 0), np.int64)), mix(ranges[0].seed(config), 1)
+        seed = mix(ranges[0].seed(config), 1)
         players, groups = realm_spec.players, realm_spec.group_of_player
-        self.sword = realm_spec.sword(config, players, groups, no_slots, seed, realm_spec.algorithm)
+        self.sword = realm_spec.sword(config, players, groups, NO_SLOTS, seed, realm_spec.algorithm)
         self._depth = min(QUEUE_LENGTH, config.max_lag) if config.asynchronous else 1
         self._first_world = ranges[0].first_world
-        self._calls: list[Any] = []
+        self._calls: list[Call] = []
         self._rollouts: dict[int, Rollout] = {}
 
     def load(self, broadcast: Broadcast) -> Report:
         self._broadcast = broadcast
         figures = Report(figures=take_figures(self, "learner"))
-        return add_reports([figures, self.sword._load(broadcast)])
+        return add_reports([figures, self.sword.load_broadcast(broadcast)])
 
     @runtime
     def collect(self) -> Report:
@@ -72,18 +80,19 @@ class LearningGod(Role):
         self.log("lag", np.mean(lags or [0]))
         self.log("max_lag", max(lags, default=0))
         self.log("dropped", dropped)
-        return add_reports([*reports, self.sword._prepare(self._rollouts, lagged=any(lags))])
+        reports.append(self.sword.prepare_minibatches(self._rollouts, lagged=any(lags)))
+        return add_reports(reports)
 
     @runtime
     def learn(self, round: Round) -> dict[int, Gradient]:
-        return self.sword._learn(round)
+        return self.sword.learn_round(round)
 
     def tick(self) -> None:
-        self._realms.gather("load", self._broadcast)
-        self._realms.gather("tick")
+        self._realms.call(Realm.load, self._broadcast, tolerate=True)
+        self._realms.call(Realm.tick, tolerate=True)
 
-    def call_envs(self, *args: Any) -> list[Any]:
-        return self._realms.call_envs(*args)
+    def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        return self._realms.call_envs(method, args, kwargs)
 
     def pictures(self) -> dict[str, np.ndarray]:
         return self._realms.pictures()
@@ -91,26 +100,25 @@ class LearningGod(Role):
     def clear(self) -> None:
         # Its realms reuse one buffer each, and waiting for them would stall the queue.
         self._rollouts = {}
-        self.sword._clear()
-
-    def pids(self) -> list[int]:
-        return list(dict.fromkeys([os.getpid(), *self._realms.pids().values()]))
+        self.sword.clear_rollouts()
 
     def get_state(self) -> list[dict[str, Any]]:
         """The realms as they are after the rollouts under way, which a resume goes without."""
         states = self._realms.saved_states()
-        return [first | {"learner": self.sword._get_own()} for first in states[:1]] + states[1:]
+        if states:
+            states[0]["learner"] = self.sword.get_own_state()
+        return states
 
     def set_state(self, realms: list[dict[str, Any]], same_layout: bool) -> None:
-        self._realms.step("set_state", realms, same_layout)
+        self._realms.call(Realm.set_state, realms, same_layout)
         saved = nearest_realm(
             [one for one in realms if "learner" in one] or realms, self._first_world
         )
-        self.sword._set_own(saved.get("learner") or saved["god"]["swords"][0])
+        self.sword.set_own_state(saved.get("learner") or saved["god"]["swords"][0])
 
     def close(self) -> None:
         if not self._calls:
-            self._realms.gather("close")
+            self._realms.call(Realm.close, tolerate=True)
         self._realms.close()
 
     def _request(self) -> None:
@@ -119,7 +127,7 @@ class LearningGod(Role):
             queued = [call.index for call in self._calls]
             short = [index for index in self._realms.living if queued.count(index) <= depth]
             if short:
-                self._calls += self._realms.distribute("sample", self._broadcast, to=short)
+                self._calls += self._realms.start(NativeRealm.sample, self._broadcast, to=short)
 
     def _receive(self, wanted: int) -> list[Segment]:
         if not self._calls or self._config.asynchronous:

@@ -27,6 +27,7 @@ from forge.training.run_writer import RunWriter
 from forge.training.scoreboard import Scoreboard
 from forge.training.setup import RunSetup
 from forge.trinity.messages import Report, add_reports
+from forge.trinity.realm import Realm
 from forge.trinity.role import own_state, set_own_state, take_figures
 from forge.trinity.trinity import Trinity
 
@@ -35,16 +36,16 @@ Metrics = dict[str, Any]
 PICTURES_EVERY, EVAL_EPISODES = 256, 32
 _COUNT = Setting(int, None, "", low=1)
 _PANTHEON_STREAM = 2**31
-"""Parts its seeds from those that are mixed with a world's or a player's index."""
+"""Sets the Pantheon's seeds apart from those that are mixed with a world's or a player's index."""
 
 log = logging.getLogger(__name__)
 
 
-def _supervised(run: Callable[["Native"], Metrics]) -> Callable[["Native"], Metrics]:
+def supervised(run: Callable[["Native"], Metrics]) -> Callable[["Native"], Metrics]:
     """Clock an update, seed it, and try it again with new realms if none got through."""
 
     @functools.wraps(run)
-    def supervised(self: "Native") -> Metrics:
+    def attempts(self: "Native") -> Metrics:
         signals = refuse_closed(self).signals
         signals.forget_old()
         self._mid_update, self._update_began = True, time.perf_counter()
@@ -53,18 +54,20 @@ def _supervised(run: Callable[["Native"], Metrics]) -> Callable[["Native"], Metr
         # A Pantheon that draws from the global generators must resume exactly too.
         with generators.seeded(mix(self.config.seed, self.pantheon.updates, _PANTHEON_STREAM)):
             while True:
-                if self._realms.failures or self.pantheon._edited:
-                    self._broadcast()
+                if self.realms.failures or self.pantheon.weights_edited:
+                    self.broadcast_weights()
                 with contextlib.suppress(AllFailed):
                     return run(self)
                 if signals.received is not None:
                     raise Lost("The signal has taken the workers too.")
 
-    return supervised
+    return attempts
 
 
 class Native(Blacksmith):
     """Trains a config's populations. `pantheon` holds the weights, `run_dir` is the folder."""
+
+    for_subclasses = "run", "train", "step", "call_envs", "evaluate", "save", "pantheon", "run_dir"
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class Native(Blacksmith):
         super().__init__(given if resume is None else resume.config)
         self._seconds = self._seconds_at_launch = self._update_began = 0.0
         self._mid_update, self._steps_before, self._noted_calls = False, 0, False
-        resources = self._resources
+        resources = self.resources
         with contextlib.ExitStack() as start:
             with resume.blaming_another_environment() if resume else contextlib.nullcontext():
                 probe = start.enter_context(resources.starting())
@@ -95,25 +98,25 @@ class Native(Blacksmith):
             self.run_dir: Path = writer.path
 
             resources.close_probe()
-            self._realms = setup.start_realms(resources)
-            self._realms.step("load", pantheon._broadcast())
+            self.realms = setup.start_realms(resources)
+            self.realms.call(Realm.load, pantheon.make_broadcast())
             if resume is not None:
-                resume.restore_realms(self._realms, setup.realms)
+                resume.restore_realms(self.realms, setup.realms)
             writer.begin(setup.config, pantheon.updates, pantheon.agent_steps)
             self._save_if_needed()
 
-    @_supervised
+    @supervised
     def run(self) -> Metrics:
         """One update. Gives its metrics, which also go to the run folder."""
-        pantheon, realms = self.pantheon, self._realms
+        pantheon, realms = self.pantheon, self.realms
         report = realms.collect()
-        for round in pantheon._rounds(report):
+        for round in pantheon.plan_rounds(report):
             gradients = realms.summed_gradients(round)
-            pantheon._apply(gradients)
-        selection = pantheon._conclude(report)
-        with self._recording(report, selection) as metrics:
-            self._broadcast(report)
-            metrics |= self._evaluate_if_due()
+            pantheon.checked_step(gradients)
+        selection = pantheon.end_update(report)
+        with self.recording_update(report, selection) as metrics:
+            self.broadcast_weights(report)
+            metrics |= self.evaluate_if_due()
             if pantheon.updates % CLEAR_EVERY == 0:
                 metrics |= self.clear_buffers()
         return metrics
@@ -125,7 +128,7 @@ class Native(Blacksmith):
         saves, and raises KeyboardInterrupt or SystemExit(143).
         """
         metrics: Metrics = {}
-        signals = self._resources.signals
+        signals = self.resources.signals
         with signals.deferred(), contextlib.ExitStack() as stack:
             stack.enter_context(self._writer.loggers.calling(callback))
             dashboard = stack.enter_context(Dashboard(self.run_dir.name)) if show else None
@@ -146,10 +149,10 @@ class Native(Blacksmith):
     def step(self) -> None:
         """One tick in every realm, with no learning."""
         refuse_closed(self)
-        if self.pantheon._edited:
+        if self.pantheon.weights_edited:
             self._writer.saved_update = None
-            self._broadcast()
-        self._realms.step("tick")
+            self.broadcast_weights()
+        self.realms.call(Realm.tick)
 
     def call_envs(self, method: str, *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method on every environment, between updates, and list the results.
@@ -157,7 +160,7 @@ class Native(Blacksmith):
         A replaced realm gets the last call of each method again, for each set of keywords.
         """
         refuse_closed(self)
-        return self._realms.call_envs(method, args, kwargs)
+        return self.realms.call_envs(method, args, kwargs)
 
     def evaluate(
         self,
@@ -182,7 +185,7 @@ class Native(Blacksmith):
         budget: Any = {name: _COUNT.read(name, value) for name, value in given.items()}
         if deterministic is None:
             deterministic = later_value(self.config, "eval_deterministic")
-        calls = list(self._realms.last_env_calls.values())
+        calls = list(self.realms.last_env_calls.values())
         if curriculum is None:
             curriculum = later_value(self.config, "eval_curriculum")
         if calls and curriculum is None and not self._noted_calls:
@@ -197,7 +200,7 @@ class Native(Blacksmith):
             seed,
             **budget,
             deterministic=deterministic,
-            source=self._resources.source,
+            source=self.resources.source,
             calls=calls if curriculum else (),
             at_least=EVAL_EPISODES,
         )
@@ -214,30 +217,37 @@ class Native(Blacksmith):
         self.run_dir = self._writer.path
 
     def clear_buffers(self) -> dict[str, float]:
-        self._realms.gather("clear")
+        self.realms.call(Realm.clear, tolerate=True)
         return super().clear_buffers()
 
     def close(self) -> None:
         """Save what is new, then stop the workers."""
         try:
-            if not self._resources.closed:
+            if not self.resources.closed:
                 self._writer.broken_off = self._mid_update
                 self._save_if_needed()
-                if not self._mid_update and self._resources.signals.received is None:
-                    self._realms.gather("close")
+                if not self._mid_update and self.resources.signals.received is None:
+                    self.realms.call(Realm.close, tolerate=True)
         finally:
             super().close()
 
-    def _watched(self) -> tuple[Any, list[str]]:
-        return self._realms.local[0].god, [player.name for player in self._setup.playing.players]
+    def viewer_source(self) -> tuple[Any, list[str]]:
+        return self.realms.local[0].god, [player.name for player in self._setup.playing.players]
+
+    def viewer_note(self) -> str:
+        return (
+            f"Training on {self.resources.source.name}, world 1 of {self.config.envs:,}\n"
+            f"Update {self.pantheon.updates:,} after {self.pantheon.agent_steps:,} agent-steps\n"
+            f"{min(1, self._progress()):.0%} of the budget spent"
+        )
 
     # The parts of an update
 
-    def _broadcast(self, report: Report | None = None) -> None:
+    def broadcast_weights(self, report: Report | None = None) -> None:
         """Replace failed realms, and give every Sword the weights. `report` gets their figures."""
-        if self._resources.signals.received is None:
-            self._realms.restart_failed()
-        loaded = self._realms.load(self.pantheon._broadcast())
+        if self.resources.signals.received is None:
+            self.realms.restart_failed()
+        loaded = self.realms.load(self.pantheon.make_broadcast())
         if report is not None:
             both = add_reports([report, loaded])
             report.figures, report.compiling = both.figures, both.compiling
@@ -245,7 +255,7 @@ class Native(Blacksmith):
                 self._acting_state = both.acting_state
 
     @runtime
-    def _evaluate_if_due(self) -> Metrics:
+    def evaluate_if_due(self) -> Metrics:
         if not self.config.eval_every or self.pantheon.updates % self.config.eval_every:
             return {}
         result = self.evaluate()
@@ -253,8 +263,8 @@ class Native(Blacksmith):
         return {f"eval/{name}": result[name] for name in (*names, *result.get("measures", ()))}
 
     @contextlib.contextmanager
-    def _recording(self, report: Report, first: Metrics) -> Iterator[Metrics]:
-        """The update counts by now, so it gets its line even if the run stops in the block."""
+    def recording_update(self, report: Report, first: Metrics) -> Iterator[Metrics]:
+        """Give an update's metrics to add to, and record them even if the block raises."""
         pantheon = self.pantheon
         metrics: Metrics = {"update": pantheon.updates, "agent_steps": pantheon.agent_steps}
         metrics |= dict.fromkeys(["seconds", "agent_steps_per_s"]) | first
@@ -267,7 +277,7 @@ class Native(Blacksmith):
     def _record(self, report: Report, metrics: Metrics) -> None:
         pantheon, writer = self.pantheon, self._writer
         report.figures |= take_figures(pantheon, "pantheon") | take_figures(self, "blacksmith")
-        metrics |= {"restarts": self._realms.restarts, **self._scoreboard.metrics(report)}
+        metrics |= {"restarts": self.realms.restarts, **self._scoreboard.metrics(report)}
         elapsed = time.perf_counter() - self._update_began
         seconds = max(elapsed - report.compiling - compiling.take_seconds(), elapsed / 1000)
         self._seconds += seconds
@@ -280,7 +290,7 @@ class Native(Blacksmith):
             score = metrics.get("eval/score" if self.config.eval_every else "score")
             writer.offer_best(pantheon.updates, score, self._driver_parts)
         if pantheon.updates % PICTURES_EVERY == CLEAR_EVERY and preset_of(self.config).pictures:
-            for tag, pixels in self._realms.pictures().items():
+            for tag, pixels in self.realms.pictures().items():
                 writer.metrics.image(tag, pixels, pantheon.agent_steps)
         if writer.checkpoint_due or writer.finds_unsavable(self._all_parts):
             self.save()
@@ -295,20 +305,20 @@ class Native(Blacksmith):
 
     def _save_if_needed(self) -> None:
         # Half an update is not worth the exact checkpoint that it would replace.
-        edited = self.pantheon._edited and not self._mid_update
+        edited = self.pantheon.weights_edited and not self._mid_update
         if self._writer.saved_update != self.pantheon.updates or edited:
             self.save()
 
     def _models(self) -> list[dict[str, Any] | None]:
-        return with_acting_state(self.pantheon._export(), self._acting_state)
+        return with_acting_state(self.pantheon.export_models(), self._acting_state)
 
     def _all_parts(self) -> dict[str, Any]:
-        realms = {} if self._mid_update else {"realms": self._realms.saved_states()}
+        realms = {} if self._mid_update else {"realms": self.realms.saved_states()}
         return self._driver_parts() | realms
 
     def _driver_parts(self) -> dict[str, Any]:
         trainer = {
-            "pantheon": self.pantheon._get_state(),
+            "pantheon": self.pantheon.get_full_state(),
             **self._scoreboard.get_state(),
             "seconds": self._seconds,
             **own_state(self),
@@ -316,7 +326,7 @@ class Native(Blacksmith):
         return {"model": self._models(), "trainer": trainer}
 
     def _restore_driver(self, trainer: dict[str, Any]) -> None:
-        self.pantheon._set_state(trainer["pantheon"])
+        self.pantheon.set_full_state(trainer["pantheon"])
         self._scoreboard.set_state(trainer, self.pantheon.updates)
         self._seconds = self._seconds_at_launch = trainer["seconds"]
         set_own_state(self, trainer)

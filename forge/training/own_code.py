@@ -40,42 +40,88 @@ def check_own_code(
         _refuse_mixing(model)
 
 
-def refuse_misspellings(trinity: Trinity, algorithm: Algorithm) -> None:
-    """Refuse an override with a slip in its name. It is never called, and the default runs."""
+def check_names(trinity: Trinity, algorithm: Algorithm) -> None:
+    """Refuse the names in a user's classes that would change training unnoticed."""
     roles = [role_of(trinity, role) for role in ("pantheon", "god", "sword")]
+    for cls in type(trinity), *roles:
+        refuse_collisions(cls)
     for cls in type(trinity), type(algorithm), *roles:
-        ours = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "forge"]
-        theirs = [base for base in cls.__mro__[:-1] if base not in ours]
-        defined = {name: one for base in theirs for name, one in vars(base).items()}
-        hooks = {name for base in ours for name in vars(base) if name[0] != "_"}
-        # A helper is not a slip, and neither is a setting of its own.
-        used = {name for one in defined.values() for name in _names_in(one)}
-        annotated = {name for base in theirs for name in inspect.get_annotations(base)}
-        inherited = hooks - (defined.keys() - {"defaults"})  # every algorithm is given its own
-        for name in sorted(defined.keys() - hooks - used - annotated):
-            near = difflib.get_close_matches(name.lower(), inherited, 1, 0.85)
-            if near and name[0] != "_":
-                raise UsageError(
-                    f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'? If it is no "
-                    "override, start its name with an underscore."
-                )
+        _refuse_misspellings(cls)
 
 
-def _names_in(member: Any) -> Iterator[str]:
-    """The attributes that a method or a property reads from its instance or from a class."""
+def refuse_collisions(cls: type) -> None:
+    """Refuse a subclass of a role whose method or attribute has a name of the roles' protocol."""
+    ours, theirs = _split_bases(cls)
+    if not (taken := _public_members(theirs) - _for_subclasses(ours)):
+        return
+    if clashes := sorted(taken & _public_members(ours)):
+        raise UsageError(
+            f"{cls.__name__}.{clashes[0]} would replace a part of forge.{ours[0].__name__} that "
+            "is not meant to be overridden. Give yours another name."
+        )
+
+
+def _refuse_misspellings(cls: type) -> None:
+    """Refuse an override with a slip in its name. It is never called, and the default runs."""
+    ours, theirs = _split_bases(cls)
+    defined = {name: one for base in theirs for name, one in vars(base).items()}
+    hooks = {name for base in ours for name in vars(base) if name[0] != "_"}
+    if not issubclass(cls, Algorithm):
+        hooks &= _for_subclasses(ours)
+    # A helper is not a slip, and neither is a setting of its own.
+    used = {
+        access.argval
+        for name, member in defined.items()
+        for _, access in _attribute_accesses(member)
+        if access.opname in ("LOAD_ATTR", "LOAD_METHOD") and access.argval != name
+    }
+    annotated = {name for base in theirs for name in inspect.get_annotations(base)}
+    inherited = hooks - (defined.keys() - {"defaults"})  # every algorithm is given its own
+    for name in sorted(defined.keys() - hooks - used - annotated):
+        near = difflib.get_close_matches(name.lower(), inherited, 1, 0.85)
+        if near and name[0] != "_":
+            raise UsageError(
+                f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'? If it is no "
+                "override, start its name with an underscore."
+            )
+
+
+def _split_bases(cls: type) -> tuple[list[type], list[type]]:
+    """A class and its bases: those that are Forge's, and the others."""
+    ours = [base for base in cls.__mro__ if base.__module__.partition(".")[0] == "forge"]
+    return ours, [base for base in cls.__mro__[:-1] if base not in ours]
+
+
+def _for_subclasses(classes: list[type]) -> set[str]:
+    return {name for cls in classes for name in vars(cls).get("for_subclasses", ())}
+
+
+def _public_members(classes: list[type]) -> set[str]:
+    """The names that classes define, or that their methods assign on `self`."""
+    names = set()
+    for name, member in (item for cls in classes for item in vars(cls).items()):
+        names.add(name)
+        for owner, access in _attribute_accesses(member):
+            if owner == "self" and access.opname == "STORE_ATTR":
+                names.add(access.argval)
+    return {name for name in names if name[0] != "_"}
+
+
+def _attribute_accesses(member: Any) -> Iterator[tuple[str, dis.Instruction]]:
+    """The instructions of a method or a property that act on "self", or on a "class"."""
     function = inspect.unwrap(getattr(member, "fget", member))
     code = member if inspect.iscode(member) else getattr(function, "__code__", None)
     if code is None:
         return
-    for owner, load in itertools.pairwise(dis.get_instructions(code)):
-        name = (
-            owner.argval[-1] if isinstance(owner.argval, tuple) and owner.argval else owner.argval
-        )
-        is_own = name in ("self", "cls") or owner.opname in ("LOAD_GLOBAL", "CALL")
-        if is_own and load.opname in ("LOAD_ATTR", "LOAD_METHOD") and load.argval != code.co_name:
-            yield load.argval
+    for before, access in itertools.pairwise(dis.get_instructions(code)):
+        # Python 3.13 loads two variables with one instruction.
+        loaded = before.argval if isinstance(before.argval, tuple) else (before.argval,)
+        if loaded[-1:] == ("self",):
+            yield "self", access
+        elif loaded[-1:] == ("cls",) or before.opname in ("LOAD_GLOBAL", "CALL"):
+            yield "class", access
     for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(inner)
+        yield from _attribute_accesses(inner)
 
 
 def _check_team(

@@ -3,8 +3,8 @@
 import dataclasses
 import logging
 import traceback
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from forge.cluster import Ascend, Lost
 from forge.cluster.seeds import mix
 from forge.experience.life_stats import add_up
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, add_reports
+from forge.trinity.realm import Realm
 from forge.trinity.realm_spec import RealmSpec, WorldRange
+
+AnyRealm = TypeVar("AnyRealm", bound=Realm)
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +24,7 @@ class AllFailed(Exception):
     """No realm got through, so the update must be tried again with replacements."""
 
 
-class RealmPool(Ascend):
+class RealmPool(Ascend[AnyRealm]):
     """An Ascend whose disciples are built as `factory(realm_spec, *ranges)`.
 
     `restarts` counts those replaced. Those lost together, as with a node, are one failure.
@@ -29,7 +32,7 @@ class RealmPool(Ascend):
 
     def __init__(
         self,
-        factory: type,
+        factory: Callable[..., AnyRealm],
         realm_spec: RealmSpec,
         ranges: Sequence[Sequence[WorldRange]],
         patience: float = 1,
@@ -37,8 +40,9 @@ class RealmPool(Ascend):
     ) -> None:
         """`patience` stretches the timeout for disciples that wait for disciples of their own."""
         self._realm_spec, self._ranges = realm_spec, [list(share) for share in ranges]
-        self.last_env_calls: dict[tuple[str, ...], tuple[Any, ...]] = {}
+        self.last_env_calls: dict[tuple[str, ...], tuple[str, tuple, dict[str, Any]]] = {}
         self.restarts = self._failure_count = 0
+        self._fan_in = realm_spec.config.fan_in
         super().__init__(
             None if realm_spec.steps_on_device else realm_spec.cluster,
             factory,
@@ -50,7 +54,9 @@ class RealmPool(Ascend):
 
     def collect(self) -> Report:
         """Have every realm play a rollout, and add up their reports."""
-        report = self._summed("collect", add=add_reports) or Report()
+        report = self.total(Realm.collect, add=add_reports, fan_in=self._fan_in, tolerate=True)
+        if report is None:
+            raise AllFailed
         self._allow(report.failures)
         if not report.stats:
             raise AllFailed
@@ -59,18 +65,21 @@ class RealmPool(Ascend):
     def summed_gradients(self, round: Round) -> dict[int, Gradient]:
         # In this process a failure to learn is a bug in the loss, which a new realm would repeat.
         tolerate = self._realm_spec.cluster.mode != "local"
-        if (gradients := self._summed("learn", round, add=add_up, tolerate=tolerate)) is None:
+        total = self.total(Realm.learn, round, add=add_up, fan_in=self._fan_in, tolerate=tolerate)
+        if total is None:
             raise AllFailed
-        return gradients
+        return total
 
     def load(self, broadcast: Broadcast) -> Report:
         """Give every Sword the weights, and add up the figures that they hand in."""
-        return self._summed("load", broadcast, add=add_reports) or Report()
+        report = self.total(
+            Realm.load, broadcast, add=add_reports, fan_in=self._fan_in, tolerate=True
+        )
+        return report or Report()
 
     def pictures(self) -> dict[str, np.ndarray]:
         """Those of the first living realm."""
-        answers = self.step("pictures", to=self.living[:1], tolerate=True)
-        return next(iter(answers.values()), {})
+        return next(iter(self.call(Realm.pictures, to=self.living[:1], tolerate=True)), {})
 
     def restart_failed(self) -> None:
         """`replace_failed`, unless the run has had too many failures."""
@@ -89,28 +98,20 @@ class RealmPool(Ascend):
                 index, (self._realm_spec, *ranges), ranges[0].seed(self._realm_spec.config)
             )
             for call in self.last_env_calls.values():
-                self.distribute("call_envs", *call, to=[index])
+                self.start(Realm.call_envs, *call, to=[index])
         return failures
 
     def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Call a method on every environment, and remember the call for replacements."""
-        answers = self.step("call_envs", method, args, kwargs)
+        answers = self.call(Realm.call_envs, method, args, kwargs)
         kind = method, *sorted(kwargs)  # a call with other keywords sets other things
         self.last_env_calls.pop(kind, None)
         self.last_env_calls[kind] = method, args, kwargs
-        return [result for results in answers.values() for result in results]
+        return [result for results in answers for result in results]
 
     def saved_states(self) -> list[dict[str, Any]]:
         """The state of each realm that answers."""
-        return [state for states in self.gather("get_state") for state in states]
-
-    def gather(self, method: str, *args: Any) -> list[Any]:
-        """The answers of the disciples that do not fail."""
-        return list(self.step(method, *args, tolerate=True).values())
-
-    def _summed(self, method: str, *args: Any, add: Any, tolerate: bool = True) -> Any:
-        fan_in = self._realm_spec.config.fan_in
-        return self.total(method, *args, add=add, fan_in=fan_in, tolerate=tolerate)
+        return [state for states in self.call(Realm.get_state, tolerate=True) for state in states]
 
     def _allow(self, failures: Sequence[BaseException]) -> None:
         """Announce the replacements, or raise the failure that is past the limit."""

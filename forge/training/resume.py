@@ -17,6 +17,7 @@ from forge.populations.mapping import options_of
 from forge.runs import checkpoints, migrations, trust
 from forge.runs.folder import holds_run
 from forge.training.realm_pool import RealmPool
+from forge.trinity.realm import Realm
 
 _SEATS = ("mapping", "per_population")
 _POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index", "algorithm")
@@ -111,7 +112,7 @@ class Resume:
         if realms != checkpoint.meta["realms"]:
             changes.append(f"realms was {checkpoint.meta['realms']} and is now {realms}")
         if saved:
-            pool.step("set_state", saved, not changes)
+            pool.call(Realm.set_state, saved, not changes)
         why = checkpoint.meta["inexact"] or "; ".join(new_worlds or changes)
         if not any(realm["worlds"] for realm in saved):
             log.warning(f"{start}, inexactly: the environments restart their episodes ({why}).")

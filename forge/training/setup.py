@@ -1,6 +1,7 @@
 """Everything that a training run decides before its first update."""
 
 import dataclasses
+import functools
 import inspect
 import logging
 
@@ -12,6 +13,9 @@ from forge.cluster.cluster import require_cores
 from forge.config.fields import Config, algorithm_class, is_shadowed, later_settings, later_value
 from forge.config.settings import Setting
 from forge.config.topology import gpu_share, learns_apart, workers
+from forge.device import support
+from forge.device.realm import DeviceRealm
+from forge.device.steps import DeviceSteps
 from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.experience.extra_inputs import critic_in
@@ -21,13 +25,12 @@ from forge.play.lineup import Lineup, follow_initial_run
 from forge.populations.copies import league_opponents, seat_copies
 from forge.populations.pbt import with_sides
 from forge.populations.players import groups_of
-from forge.training import device_path, placement
+from forge.training import placement
 from forge.training.learning_god import LearningGod
-from forge.training.own_code import check_own_code, refuse_misspellings
+from forge.training.own_code import check_names, check_own_code
 from forge.training.realm_pool import RealmPool
 from forge.training.resources import Resources
 from forge.training.resume import Resume
-from forge.trinity.on_device.realm import DeviceRealm
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.realm import NativeRealm
 from forge.trinity.realm_spec import RealmSpec, WorldRange
@@ -57,7 +60,7 @@ class RunSetup:
             placement.refuse_oversized_critic(asked, probe, memory)
         trinity, algorithm = trinity_of(asked), algorithm_class(asked.algorithm)(asked)
         self._classes = role_of(trinity, "god"), role_of(trinity, "sword"), type(algorithm)
-        refuse_misspellings(trinity, algorithm)
+        check_names(trinity, algorithm)
 
         self.lineup = Lineup.new(asked, probe)
         _refuse_unfit(self.lineup, algorithm, probe)
@@ -78,18 +81,18 @@ class RunSetup:
                 vars(config)[name] = getattr(config, name)
         pantheon = role_of(trinity, "pantheon")
         self.pantheon: Pantheon = pantheon(config, self.playing.players, type(algorithm))
-        check_own_code(self.lineup, self.pantheon._models, algorithm, probe)
-        models = list(self.pantheon._models.values())
+        check_own_code(self.lineup, self.pantheon.player_models, algorithm, probe)
+        models = list(self.pantheon.player_models.values())
         data = placement.data_bytes(config, algorithm, probe, models)
-        learning = [one.model for one in self.pantheon._learners.values()]
+        learning = [one.model for one in self.pantheon.learners.values()]
         rows = config.envs * len(probe.agents) * algorithm.ticks_held
         data += algorithm.extra_memory(learning, rows, memory)
         weights = sum(model.flat.nbytes for model in models)
         gpus = resources.cluster.gpus if config.ray == "remote" else torch.cuda.device_count()
         config.device = placement.choose_device(config, models, gpus)
         batch = probe if resources.source.is_batched else None
-        self._on_device = device_path.stays_on_device(
-            config, asked.device, batch, self.playing, self._classes, models
+        self._on_device = support.stays_on_device(
+            config, asked.device, batch, self.playing.players, self._classes, models
         )
         if self._on_device and config.realms is None:  # one for each card
             has_cards = config.device == "cuda" and config.ray != "local"
@@ -123,9 +126,11 @@ class RunSetup:
         if self._on_device:
             realm_spec = dataclasses.replace(
                 realm_spec,
-                plain_loss=device_path.is_plain_loss(*self._classes[1:]),
-                steps_on_device=device_path.steps_on_device(config, self.pantheon),
+                plain_loss=support.is_plain_loss(*self._classes[1:]),
+                steps_on_device=support.steps_on_device(config, self.pantheon),
             )
+            if realm_spec.steps_on_device:
+                self.pantheon.steps_factory = functools.partial(DeviceSteps, device=config.device)
             return RealmPool(DeviceRealm, realm_spec, [[one] for one in ranges], gpus=card)
         if not learns_apart(config):
             gpus = 0 if config.topology == "sharded" else card

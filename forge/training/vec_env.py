@@ -14,6 +14,7 @@ from forge.envs.base import endings
 from forge.envs.checks.validate import validate
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
+from forge.experience.rollout import take
 from forge.spaces import Layout, Table
 from forge.training import placement
 from forge.training.blacksmith import CLEAR_EVERY, Blacksmith, as_config, refuse_closed
@@ -30,12 +31,12 @@ class VecEnvRealm:
     def __init__(self, source: EnvSource, world_range: WorldRange, config: Config) -> None:
         self._range, self.env = world_range, source.make_for_training(config, world_range.worlds)
         self._inspection = world_range.inspection(self.env, source)
-        self._on_tick: Any = None
+        self.tick_listener: Any = None
 
     def reset(self, config: Config) -> dict[str, Any]:
         self._range.start(self._inspection, config)
         self._ticks = 0
-        return self._report(self.env.alive.copy(), *np.zeros((2, self.env.slots), bool))
+        return self._arrays(self.env.alive.copy(), *np.zeros((2, self.env.slots), bool))
 
     @runtime
     def step(self, actions: dict[int, Table]) -> dict[str, Any]:
@@ -44,37 +45,29 @@ class VecEnvRealm:
         own = {group: {k: v.copy() for k, v in table.items()} for group, table in actions.items()}
         self._inspection.step([own[group] for group in env.group_of_team])
         self._ticks += 1
-        if self._on_tick is not None:
+        if self.tick_listener is not None:
             unknown = np.full((env.slots, 1 + env.masks[0].shape[1]), np.nan, np.float32)
-            self._on_tick(env, env.team, lambda: (unknown[:, 0], unknown[:, 1:]))
+            self.tick_listener(env, env.team, lambda: (unknown[:, 0], unknown[:, 1:]))
         ended, truncated = endings(env, lived, life)
         born = env.alive & (~lived | ended)
-        return self._report(born, ended & ~truncated, truncated)
+        return self._arrays(born, ended & ~truncated, truncated)
 
     def close(self) -> None:
         self._inspection.close()
         self.env.close()
 
-    def _report(
+    def _arrays(
         self, born: np.ndarray, terminated: np.ndarray, truncated: np.ndarray
     ) -> dict[str, Any]:
         env = self.env
         validate(env, self._ticks)
-        report = {name: getattr(env, name) for name in _COLUMNS}
-        report["obs"] = {group: env.obs[group] for group in env.groups}
-        report["mask"] = {group: env.masks[group] for group in env.groups}
+        arrays = {name: getattr(env, name) for name in _COLUMNS}
+        arrays["obs"] = {group: env.obs[group] for group in env.groups}
+        arrays["mask"] = {group: env.masks[group] for group in env.groups}
         cut = np.flatnonzero(truncated)
-        report["final_obs"] = {
-            group: {key: array[cut] for key, array in env.final_obs[group].items()}
-            for group in env.groups
-        }
-        return {
-            **report,
-            "born": born,
-            "terminated": terminated,
-            "truncated": truncated,
-            "infos": env.infos,
-        }
+        arrays["final_obs"] = {group: take(env.final_obs[group], cut) for group in env.groups}
+        flags = {"born": born, "terminated": terminated, "truncated": truncated}
+        return arrays | flags | {"infos": env.infos}
 
 
 class VecEnv(Blacksmith):
@@ -84,6 +77,8 @@ class VecEnv(Blacksmith):
     one. Where teams have different spaces, they are dicts of those by team name, each with a row
     for every slot. `team` [slots] indexes `teams`.
     """
+
+    for_subclasses = "reset", "step", "send", "recv", "teams", "team", "slots"
 
     def __init__(self, config: Config | type[Config] | None = None) -> None:
         given = as_config(config)
@@ -95,17 +90,17 @@ class VecEnv(Blacksmith):
         for name in "max_life", "agent_index", "team_reward":
             if getattr(config, name):
                 raise UsageError(f"{name} belongs to Forge's learner, and VecEnv has none.")
-        with self._resources.starting() as probe:
+        with self.resources.starting() as probe:
             self._probe, self.teams = probe, probe.teams
             self.team, self.slots = np.tile(probe.team, config.envs), probe.slots * config.envs
-            count = placement.count_realms(config, 0, 0, *self._resources.cores_and_memory())
-            require_cores(self._resources.cluster, count)
+            count = placement.count_realms(config, 0, 0, *self.resources.cores_and_memory())
+            require_cores(self.resources.cluster, count)
             self._ranges = WorldRange(0, config.envs).split(count)
-            self._resources.close_probe()
+            self.resources.close_probe()
             self._realms = Ascend(
-                self._resources.cluster,
+                self.resources.cluster,
                 VecEnvRealm,
-                [(self._resources.source, world_range, config) for world_range in self._ranges],
+                [(self.resources.source, world_range, config) for world_range in self._ranges],
                 seeds=[world_range.seed(config) for world_range in self._ranges],
                 timeout=config.timeout,
             )
@@ -117,12 +112,12 @@ class VecEnv(Blacksmith):
         refuse_closed(self)
         if self._resets and self._probe.persistent:
             raise UsageError(
-                f"'{self._resources.source.name}' is a persistent world and has been started. "
+                f"'{self.resources.source.name}' is a persistent world and has been started. "
                 "Dead agents are replaced as you step; for new worlds make a new VecEnv."
             )
         seeded = self.config.replace(seed=self.config.seed + self._resets if seed is None else seed)
         self._resets, self._sent = self._resets + 1, None
-        obs, *_, infos = self._joined(self._realms.step("reset", seeded))
+        obs, *_, infos = self._joined(self._realms.call(VecEnvRealm.reset, seeded))
         return obs, infos
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
@@ -141,11 +136,11 @@ class VecEnv(Blacksmith):
         if not self._resets or self._sent is not None:
             raise UsageError(f"Call {'recv' if self._resets else 'reset'} before sending actions.")
         tables, agents = self._tables(actions), len(self._probe.agents)
-        each = []
-        for one in self._ranges:
+        self._sent = []
+        for index, one in enumerate(self._ranges):
             rows = slice(one.first_world * agents, (one.first_world + one.worlds) * agents)
-            each.append(({g: {k: v[rows] for k, v in t.items()} for g, t in tables.items()},))
-        self._sent = self._realms.distribute("step", each=each)
+            own = {group: take(table, rows) for group, table in tables.items()}
+            self._sent += self._realms.start(VecEnvRealm.step, own, to=[index])
 
     def recv(self) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         """Wait for the tick that `send` started. Gives what `step` gives."""
@@ -155,16 +150,16 @@ class VecEnv(Blacksmith):
         sent, self._sent, self._ticks = self._sent, None, self._ticks + 1
         if self._ticks % (CLEAR_EVERY * self.config.horizon) == 0:
             self.clear_buffers()
-        return self._joined(self._realms.synchronize(sent))
+        return self._joined(list(self._realms.synchronize(sent).values()))
 
     def close(self) -> None:
         try:
-            if not self._resources.closed:
-                self._realms.step("close", tolerate=True)
+            if not self.resources.closed:
+                self._realms.call(VecEnvRealm.close, tolerate=True)
         finally:
             super().close()
 
-    def _watched(self) -> tuple[Any, list[str]]:
+    def viewer_source(self) -> tuple[Any, list[str]]:
         return self._realms.local[0], [team.name for team in self.teams]
 
     def _tables(self, actions: Any) -> dict[int, Table]:
@@ -202,13 +197,13 @@ class VecEnv(Blacksmith):
             table[leaf.key] = values.clip(leaf.low, leaf.high).astype(leaf.dtype)
         return table
 
-    def _joined(self, answers: dict[int, dict[str, Any]]) -> Any:
-        reports = list(answers.values())
-        keys = dict.fromkeys(key for report in reports for key in report["infos"])
-        for report in reports:
-            absent = np.full(len(report["reward"]), np.nan, np.float32)
-            report["infos"] = {key: report["infos"].get(key, absent) for key in keys}
-        whole = _concatenate(reports)
+    def _joined(self, parts: list[dict[str, Any]]) -> Any:
+        """The realms' arrays as what `step` gives."""
+        keys = dict.fromkeys(key for arrays in parts for key in arrays["infos"])
+        for arrays in parts:
+            absent = np.full(len(arrays["reward"]), np.nan, np.float32)
+            arrays["infos"] = {key: arrays["infos"].get(key, absent) for key in keys}
+        whole = _concatenate(parts)
         for name in "obs", "mask", "final_obs":
             whole[name] = self._for_user(whole[name])
         first = [whole.pop(name) for name in ("obs", "reward", "terminated", "truncated")]

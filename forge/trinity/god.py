@@ -8,6 +8,7 @@ import numpy as np
 
 from forge.algorithms.base import Algorithm
 from forge.cluster import Ascend, Cluster, runtime
+from forge.cluster.ascend import Args, Result
 from forge.config import Config
 from forge.config.topology import gpu_share
 from forge.envs.base import Env, endings
@@ -15,10 +16,15 @@ from forge.envs.checks.validate import validate
 from forge.errors import UsageError
 from forge.experience.extra_inputs import ExtraInputs
 from forge.experience.life_stats import LifeCounter, LifeStats
+from forge.experience.rewards import TeamReward
 from forge.populations.players import Player, groups_of, sources_of
-from forge.trinity.messages import Outcome, Share, View
-from forge.trinity.role import Role, own_state, set_own_state
+from forge.spaces import Table
+from forge.trinity.messages import Broadcast, Outcome, Report, Share, View, add_reports
+from forge.trinity.role import Role, own_state, set_own_state, take_figures
 from forge.trinity.sword import Sword
+
+Steer = Callable[[list[Table]], None]
+"""Edits a tick's actions before the environment gets them."""
 
 
 class God(Role):
@@ -28,54 +34,57 @@ class God(Role):
     `generator` a numpy generator that is saved with the run.
     """
 
+    for_subclasses = "assign", "env", "populations", "generator"
+
     def __init__(
         self,
         config: Config,
         env: Env,
         players: Sequence[Player],
-        seating: np.ndarray,
+        mapping: np.ndarray,
         sword: type[Sword],
         seed: int,
         algorithm: type[Algorithm] | None = None,
         first_world: int = 0,
         cluster: Cluster | None = None,
     ) -> None:
-        """Without an algorithm it only plays. With a cluster, the slots are split among
-        `config.swords` Swords that run on it."""
+        """`mapping` [slots] has each slot's default player. Without an algorithm it only plays.
+
+        With a cluster, the slots are split among `config.swords` Swords that run on it.
+        """
         super().__init__()
-        self.config, self.env, self._step_env = config, env, env.step
+        self.config, self.env, self.step_env = config, env, env.step
         self.populations = [player.name for player in players if not player.extra]
-        self._source_of = sources_of(players)
-        self._algorithm = None if algorithm is None else algorithm(config)
-        self._seats_copies = any(one.algorithm and one.algorithm.pairs for one in players)
         self.generator = np.random.default_rng(seed)
-        self._seating, self._group_of_player = seating, groups_of(players, env)
-        self._inputs = ExtraInputs(
-            env, config.critic, any(player.spec.indices for player in players)
-        )
-        self._lives = LifeCounter(env.world, len(players), not env.persistent)
-        self._actions = env.new_actions()
-        self._noise_width = max(len(lay.branches) + lay.dimensions for lay in env.action_layouts)
-        self._player = seating.astype(np.int16)
+        self.life_counter = LifeCounter(env, len(players))
+        self.ticks_played = 0
+        self.tick_listener: Callable[..., None] | None = None
+        """Called after each tick with the environment, the slots' players and `inspect_slots`."""
+        self._algorithm = None if algorithm is None else algorithm(config)
+        self._mapping, self._source_of = mapping, sources_of(players)
+        self._group_of_player = groups_of(players, env)
+        self._has_copies = any(one.algorithm and one.algorithm.pairs for one in players)
+        self._league_odds: dict[int, float] = {}
+        self._inputs = ExtraInputs(env, config.critic, any(one.spec.indices for one in players))
+        self._team_reward = TeamReward(env, config.team_reward)
+        self._actions, self._noise_width = env.new_actions(), noise_width(env)
+        self._player = mapping.astype(np.int16)
         self._alive, self._life = np.zeros(env.slots, bool), env.life.copy()
         self._outcome: Outcome | None = None
-        self._ticks = 0
-        self._league_odds: dict[int, float] = {}
-        self._on_tick: Callable[..., None] | None = None
 
         # A slot never changes Sword, so neither does a life. Few populations to a Sword
         # make for large batches.
         self._sharded = cluster is not None
-        by_seat = np.array_split(seating.argsort(kind="stable"), config.swords if cluster else 1)
-        self._shares = [np.sort(share) for share in by_seat]
-        seeds = np.random.SeedSequence(seed).generate_state(len(by_seat)).tolist()
+        parts = np.array_split(mapping.argsort(kind="stable"), config.swords if cluster else 1)
+        self._shares = [np.sort(part) for part in parts]
+        seeds = np.random.SeedSequence(seed).generate_state(len(parts)).tolist()
         first_slot, teams = first_world * len(env.agents), env.team[: len(env.agents)]
         shares = (Share(env.group[share], first_slot + share, teams) for share in self._shares)
         arguments = [
             (config, players, self._group_of_player, share, sword_seed, algorithm)
             for share, sword_seed in zip(shares, seeds, strict=True)
         ]
-        self._swords = Ascend(
+        self.swords = Ascend(
             cluster,
             sword,
             arguments,
@@ -86,28 +95,33 @@ class God(Role):
 
     def assign(self, slots: np.ndarray) -> np.ndarray:
         """The index of the population that plays each life just born in `slots`."""
-        return self._source_of[self._seating[slots]]
+        return self._source_of[self._mapping[slots]]
+
+    # Playing
+
+    def load_broadcast(self, broadcast: Broadcast) -> Report:
+        """Pass the weights on to the Swords, and give the figures logged since the last time."""
+        self._league_odds = broadcast.league_odds
+        reports = self.swords.call(Sword.load_broadcast, broadcast)
+        return add_reports([Report(figures=take_figures(self, "god")), *reports])
 
     @runtime
-    def _play(self) -> None:
-        """Play one rollout, for as long as the algorithm wants."""
+    def play_rollout(self) -> None:
+        """Play and record ticks for as long as the algorithm wants."""
         assert self._algorithm is not None
-        ticks, envs = 0, self.config.envs
-        while not self._algorithm.has_played(ticks, self._lives.finished * envs / self.env.worlds):
-            self._tick(record=True)
+        ticks, envs, counter = 0, self.config.envs, self.life_counter
+        while not self._algorithm.has_played(ticks, counter.finished * envs / self.env.worlds):
+            self.play_tick(record=True)
             ticks += 1
-        self._to_swords("_finish", self._view())
+        self._send(Sword.finish_rollout, self.view_slots())
 
     @runtime
-    def _tick(
-        self, record: bool, greedy: bool = False, steer: Callable[[Any], None] | None = None
-    ) -> None:
-        """Play one tick. `steer` may edit the actions before the environment gets them."""
-        env = self.env
-        view = self._view()
+    def play_tick(self, record: bool, greedy: bool = False, steer: Steer | None = None) -> None:
+        """Ask the Swords for actions, step the worlds, and count what happened."""
+        env, view = self.env, self.view_slots()
         if not greedy:
             view.noise = self.generator.random((env.slots, self._noise_width), np.float32)
-        answers = self._to_swords("_tick", view, record)
+        answers = self._send(Sword.choose_moves, view, record)
         for share, moves in zip(self._shares, answers, strict=True):
             for group, slots, actions in moves:
                 for key, values in actions.items():
@@ -115,79 +129,76 @@ class God(Role):
         if steer is not None:
             steer(self._actions)
         acted = env.acts & self._alive
-        self._step_env(self._actions)
-        self._ticks += 1
-        validate(env, self._ticks)
-        self._outcome = self._judge(acted)
-        if self._on_tick is not None:
-            self._on_tick(env, self._view().player, self._inspect)
+        self.step_env(self._actions)
+        self.ticks_played += 1
+        validate(env, self.ticks_played)
+        self._outcome = self._count_tick(acted)
+        if self.tick_listener is not None:
+            self.tick_listener(env, self.view_slots().player, self.inspect_slots)
 
-    def _inspect(self) -> tuple[np.ndarray, np.ndarray]:
-        answers = self._to_swords("_inspect", self._view())
-        order = np.concatenate(self._shares).argsort()
-        values, probabilities = (
-            np.concatenate(parts)[order] for parts in zip(*answers, strict=True)
-        )
-        return values, probabilities
-
-    def _judge(self, acted: np.ndarray) -> Outcome:
-        """Count the tick, and work out which lives it ended and how."""
-        env, config, lived = self.env, self.config, self._alive
-        died, truncated = endings(env, lived, self._life)
-        reward = np.where(lived, env.reward, np.float32(0))
-        self._lives.step(self._player, acted, reward)
-
-        cut = np.zeros_like(died)
-        if config.max_life is not None:
-            cut = ~died & env.acts & (self._lives.age >= config.max_life)
-        ended, truncated = died | cut, truncated | cut
-        if ended.any():
-            self._lives.end(np.flatnonzero(ended), self._player, died, env.infos)
-            if not env.persistent:
-                self._lives.end_episodes(lived, died)
-        self._alive = lived & ~ended
-
-        if config.team_reward:
-            team = env.world * len(env.teams) + env.team
-            mean = np.bincount(team, reward) / np.maximum(np.bincount(team, lived), 1)
-            reward += np.float32(config.team_reward) * (mean[team] - reward) * lived
-        return Outcome(reward, ended, truncated, self._inputs.final(cut) if truncated.any() else {})
-
-    def _view(self) -> View:
-        """The slots as they are now, once the newborn have their players."""
+    def view_slots(self) -> View:
+        """The slots as they are now. It first gives the newborn their players."""
         env = self.env
         born = np.flatnonzero(env.alive & ~self._alive)
         if len(born):
-            populations = self._checked(born, np.array(self.assign(born)))
-            self._player[born] = self._stand_ins(born, populations)
+            players = self._checked(born, np.array(self.assign(born)))
+            if self._has_copies:
+                self._pass_to_copies(born, players)
+            if self._league_odds and self._league_has_room():
+                self._pass_to_league(born, players)
+            self._player[born] = players
             self._alive[born], self._life[born] = True, env.life[born]
         masks = {group: env.masks[group] for group in env.groups}
-        return View(self._inputs.now(), masks, env.acts & env.alive, self._player, self._ticks)
+        acts = env.acts & env.alive
+        return View(self._inputs.now(), masks, acts, self._player, self.ticks_played)
 
-    def _stand_ins(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
-        """Pass new lives on to perturbed copies of their populations, or to the league."""
-        for population in np.unique(players) if self._seats_copies else ():
-            # The seating spreads each population's copies over its slots in all realms.
-            copies = self._seating[self._source_of[self._seating] == population]
-            given = np.flatnonzero(players == population)
-            seated = self._seating[slots[given]]
-            spare = self.generator.choice(copies, len(given)) if len(copies) else population
-            players[given] = np.where(self._source_of[seated] == population, seated, spare)
-        if self._league_odds and self._league_has_room():
-            opponents, odds = map(np.array, zip(*self._league_odds.items(), strict=True))
-            drawn = self.generator.random(len(slots)) < self.config.league_share
-            for group in self.env.groups:
-                fit = self._group_of_player[opponents] == group
-                given = np.flatnonzero(drawn & (self.env.group[slots] == group))
-                if fit.any():
-                    chances = odds[fit] / odds[fit].sum()
-                    players[given] = self.generator.choice(opponents[fit], len(given), p=chances)
-        return players
+    def inspect_slots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each slot's value [slots] and action probabilities [slots, logits] for the next tick.
 
-    def _league_has_room(self) -> bool:
-        """Opponents that live long would otherwise come to hold most of the slots."""
-        opponents = np.count_nonzero(self._alive & (self._player >= len(self.populations)))
-        return bool(opponents <= self.config.league_share * self.env.alive.sum())
+        They are NaN for scripts and for slots that do not act.
+        """
+        found = np.concatenate(self._send(Sword.inspect_slots, self.view_slots()))
+        found = found[np.concatenate(self._shares).argsort()]
+        return found[:, 0], found[:, 1:]
+
+    def take_life_stats(self) -> LifeStats:
+        """What lives did since the last take, [worlds, players]."""
+        return self.life_counter.take(self._player, self._alive)
+
+    def settle_swords(self) -> None:
+        """Tell the Swords the last tick's outcome now, and not with the next tick."""
+        if self._outcome is not None:
+            self._send(Sword.settle_outcome, self.view_slots())
+
+    def adopt_lives(self) -> None:
+        """Take the environment's lives as known, after ticks that were played on a device."""
+        self._alive[:], self._life[:] = self.env.alive, self.env.life
+
+    def _send(
+        self, method: Callable[[Sword, View, *Args], Result], view: View, *args: *Args
+    ) -> list[Result]:
+        """Call every Sword with its share of a view, which carries the pending outcome."""
+        view.outcome, self._outcome = self._outcome, None
+        if not self._sharded:
+            return self.swords.call(method, view, *args)
+        return self.swords.call_each(method, [(view.share(one), *args) for one in self._shares])
+
+    def _count_tick(self, acted: np.ndarray) -> Outcome:
+        """Count a tick's rewards, and end the lives that died or reached `max_life`."""
+        env, counter, lived = self.env, self.life_counter, self._alive
+        died, truncated = endings(env, lived, self._life)
+        reward = np.where(lived, env.reward, np.float32(0))
+        counter.step(self._player, acted, reward)
+        cut = np.zeros_like(died)
+        if self.config.max_life is not None:
+            cut = ~died & env.acts & (counter.age >= self.config.max_life)
+        ended, truncated = died | cut, truncated | cut
+        counter.end(self._player, lived, ended, died, env.infos)
+        self._alive = lived & ~ended
+        self._team_reward.mix(reward, lived)
+        return Outcome(reward, ended, truncated, self._inputs.final(cut) if truncated.any() else {})
+
+    # The players of new lives
 
     def _checked(self, slots: np.ndarray, players: np.ndarray) -> np.ndarray:
         count = len(self.populations)
@@ -200,56 +211,73 @@ class God(Role):
             raise UsageError(f"Agent '{agent}' does not have the spaces of population '{name}'.")
         return players
 
-    def _to_swords(self, method: str, view: View, *args: Any) -> list[Any]:
-        """Call every Sword with its share of the pending outcome and of a view."""
-        outcome, self._outcome = self._outcome, None
-        each = [(outcome, view, *args)]
-        if self._sharded:
-            each = [(outcome and outcome.share(s), view.share(s), *args) for s in self._shares]
-        return list(self._swords.step(method, each=each).values())
+    def _pass_to_copies(self, slots: np.ndarray, players: np.ndarray) -> None:
+        """Replace each population in `players` by one of its perturbed copies."""
+        for population in np.unique(players):
+            # The mapping spreads each population's copies over its slots in all realms.
+            copies = self._mapping[self._source_of[self._mapping] == population]
+            given = np.flatnonzero(players == population)
+            mapped = self._mapping[slots[given]]
+            spare = self.generator.choice(copies, len(given)) if len(copies) else population
+            players[given] = np.where(self._source_of[mapped] == population, mapped, spare)
 
-    def _take_stats(self) -> LifeStats:
-        """What lives did since the last take, [worlds, players]."""
-        return self._lives.take(self._player, self._alive)
+    def _pass_to_league(self, slots: np.ndarray, players: np.ndarray) -> None:
+        """Replace `league_share` of `players` by opponents, drawn by their odds."""
+        opponents, odds = map(np.array, zip(*self._league_odds.items(), strict=True))
+        drawn = self.generator.random(len(slots)) < self.config.league_share
+        for group in self.env.groups:
+            fit = self._group_of_player[opponents] == group
+            given = np.flatnonzero(drawn & (self.env.group[slots] == group))
+            if fit.any():
+                chances = odds[fit] / odds[fit].sum()
+                players[given] = self.generator.choice(opponents[fit], len(given), p=chances)
 
-    def _get_state(self) -> dict[str, Any]:
+    def _league_has_room(self) -> bool:
+        """Whether the opponents are within their share. Long-lived ones would exceed it."""
+        opponents = np.count_nonzero(self._alive & (self._player >= len(self.populations)))
+        return bool(opponents <= self.config.league_share * self.env.alive.sum())
+
+    # Checkpoints
+
+    def get_full_state(self) -> dict[str, Any]:
         """Everything but the environment's state."""
-        if self._outcome is not None:
-            self._to_swords("_settle", self._view())
+        self.settle_swords()
         return {
             **own_state(self),
-            "ticks": self._ticks,
+            "ticks": self.ticks_played,
             "generator": self.generator.bit_generator.state,
             "slots": [array.copy() for array in self._slot_arrays()],
-            "episodes": self._lives.episodes.copy(),
-            "before_cut": self._lives.before_cut.copy(),
-            "swords": list(self._swords.step("_get_state").values()),
+            "episodes": self.life_counter.episodes.copy(),
+            "before_cut": self.life_counter.before_cut.copy(),
+            "swords": self.swords.call(Sword.get_full_state),
         }
 
-    def _set_state(self, state: dict[str, Any]) -> None:
-        """Restore what `_get_state` gave, after the environment."""
-        view = View(self._inputs.now(), {}, self.env.acts, self._player, self._ticks)
-        self._swords.step("_set_state", each=[(saved, view) for saved in state["swords"]])
+    def set_full_state(self, state: dict[str, Any]) -> None:
+        """Restore what `get_full_state` gave, after the environment."""
+        obs = self._inputs.now()
+        self.swords.call_each(Sword.set_full_state, [(saved, obs) for saved in state["swords"]])
         set_own_state(self, state)
-        self._ticks, self._outcome = state["ticks"], None
+        self.ticks_played, self._outcome = state["ticks"], None
         self.generator.bit_generator.state = state["generator"]
         for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):
             array[:] = saved
-        self._lives.episodes[:] = state.get("episodes", 0)
-        self._lives.before_cut[:] = state.get("before_cut", 0)
+        self.life_counter.episodes[:] = state.get("episodes", 0)
+        self.life_counter.before_cut[:] = state.get("before_cut", 0)
 
-    def _get_own_states(self) -> dict[str, Any]:
-        """The part of `_get_state` that outlasts the lives: its own `state` and its Swords'."""
-        return {**own_state(self), "swords": list(self._swords.step("_get_own").values())}
+    def get_own_state(self) -> dict[str, Any]:
+        """The part of the full state that outlasts the lives: its own `state` and its Swords'."""
+        return {**own_state(self), "swords": self.swords.call(Sword.get_own_state)}
 
-    def _set_own_states(self, state: dict[str, Any]) -> None:
+    def set_own_state(self, state: dict[str, Any]) -> None:
         set_own_state(self, state)
         saved = itertools.cycle(state["swords"])
-        self._swords.step("_set_own", each=[(next(saved),) for _ in self._shares])
+        self.swords.call_each(Sword.set_own_state, [(next(saved),) for _ in self._shares])
 
     def _slot_arrays(self) -> tuple[np.ndarray, ...]:
-        return self._player, self._alive, self._life, self._lives.age, self._lives.earned
+        counter = self.life_counter
+        return self._player, self._alive, self._life, counter.age, counter.earned
 
-    def _close(self) -> None:
-        self._swords.close()
-        self.env.close()
+
+def noise_width(env: Env) -> int:
+    """The uniform draws that one action needs, in the widest action space."""
+    return max(len(layout.branches) + layout.dimensions for layout in env.action_layouts)

@@ -21,10 +21,29 @@ class Share:
     """God to Sword, once: the slots that it acts for."""
 
     group: np.ndarray
-    place: np.ndarray
+    global_slot: np.ndarray
     """Each slot's number over all worlds of the run."""
     teams: np.ndarray
     """The team of each slot of one world."""
+
+
+NO_SLOTS = Share(*np.empty((3, 0), np.int64))
+"""For a Sword that has no God."""
+
+
+@dataclass
+class Outcome:
+    """What the last tick did to the lives that played it. Arrays are [slots]."""
+
+    reward: np.ndarray
+    ended: np.ndarray
+    truncated: np.ndarray
+    final_obs: dict[int, Table]
+    """By group. Empty unless a life was truncated."""
+
+    def share(self, slots: np.ndarray) -> "Outcome":
+        final_obs = {group: take(table, slots) for group, table in self.final_obs.items()}
+        return Outcome(self.reward[slots], self.ended[slots], self.truncated[slots], final_obs)
 
 
 @dataclass
@@ -37,27 +56,15 @@ class View:
     player: np.ndarray
     tick: int
     noise: np.ndarray | None = None
+    outcome: Outcome | None = None
+    """None if the Sword has been told already."""
 
     def share(self, slots: np.ndarray) -> "View":
         obs = {group: take(table, slots) for group, table in self.obs.items()}
-        noise = None if self.noise is None else self.noise[slots]
         masks = {group: mask[slots] for group, mask in self.masks.items()}
-        return View(obs, masks, self.acts[slots], self.player[slots], self.tick, noise)
-
-
-@dataclass
-class Outcome:
-    """God to Sword: what the last tick did to the lives that played it."""
-
-    reward: np.ndarray
-    ended: np.ndarray
-    truncated: np.ndarray
-    final_obs: dict[int, Table]
-    """Empty unless a life was truncated."""
-
-    def share(self, slots: np.ndarray) -> "Outcome":
-        final_obs = {group: take(table, slots) for group, table in self.final_obs.items()}
-        return Outcome(self.reward[slots], self.ended[slots], self.truncated[slots], final_obs)
+        noise = None if self.noise is None else self.noise[slots]
+        outcome = None if self.outcome is None else self.outcome.share(slots)
+        return View(obs, masks, self.acts[slots], self.player[slots], self.tick, noise, outcome)
 
 
 @dataclass
@@ -100,7 +107,7 @@ class Broadcast:
 
 @dataclass
 class Report:
-    """Realm to Pantheon: all about a rollout that is not the rollout."""
+    """Realm to runner: a rollout's statistics and moments, and the roles' logged figures."""
 
     stats: LifeStats = field(default_factory=dict)
     moments: dict[tuple[int, str], Moments] = field(default_factory=dict)
@@ -108,7 +115,7 @@ class Report:
     failures: list[BaseException] = field(default_factory=list)
     """Why disciples further down were replaced."""
     compiling: float = 0.0
-    """The most seconds that one process spent on it."""
+    """The most seconds that one process spent compiling."""
     acting_state: dict[str, Any] | None = None
     """The `state` of the first Sword that acts, if it overrides `act`."""
 

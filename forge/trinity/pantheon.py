@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,7 +17,6 @@ from forge.experience.minibatches import ADVANTAGE_KEY, TARGET_KEY
 from forge.models.model import Model
 from forge.models.moments import Moments
 from forge.populations.copies import Pairs
-from forge.populations.device_steps import DeviceSteps
 from forge.populations.learner import Learner
 from forge.populations.mapping import options_of
 from forge.populations.players import Player
@@ -32,11 +31,24 @@ MOST_SKIPS_IN_A_ROW = 10
 log = logging.getLogger(__name__)
 
 
+class Steps(Protocol):
+    """One update's optimiser steps, taken on a device in place of `Pantheon.step`."""
+
+    weights: dict[int, Any]
+
+    def step(self, gradients: Mapping[int, Gradient], max_norm: float) -> None: ...
+
+    def finish(self) -> Iterator[tuple[int, float]]:
+        """Hand the results to the learners, and give each step's population and gradient norm."""
+
+
 class Pantheon(Role):
     """Aggregates gradients per population and steps its weights. Override `step`.
 
     `config` is the run's config. `updates` and `agent_steps` count across resumes.
     """
+
+    for_subclasses = "step", "model", "updates", "agent_steps"
 
     def __init__(
         self, config: Config, players: Sequence[Player], algorithm: type[Algorithm]
@@ -44,27 +56,29 @@ class Pantheon(Role):
         super().__init__()
         self.config, self._players = config, players
         self.updates, self.agent_steps = 0, 0
-        self._models: dict[int, Model] = {}
-        self._algorithm = new_algorithm(self, config, algorithm, self._models)
+        self.player_models: dict[int, Model] = {}
+        self._algorithm = new_algorithm(self, config, algorithm, self.player_models)
         self._pairs = Pairs(players, config.seed) if self._algorithm.pairs else None
         for index, player in enumerate(players):
             # Perturbed copies exist in the Swords only.
             if player.script is None and not (self._pairs and player.extra):
-                self._models[index] = player.make_model()
-        self._learners: dict[int, Learner] = {}
+                self.player_models[index] = player.make_model()
+        self.learners: dict[int, Learner] = {}
         for index, player in enumerate(players):
             if player.learns:
-                own, model = options_of(config, player.name, index), self._models[index]
+                own, model = options_of(config, player.name, index), self.player_models[index]
                 lr, entropy = own.get("lr", config.lr), own.get("entropy", config.entropy)
                 optimiser = optimiser_for(config, model, lr)
-                self._learners[index] = Learner(player.name, model, optimiser, lr, entropy)
-        self._device_steps: DeviceSteps | None = None
-        self._selection = Selection(config, players, self._models, self._learners)
+                self.learners[index] = Learner(player.name, model, optimiser, lr, entropy)
+        self.steps_factory: Callable[[dict[int, Learner], dict[int, float]], Steps] | None = None
+        """Makes an update's `Steps` from the learners and their rates, if they run on a device."""
+        self._steps: Steps | None = None
+        self._selection = Selection(config, players, self.player_models, self.learners)
 
     @property
     def model(self) -> dict[int, np.ndarray]:
         """The current weights: one flat array per population. Writing to it changes them."""
-        models = self._models.items()
+        models = self.player_models.items()
         return {i: model.flat.numpy() for i, model in models if not self._players[i].extra}
 
     def step(self, gradients: dict[int, Gradient]) -> None:
@@ -73,34 +87,36 @@ class Pantheon(Role):
         for population, gradient in gradients.items():
             norm = _norm(gradient.total) / gradient.count
             clipped = min(1, self.config.max_grad_norm / (norm + 1e-12)) / gradient.count
-            optimiser, lr = self._learners[population].optimiser, self._lr(population)
+            optimiser, lr = self.learners[population].optimiser, self._lr(population)
             optimiser.step(weights[population], gradient.total * clipped, lr)
             self.log("grad_norm", norm, population)
             self.log("lr", lr, population)
 
     def _lr(self, population: int) -> float:
         annealed = self.agent_steps / self.config.anneal_steps if self.config.anneal_steps else 0
-        return (1 - (1 - FINAL_LR_SHARE) * min(annealed, 1)) * self._learners[population].lr
+        return (1 - (1 - FINAL_LR_SHARE) * min(annealed, 1)) * self.learners[population].lr
 
-    def _rounds(self, report: Report) -> Iterator[Round]:
+    def plan_rounds(self, report: Report) -> Iterator[Round]:
         """An update's rounds. The first needs no weights: every Sword has them."""
         advantages = {
             population: (float(moments.mean), float(moments.variance) ** 0.5)
             for (population, key), moments in report.moments.items()
             if key == ADVANTAGE_KEY
         }
-        self._device_steps = None
+        if self.steps_factory is not None:
+            rates = {population: self._lr(population) for population in self.learners}
+            self._steps = self.steps_factory(self.learners, rates)
         for epoch in range(0 if self._pairs else self.config.epochs):
             for minibatch in range(self.config.minibatches):
-                moved = self._learners if epoch or minibatch else {}
-                weights: Any = self._device_steps.weights if self._device_steps else self.model
+                moved = self.learners if epoch or minibatch else {}
+                weights = self._steps.weights if self._steps else self.model
                 yield Round(epoch, minibatch, advantages, {i: weights[i] for i in moved})
 
     @runtime
-    def _apply(self, gradients: dict[int, Gradient]) -> None:
-        """Step, but never with a gradient that is not finite."""
-        if any(isinstance(gradient.total, torch.Tensor) for gradient in gradients.values()):
-            return self._step_on_device(gradients)
+    def checked_step(self, gradients: dict[int, Gradient]) -> None:
+        """`step` with the finite gradients, then the algorithm's `after_step`."""
+        if self._steps is not None:
+            return self._steps.step(gradients, self.config.max_grad_norm)
         finite = {
             population: gradient
             for population, gradient in sorted(gradients.items())
@@ -110,12 +126,12 @@ class Pantheon(Role):
         self.step(finite)
         with torch.no_grad():
             for population in finite:
-                self._algorithm.after_step(self._models[population])
+                self._algorithm.after_step(self.player_models[population])
         self._refuse_spoiled_weights(before)
 
     def _admit(self, population: int, is_finite: bool) -> bool:
         """Count a gradient as taken or as skipped."""
-        learner = self._learners[population]
+        learner = self.learners[population]
         learner.skips = 0 if is_finite else learner.skips + 1
         self.log("skipped", not is_finite, population)
         if not is_finite:
@@ -127,15 +143,8 @@ class Pantheon(Role):
             )
         return is_finite
 
-    def _step_on_device(self, gradients: dict[int, Any]) -> None:
-        if self._device_steps is None:
-            rates = {population: self._lr(population) for population in self._learners}
-            device = next(iter(gradients.values())).total.device
-            self._device_steps = DeviceSteps(self._learners, rates, device)
-        self._device_steps.step(gradients, self.config.max_grad_norm)
-
-    def _fetch_from_device(self, steps: DeviceSteps) -> None:
-        """Between updates, the weights and the optimisers are the host's."""
+    def _fetch_from_device(self, steps: Steps) -> None:
+        """Bring the weights and the optimisers back to the host, and log the steps."""
         before = {population: flat.copy() for population, flat in self.model.items()}
         norms = steps.finish()
         self._refuse_spoiled_weights(before)
@@ -157,12 +166,12 @@ class Pantheon(Role):
                 )
 
     @runtime
-    def _conclude(self, report: Report) -> dict[str, Any]:
+    def end_update(self, report: Report) -> dict[str, Any]:
         """End an update, and give the metrics of the league and of PBT."""
-        if self._device_steps:
-            self._fetch_from_device(self._device_steps)
+        if self._steps:
+            self._fetch_from_device(self._steps)
         if self._pairs:
-            self._apply(self._estimates(self._pairs, report.stats))
+            self.checked_step(self._estimates(self._pairs, report.stats))
             report.stats = self._pairs.credited_to_sources(report.stats)
         self._merge_moments(report)
         self.updates += 1
@@ -173,7 +182,7 @@ class Pantheon(Role):
         """Each learner's gradient, from how its perturbed copies did."""
         gradients = {}
         for population, copies in pairs.of.items():
-            model, seeds = self._models[population], pairs.seeds(population, self.updates)
+            model, seeds = self.player_models[population], pairs.seeds(population, self.updates)
             theirs = {name: sums[copies] for name, sums in stats.items()}
             total = self._algorithm.estimate(theirs, seeds, len(model.flat))
             gradients[population] = Gradient(total * model.trainable(), len(copies))
@@ -181,13 +190,13 @@ class Pantheon(Role):
 
     def _merge_moments(self, report: Report) -> None:
         """Add the Swords' deltas to the filters, which stayed frozen until now."""
-        for population in self._learners:
+        for population in self.learners:
             pooled = {key: m for (owner, key), m in report.moments.items() if owner == population}
             advantage = pooled.pop(ADVANTAGE_KEY, Moments())
             target = pooled.pop(TARGET_KEY, Moments())
             if target.variance > 0:
                 self.log("explained_variance", 1 - advantage.variance / target.variance, population)
-            model = self._models[population]
+            model = self.player_models[population]
             merged = {
                 key: model.moments.get(key, Moments()) + delta
                 for key, delta in pooled.items()
@@ -196,29 +205,32 @@ class Pantheon(Role):
             model.set_moments(model.moments | merged)
 
     @runtime
-    def _broadcast(self) -> Broadcast:
+    def make_broadcast(self) -> Broadcast:
+        """The weights and settings that the Swords play the next update with."""
         league, self._algorithm.agent_steps = self._selection.league, self.agent_steps
-        self._sent = {index: model.weights() for index, model in self._models.items()}
+        self._sent = {index: model.weights() for index, model in self.player_models.items()}
         return Broadcast(
             self.updates,
             self.agent_steps,
             self._sent,
-            {index: learner.entropy for index, learner in self._learners.items()},
+            {index: learner.entropy for index, learner in self.learners.items()},
             league.odds() if league else {},
             self._pairs.perturbations(self.updates) if self._pairs else {},
         )
 
     @property
-    def _edited(self) -> bool:
+    def weights_edited(self) -> bool:
         """Whether the weights have changed since the last broadcast."""
         return not all(np.array_equal(self._sent[i].flat, flat) for i, flat in self.model.items())
 
-    def _export(self) -> list[dict[str, Any] | None]:
+    def export_models(self) -> list[dict[str, Any] | None]:
         """Each population's saved model, or None for a script."""
-        models = [self._models.get(i) for i, player in enumerate(self._players) if not player.extra]
+        models = [
+            self.player_models.get(i) for i, player in enumerate(self._players) if not player.extra
+        ]
         return [None if model is None else model.export() for model in models]
 
-    def _get_state(self) -> dict[str, Any]:
+    def get_full_state(self) -> dict[str, Any]:
         """Everything but the populations' models."""
         learners = {
             one.name: {
@@ -226,7 +238,7 @@ class Pantheon(Role):
                 "skips": one.skips,
                 "rates": [one.lr, one.entropy] if self.config.pbt else None,
             }
-            for one in self._learners.values()
+            for one in self.learners.values()
         }
         return {
             **own_state(self, self._algorithm),
@@ -236,11 +248,11 @@ class Pantheon(Role):
             "selection": self._selection.get_state(),
         }
 
-    def _set_state(self, state: dict[str, Any]) -> None:
+    def set_full_state(self, state: dict[str, Any]) -> None:
         self.updates, self.agent_steps = state["updates"], state["agent_steps"]
         set_own_state(self, state, self._algorithm)
         self._selection.set_state(state["selection"])
-        for learner in self._learners.values():
+        for learner in self.learners.values():
             if saved := state["learners"].get(learner.name):
                 optimiser, name = learner.optimiser, learner.name
                 if (own := saved.get(optimiser.saved_as)) and optimiser.can_take(own):

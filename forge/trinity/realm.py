@@ -1,8 +1,7 @@
 """A batch of worlds with its God and Swords."""
 
-import os
 import traceback
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -18,11 +17,45 @@ from forge.kernels import compiling
 from forge.populations.mapping import seating
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, Segment, add_reports
 from forge.trinity.realm_spec import RealmSpec, WorldRange
-from forge.trinity.role import take_figures
+from forge.trinity.sword import Sword
 
 
-class NativeRealm:
-    """Plays whole trajectories without communication. The rollouts stay where they were made."""
+class Realm(Protocol):
+    """What the runner calls on a realm, or on a learning God in its place."""
+
+    def load(self, broadcast: Broadcast) -> Report:
+        """Take the Pantheon's weights, and give the figures logged since the last time."""
+
+    def collect(self) -> Report:
+        """Play a rollout and get ready to learn from it."""
+
+    def learn(self, round: Round) -> dict[int, Gradient]:
+        """The summed gradient of one minibatch, by population."""
+
+    def tick(self) -> None:
+        """Play one tick that is neither learned from nor counted."""
+
+    def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Call a method on every environment, and list the results."""
+
+    def pictures(self) -> dict[str, np.ndarray]:
+        """The preset's pictures of the worlds, by tag."""
+
+    def clear(self) -> None:
+        """Free the finished rollouts."""
+
+    def get_state(self) -> list[dict[str, Any]]:
+        """An entry for each realm. Without worlds, it holds only the roles' own `state`."""
+
+    def set_state(self, realms: list[dict[str, Any]], same_layout: bool) -> None:
+        """Take its worlds from the saved realms, and their lives too if the layout is the same."""
+
+    def close(self) -> None:
+        """Close the environments and stop its workers."""
+
+
+class NativeRealm(Realm):
+    """Plays rollouts and computes their gradients, so that no rollout has to travel."""
 
     def __init__(self, realm_spec: RealmSpec, world_range: WorldRange) -> None:
         self._config = config = realm_spec.config
@@ -36,43 +69,39 @@ class NativeRealm:
         self._inspection = world_range.inspection(self._env, realm_spec.source)
         world_range.start(self._inspection, config)
         validate(self._env, 0)
+        self.mapping = seating(realm_spec.seats, self._env, world_range.first_world)
         self.god = realm_spec.god(
             config,
             self._env,
             realm_spec.players,
-            seating(realm_spec.seats, self._env, world_range.first_world),
+            self.mapping,
             realm_spec.sword,
             world_range.seed(config),
             realm_spec.algorithm,
             world_range.first_world,
             realm_spec.cluster if config.topology == "sharded" else None,
         )
-        self._swords, self.god._step_env = self.god._swords, self._inspection.step
+        self.god.step_env = self._inspection.step
 
     def load(self, broadcast: Broadcast) -> Report:
-        """Take the Pantheon's weights, and hand in the figures logged since the last time."""
-        self.god._league_odds = broadcast.league_odds
-        reports = self._swords.step("_load", broadcast).values()
-        return add_reports([Report(figures=take_figures(self.god, "god")), *reports])
+        return self.god.load_broadcast(broadcast)
 
     def collect(self) -> Report:
-        """Play a rollout and get ready to learn from it."""
-        return add_reports([self._play(), *self._swords.step("_prepare").values()])
+        return add_reports([self._play(), *self.god.swords.call(Sword.prepare_minibatches)])
 
     def learn(self, round: Round) -> dict[int, Gradient]:
-        return add_up(self._swords.step("_learn", round).values())
+        return add_up(self.god.swords.call(Sword.learn_round, round))
 
     def sample(self, broadcast: Broadcast) -> Segment:
         """Play a rollout with these weights, for a God that learns elsewhere."""
         report = add_reports([self.load(broadcast), self._play()])
-        (rollouts,) = self._swords.step("_rollouts").values()
+        (rollouts,) = self.god.swords.call(Sword.finished_rollouts)
         copies = {group: r.select(np.arange(r.size)) for group, r in rollouts.items()}
         return Segment(copies, broadcast.update, report)
 
     def tick(self) -> None:
-        """Play one tick that is neither learned from nor counted."""
-        self.god._tick(record=False)
-        self.god._take_stats()
+        self.god.play_tick(record=False)
+        self.god.take_life_stats()
 
     def call_envs(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         return self._env.call(method, *args, **kwargs)
@@ -81,14 +110,9 @@ class NativeRealm:
         return found(preset_of(self._config).pictures)(unstacked(self._env))
 
     def clear(self) -> None:
-        self._swords.step("_clear")
-
-    def pids(self) -> list[int]:
-        """Its own process, then those of its Swords."""
-        return list(dict.fromkeys([os.getpid(), *self._swords.pids().values()]))
+        self.god.swords.call(Sword.clear_rollouts)
 
     def get_state(self) -> list[dict[str, Any]]:
-        """One entry for this realm. Without worlds, it holds only the roles' own `state`."""
         entry: dict[str, Any] = {"first_world": self._range.first_world, "worlds": []}
         try:
             if self._env.can_save:
@@ -96,11 +120,10 @@ class NativeRealm:
         except Exception:  # the realm itself is sound, and the weights are still worth saving
             entry["problem"] = traceback.format_exc()
         if not entry["worlds"]:
-            return [entry | {"god": self.god._get_own_states()}]
-        return [entry | {"god": self.god._get_state(), "globals": generators.get_state()}]
+            return [entry | {"god": self.god.get_own_state()}]
+        return [entry | {"god": self.god.get_full_state(), "globals": generators.get_state()}]
 
     def set_state(self, realms: list[dict[str, Any]], same_layout: bool) -> None:
-        """Take its worlds from the saved realms, and their lives too if the layout is the same."""
         first = self._range.first_world
         for saved in realms:
             for world, state in enumerate(saved["worlds"], saved["first_world"] - first):
@@ -108,21 +131,22 @@ class NativeRealm:
                     self._env.set_state(world, state)
         saved = nearest_realm(realms, first)
         if same_layout and saved["worlds"] and saved["first_world"] == first:
-            self.god._set_state(saved["god"])
+            self.god.set_full_state(saved["god"])
             generators.set_state(saved["globals"])
         else:
-            self.god._set_own_states(saved["god"])
+            self.god.set_own_state(saved["god"])
         learners = [one for one in realms if "learner" in one]
-        if learners and not learns_apart(self._config):  # the replay was with a learning God
-            self._swords.step("_set_own", nearest_realm(learners, first)["learner"])
+        if learners and not learns_apart(self._config):  # a learning God had the replay buffer
+            self.god.swords.call(Sword.set_own_state, nearest_realm(learners, first)["learner"])
 
     def close(self) -> None:
         self._inspection.close()
-        self.god._close()
+        self.god.swords.close()
+        self._env.close()
 
     def _play(self) -> Report:
-        self.god._play()
-        return Report({name: sums.sum(0) for name, sums in self.god._take_stats().items()})
+        self.god.play_rollout()
+        return Report({name: sums.sum(0) for name, sums in self.god.take_life_stats().items()})
 
 
 def nearest_realm(realms: list[dict[str, Any]], world: int) -> dict[str, Any]:

@@ -1,10 +1,10 @@
 """What a realm is built from."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from forge.algorithms.base import Algorithm
 from forge.cluster import Cluster
 from forge.cluster.seeds import mix, training_seed
 from forge.config import Config
@@ -12,6 +12,8 @@ from forge.envs.base import Env
 from forge.envs.checks.inspection import TICKS, Inspection
 from forge.envs.source import EnvSource
 from forge.populations.players import Player
+from forge.trinity.god import God
+from forge.trinity.sword import Sword
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,9 @@ class RealmSpec:
     players: list[Player]
     seats: np.ndarray
     group_of_player: np.ndarray
-    god: Any
-    sword: Any
-    algorithm: Any
+    god: type[God]
+    sword: type[Sword]
+    algorithm: type[Algorithm]
     plain_loss: bool = False
     steps_on_device: bool = False
     """These two are for a `DeviceRealm`. With the second, its gradients stay tensors."""

@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -34,6 +34,12 @@ _RESERVED = {
 class Role:
     """Base of the roles. What they `log` is averaged over the update and over processes."""
 
+    for_subclasses: ClassVar[tuple[str, ...]] = "config", "state", "log"
+    """The public names that a user's subclass may define or assign. Each role adds its own.
+
+    The other public names are the roles' protocol, and start-up refuses a subclass that takes one.
+    """
+
     def __init__(self) -> None:
         self.state: dict[str, Any] = {}
         """For a subclass's tensors, arrays and JSON values, which are saved and resumed."""
@@ -50,9 +56,14 @@ class Role:
         self._logged.setdefault((population, name), []).append(value)
 
 
+def overrides(cls: type, hook: Callable[..., Any]) -> bool:
+    """Whether a subclass of a role has its own version of a hook, such as `Sword.act`."""
+    return getattr(cls, hook.__name__) is not hook
+
+
 @contextlib.contextmanager
 def logged_apart(role: Role) -> Iterator[dict[tuple[int | None, str], list[Any]]]:
-    """What the role logs in the block goes here, and into no metric."""
+    """Collect what the role logs in a block, and keep it out of the metrics."""
     outer, role._logged = role._logged, {}
     try:
         yield role._logged
@@ -75,7 +86,7 @@ def set_own_state(role: Role, saved: dict[str, Any], algorithm: Algorithm | None
 def new_algorithm(
     role: Role, config: Config, cls: type[Algorithm], models: dict[int, Model]
 ) -> Algorithm:
-    """A role's own instance, for training."""
+    """An instance of the algorithm that trains with a role's models and logs through it."""
     algorithm = cls(config)
     algorithm.models, algorithm.log, algorithm.training = models, role.log, True
     return algorithm

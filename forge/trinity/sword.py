@@ -16,25 +16,22 @@ from forge.experience.recorder import Recorder
 from forge.experience.returns import NOTHING
 from forge.experience.rewards import RewardWatch, cap_outliers, change_rewards, is_own
 from forge.experience.rollout import Rollout, take
-from forge.experience.teams import team_marks
+from forge.experience.teams import team_ids
 from forge.kernels import compiling
 from forge.models.model import Model
 from forge.models.policy import TEAM_KEY, Outputs
 from forge.populations.players import Player, sources_of
 from forge.runs import trees
 from forge.spaces import Table
-from forge.trinity.messages import (
-    Broadcast,
-    Choice,
-    Gradient,
-    Outcome,
-    Report,
-    Round,
-    Share,
-    Turn,
-    View,
+from forge.trinity.messages import Broadcast, Choice, Gradient, Report, Round, Share, Turn, View
+from forge.trinity.role import (
+    Role,
+    new_algorithm,
+    overrides,
+    own_state,
+    set_own_state,
+    take_figures,
 )
-from forge.trinity.role import Role, new_algorithm, own_state, set_own_state, take_figures
 
 Moves = list[tuple[int, np.ndarray, Table]]
 """(group, slots, their actions)."""
@@ -45,6 +42,8 @@ class Sword(Role):
 
     `config` is the run's config, and `models[population].policy` a population's torch module.
     """
+
+    for_subclasses = "act", "loss", "gradients", "models"
 
     def __init__(
         self,
@@ -70,14 +69,14 @@ class Sword(Role):
         self._generator = np.random.default_rng(seed)
         self._by_team = any(model.by_team for model in self.models.values())
         self._reward_watch, self._has_own_loss = RewardWatch(), False
-        self._algorithm: Any = None
+        self.algorithm: Any = None
         if algorithm is not None:
-            self._algorithm = new_algorithm(self, config, algorithm, self.models)
-            self._algorithm.generator = self._generator
+            self.algorithm = new_algorithm(self, config, algorithm, self.models)
+            self.algorithm.generator = self._generator
             self._has_own_loss = is_own(type(self).loss) or is_own(algorithm.loss)
         # Those that do not learn act as they would in evaluation: they have no need to explore.
         self._choosers: list[Algorithm] = [
-            (player.learns and self._algorithm) or player.algorithm for player in players
+            (player.learns and self.algorithm) or player.algorithm for player in players
         ]
         self._first_alike = np.array([self._choosers.index(one) for one in self._choosers])
         self._all_alike = len({self._first_alike[index] for index in self.models}) == 1
@@ -91,9 +90,9 @@ class Sword(Role):
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         """The algorithm's loss, as a mean over one population's minibatch."""
-        self._algorithm.config = self.config  # a subclass may have replaced it, for a schedule
+        self.algorithm.config = self.config  # a subclass may have replaced it, for a schedule
         self._reward_watch.check(batch)
-        return self._algorithm.loss(batch, outputs)
+        return self.algorithm.loss(batch, outputs)
 
     def gradients(self, round: Round) -> dict[int, Gradient]:
         """The summed gradient of one minibatch, for each population that has samples in it."""
@@ -104,7 +103,7 @@ class Sword(Role):
             scale = round.advantages.get(minibatches.population, (0.0, 1.0))
             if drawn := minibatches.draw(round.minibatch, *scale):
                 batch, outputs = drawn
-                count, loss = len(batch.target), self._watched_loss(batch, outputs)
+                count, loss = len(batch.target), self.checked_loss(batch, outputs)
                 total = minibatches.model.gradient(loss * count)
                 if not np.isfinite(loss.item()):
                     total[:] = np.nan  # so that the Pantheon skips the step
@@ -115,13 +114,15 @@ class Sword(Role):
 
     @runtime
     @torch.no_grad()
-    def _tick(self, outcome: Outcome | None, view: View, record: bool) -> Moves:
-        self._settle(outcome, view)
+    def choose_moves(self, view: View, record: bool) -> Moves:
+        """One tick's actions for its slots. Without `record`, the rollout does not keep them."""
+        self.settle_outcome(view)
         moves = self._run_scripts(view) if self._scripted.any() else []
         for group, slots in self._acting(view):
-            recorder = self._recorder(group, view)
+            recorder = self.group_recorder(group, view.obs)
             rollout, players = recorder.rollout, view.player[slots]
-            rows = recorder.add(self._marked(view.obs[group], view.tick), slots, players, view.tick)
+            obs = self._with_teams(view.obs[group], view.tick)
+            rows = recorder.add(obs, slots, players, view.tick)
             mask = view.masks[group].take(slots, 0, rollout["mask"][rows], "clip")
             noise = None if view.noise is None else view.noise.take(slots, 0)
             choice = self.act(
@@ -132,15 +133,16 @@ class Sword(Role):
             recorder.state[slots] = choice.state
             layout = self._players[players[0]].spec.actions
             moves.append((group, slots, layout.decode(choice.choices, choice.draws)))
-        for recorder in () if record else self._recorders.values():
-            recorder.forget()
+        if not record:
+            for recorder in self._recorders.values():
+                recorder.forget()
         return moves
 
-    def _marked(self, obs: Table, tick: int, is_last: bool = False) -> Table:
+    def _with_teams(self, obs: Table, tick: int, is_last: bool = False) -> Table:
         """The observations of all its slots, with their teams if a policy asks for those."""
         if not self._by_team:
             return obs
-        return obs | {TEAM_KEY: team_marks(self._share.place, self._share.teams, tick, is_last)}
+        return obs | {TEAM_KEY: team_ids(self._share.global_slot, self._share.teams, tick, is_last)}
 
     def _choose(self, turn: Turn, params: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         first = turn.population[0]
@@ -154,29 +156,30 @@ class Sword(Role):
         choices, draws, log_prob = map(np.concatenate, zip(*parts, strict=True))
         return choices, draws, log_prob
 
-    def _settle(self, outcome: Outcome | None, view: View) -> None:
+    def settle_outcome(self, view: View) -> None:
         """Credit the last tick's rewards and end its lives."""
+        outcome = view.outcome
         for group, recorder in self._recorders.items():
             recorder.begin()
-            if outcome is not None:
-                recorder.credit(outcome.reward)
-                if outcome.final_obs:
-                    self._bootstrap(
-                        recorder, outcome.final_obs[group], outcome.truncated, view.tick
-                    )
-                recorder.end(np.flatnonzero(outcome.ended))
+            if outcome is None:
+                continue
+            recorder.credit(outcome.reward)
+            if outcome.final_obs:
+                self._bootstrap(recorder, outcome.final_obs[group], outcome.truncated, view.tick)
+            recorder.end(np.flatnonzero(outcome.ended))
 
     @runtime
-    def _finish(self, outcome: Outcome | None, view: View) -> None:
-        """End a segment. Lives that are about to act are bootstrapped; the others carry over."""
-        self._settle(outcome, view)
-        whole_lives = self._algorithm.whole_lives
+    def finish_rollout(self, view: View) -> None:
+        """End a rollout. Lives that are about to act are bootstrapped; the others carry over."""
+        self.settle_outcome(view)
+        whole_lives = self.algorithm.whole_lives
         for group, recorder in self._recorders.items():
             wanted = view.acts & (not whole_lives)
             slots, rows = self._bootstrap(recorder, view.obs[group], wanted, view.tick)
             recorder.rollout["mask"][rows] = view.masks[group][slots]
-            for index, model in self._models_of(group).items() if self.config.scale_returns else ():
-                cap_outliers(index, model, recorder.rollout)
+            if self.config.scale_returns:
+                for index, model in self._models_of(group).items():
+                    cap_outliers(index, model, recorder.rollout)
             recorder.finish(self.config.gamma, whole_lives, slots, rows)
 
     @torch.no_grad()
@@ -189,7 +192,7 @@ class Sword(Role):
         players = rollout["player"][recorder.open_row[slots]]
         order = players.argsort(kind="stable")
         slots, players = slots[order], players[order]
-        rows = recorder.add(self._marked(obs, tick, is_last=True), slots, players, tick)
+        rows = recorder.add(self._with_teams(obs, tick, is_last=True), slots, players, tick)
         recorder.open_row[slots] = NOTHING
         if len(slots):
             rollout["mask"][rows], rollout["choices"][rows] = True, 0
@@ -198,20 +201,22 @@ class Sword(Role):
         return slots, rows
 
     @torch.no_grad()
-    def _inspect(self, outcome: Outcome | None, view: View) -> tuple[np.ndarray, np.ndarray]:
-        """Values [slots] and probabilities [slots, logits] for the next tick, or NaN."""
-        self._settle(outcome, view)
+    def inspect_slots(self, view: View) -> np.ndarray:
+        """Each slot's value and then its action probabilities, or NaN: [slots, 1 + logits]."""
+        self.settle_outcome(view)
         widest = max(mask.shape[1] for mask in view.masks.values())
         found = np.full((len(view.acts), 1 + widest), np.nan, np.float32)
         for group, slots in self._acting(view):
-            players, state = view.player[slots], self._recorder(group, view).state[slots]
-            seen = take(self._marked(view.obs[group], view.tick), slots)
+            players, state = view.player[slots], self.group_recorder(group, view.obs).state[slots]
+            seen = take(self._with_teams(view.obs[group], view.tick), slots)
             params, found[slots, 0], _ = self._forward(seen, players, state)
             spec, mask = self._players[players[0]].spec, view.masks[group][slots]
-            for player, rows in equal_runs(players) if spec.actions.logits else ():
+            if not spec.actions.logits:
+                continue
+            for player, rows in equal_runs(players):
                 odds = self._choosers[player].probabilities(spec, params[rows], mask[rows])
                 found[slots[rows], 1 : 1 + spec.actions.logits] = odds
-        return found[:, 0], found[:, 1:]
+        return found
 
     def _forward(
         self, obs: Table, players: np.ndarray, state: np.ndarray
@@ -243,14 +248,15 @@ class Sword(Role):
                 moves.append((group, slots, player.run_script(obs, mask, self._generator)))
         return moves
 
-    def _recorder(self, group: int, view: View) -> Recorder:
+    def group_recorder(self, group: int, obs: dict[int, Table]) -> Recorder:
+        """A group's recorder. The first call makes it, for observations shaped like `obs`."""
         if group not in self._recorders:
             models = list(self._models_of(group).values())
             state_size = max(model.state_size for model in models)
             actions, teams = models[0].spec.actions, self._share.teams
-            like = self._marked(view.obs[group], view.tick)
+            like = self._with_teams(obs[group], 0)
             rollout = Rollout.empty(like, actions, state_size, group, teams)
-            self._recorders[group] = Recorder(rollout, self._share.place)
+            self._recorders[group] = Recorder(rollout, self._share.global_slot)
         return self._recorders[group]
 
     def _models_of(self, group: int) -> dict[int, Model]:
@@ -258,15 +264,19 @@ class Sword(Role):
 
     # Learning
 
-    def _rollouts(self) -> dict[int, Rollout]:
+    def finished_rollouts(self) -> dict[int, Rollout]:
         return {group: recorder.rollout for group, recorder in self._recorders.items()}
 
     @runtime
-    def _prepare(self, rollouts: dict[int, Rollout] | None = None, lagged: bool = False) -> Report:
+    def prepare_minibatches(
+        self, rollouts: dict[int, Rollout] | None = None, lagged: bool = False
+    ) -> Report:
         """Get ready to learn from its own finished rollouts, or from those that it was sent."""
-        algorithm, config = self._algorithm, self.config
+        algorithm, config = self.algorithm, self.config
         self._minibatches, report = [], Report()
-        for group, rollout in (self._rollouts() if rollouts is None else rollouts).items():
+        if rollouts is None:
+            rollouts = self.finished_rollouts()
+        for group, rollout in rollouts.items():
             if algorithm.pairs:  # the copies feed their population's filter
                 rollout["player"][:] = self._source_of[rollout["player"]]
             models = {i: m for i, m in self._models_of(group).items() if self._players[i].learns}
@@ -282,68 +292,70 @@ class Sword(Role):
                 report.moments |= {(index, key): one for key, one in moments.items()}
         return report
 
-    def _watched_loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+    def checked_loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        """`loss`, refused if it edits the rewards to no effect."""
         self._reward_watch.start(batch)
         loss = self.loss(batch, outputs)
         self._reward_watch.check(batch)
         return loss
 
     @runtime
-    def _learn(self, round: Round) -> dict[int, Gradient]:
+    def learn_round(self, round: Round) -> dict[int, Gradient]:
+        """`gradients`, after loading the weights that have moved."""
         for population, flat in round.weights.items():
             self.models[population].set_flat(flat)
         return self.gradients(round)
 
     @runtime
-    def _load(self, broadcast: Broadcast) -> Report:
+    def load_broadcast(self, broadcast: Broadcast) -> Report:
         """Take the weights for the next update, and hand in the last one's figures."""
         for population, weights in broadcast.weights.items():
             self.models[population].set_flat(weights.flat)
             self.models[population].set_moments(weights.moments)
         for copy, (seed, sign) in broadcast.perturbations.items():
             model, source = self.models[copy], broadcast.weights[self._source_of[copy]]
-            change = self._algorithm.perturbation(seed, len(source.flat))
+            change = self.algorithm.perturbation(seed, len(source.flat))
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
         # One watch is enough: from the Sword with the first slot, or one that only learns.
-        self._reward_watch.is_due = self._has_own_loss and not self._share.place[:1].any()
-        self._algorithm.entropy = broadcast.entropy
-        self._algorithm.agent_steps = broadcast.agent_steps
+        self._reward_watch.is_due = self._has_own_loss and not self._share.global_slot[:1].any()
+        self.algorithm.entropy = broadcast.entropy
+        self.algorithm.agent_steps = broadcast.agent_steps
         report = Report(figures=take_figures(self, "sword"), compiling=compiling.take_seconds())
-        if type(self).act is not Sword.act and 0 in self._share.place[:1]:
+        if overrides(type(self), Sword.act) and 0 in self._share.global_slot[:1]:
             copies = trees.snapshot(self.state).items()
             report.acting_state = {k: v for k, v in copies if not isinstance(v, trees.Unsavable)}
         return report
 
-    # Keeping
+    # Buffers and checkpoints
 
-    def _clear(self) -> None:
+    def clear_rollouts(self) -> None:
         self._minibatches = []
         for recorder in self._recorders.values():
             recorder.clear()
 
-    def _get_own(self) -> dict[str, Any]:
-        return own_state(self, self._algorithm)
+    def get_own_state(self) -> dict[str, Any]:
+        return own_state(self, self.algorithm)
 
-    def _set_own(self, saved: dict[str, Any]) -> None:
-        set_own_state(self, saved, self._algorithm)
+    def set_own_state(self, saved: dict[str, Any]) -> None:
+        set_own_state(self, saved, self.algorithm)
 
-    def _get_state(self) -> dict[str, Any]:
+    def get_full_state(self) -> dict[str, Any]:
         return {
-            **self._get_own(),
+            **self.get_own_state(),
             "generator": self._generator.bit_generator.state,
             "globals": generators.get_state() if self.config.topology == "sharded" else None,
             "recorders": [[int(group), r.get_state()] for group, r in self._recorders.items()],
         }
 
-    def _set_state(self, state: dict[str, Any], view: View) -> None:
-        self._set_own(state)
+    def set_full_state(self, state: dict[str, Any], obs: dict[int, Table]) -> None:
+        self.set_own_state(state)
         self._generator.bit_generator.state = state["generator"]
         if state["globals"] is not None:
             generators.set_state(state["globals"])
         self._recorders = {}
         for group, saved in state["recorders"]:
-            self._recorder(group, view).set_state(saved)
+            self.group_recorder(group, obs).set_state(saved)
 
 
 def equal_runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:

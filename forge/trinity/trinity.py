@@ -19,6 +19,7 @@ _BASES = {"pantheon": Pantheon, "god": God, "sword": Sword}
 class Trinity:
     """Subclass it to swap the policy or a role; roles can also be passed as keywords."""
 
+    for_subclasses = "pantheon", "god", "sword", "build_policy"
     pantheon: type[Pantheon] = Pantheon
     god: type[God] = God
     sword: type[Sword] = Sword

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from forge import Trinity
-from forge.trinity.on_device.realm import DeviceRealm
+from forge.device.realm import DeviceRealm
 from tests.helpers import Witness
 
 ONE_STEP = {"epochs": 1, "minibatches": 1}
@@ -25,7 +25,7 @@ def compare_paths(native, settings, device="cpu", updates=3, error=1e-4):
     settings = settings | ONE_STEP | {"lr": 0}
     settings["trinity"] = settings.get("trinity", Trinity)(pantheon=Witness)
     host, tensors = native(**settings), native(on_device=True, device=device, **settings)
-    (realm,) = tensors._realms.local
+    (realm,) = tensors.realms.local
     assert type(realm) is DeviceRealm
     if device != "cpu":
         draw_as_the_host_does(realm)

@@ -6,10 +6,10 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 aten = torch.ops.aten
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2}
-recording = []
+capturing = []
 
 
-class Recording(TorchDispatchMode):
+class Capture(TorchDispatchMode):
     """Lists torch's operations with their very tensors. One that would wait for a GPU raises."""
 
     def __init__(self):
@@ -48,27 +48,27 @@ def alias(value):
 
 
 def launch_kernel(kernel):
-    """Run something that is not torch's, as part of the graph if one is being recorded."""
+    """Run something that is not torch's, as part of the graph if one is being captured."""
     with _disable_current_modes():
         kernel()
-    for graph in recording:
+    for graph in capturing:
         graph.launches.append(kernel)
 
 
-def record(work):
-    """Unlike CUDA's, this recording does the work, so the first replay has nothing to do."""
-    recording.append(graph := Recording())
+def capture(work):
+    """Unlike CUDA's, this capture does the work, so the first launch has nothing to do."""
+    capturing.append(graph := Capture())
     try:
         with graph:
             result = work()
     finally:
-        recording.clear()
+        capturing.clear()
     pending = [[]]
 
-    def replay():
+    def launch_all():
         with torch.no_grad():
             for launch in pending.pop() if pending else graph.launches:
                 launch()
         return result
 
-    return replay
+    return launch_all

@@ -6,8 +6,7 @@ import torch
 from torch import nn
 
 from forge import God, Outputs, Pantheon, Policy, Sword, Trinity, UsageError, load
-from forge.kernels import graph
-from forge.training import device_path
+from forge.device import graph, support
 from tests.helpers import Witness, run, weights
 from tests.on_device import graphs
 from tests.on_device.comparing import ONE_STEP, compare_paths, numbers
@@ -56,8 +55,8 @@ VARIANTS = {
 @pytest.fixture
 def with_graphs(monkeypatch):
     def switch_on():
-        monkeypatch.setattr(graph, "can_record", lambda device: True)
-        monkeypatch.setattr(graph, "record", graphs.record)
+        monkeypatch.setattr(graph, "can_capture", lambda device: True)
+        monkeypatch.setattr(graph, "capture", graphs.capture)
 
     return switch_on
 
@@ -88,7 +87,7 @@ def test_each_transition_is_in_one_minibatch_of_each_epoch(native):
 
 
 @pytest.mark.parametrize("variant", ["plain", "recurrent", "central"])
-def test_replayed_graphs_give_what_running_the_code_does(
+def test_captured_graphs_give_what_running_the_code_does(
     native, with_graphs, caplog, monkeypatch, variant
 ):
     # PBT changes numbers that a graph must not hold on to. Here it may cross the teams for that.
@@ -97,9 +96,9 @@ def test_replayed_graphs_give_what_running_the_code_does(
     eager = native(**settings)
     wanted = numbers(run(eager, 4))
     with_graphs()
-    replayed = native(**settings)
-    assert numbers(run(replayed, 4)) == pytest.approx(wanted, rel=1e-2, abs=1e-4)
-    np.testing.assert_allclose(weights(replayed), weights(eager), atol=1e-4)
+    captured = native(**settings)
+    assert numbers(run(captured, 4)) == pytest.approx(wanted, rel=1e-2, abs=1e-4)
+    np.testing.assert_allclose(weights(captured), weights(eager), atol=1e-4)
     assert "cannot be a CUDA graph" not in caplog.text
 
 
@@ -175,8 +174,8 @@ def test_on_cuda_what_needs_the_host_gets_it_with_a_note_and_auto_never_chooses(
 
     def chooses(device, god):
         classes = god, Sword, smith.pantheon._algorithm.__class__
-        arguments = device, Lottery(), smith._setup.playing, classes, []
-        return device_path.stays_on_device(smith._setup.config, *arguments)
+        arguments = device, Lottery(), smith._setup.playing.players, classes, []
+        return support.stays_on_device(smith._setup.config, *arguments)
 
     assert [chooses("cuda", God), chooses("auto", God), chooses("cuda", Picky)] == [1, 0, 0]
     assert "slower, for Picky.assign" in caplog.text

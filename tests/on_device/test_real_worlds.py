@@ -12,12 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from forge import Config, Outputs, Policy, UsageError, load
 from forge.config.topology import gpu_share
+from forge.device import graph
+from forge.device.realm import DeviceRealm
+from forge.device.steps import DeviceSteps
 from forge.envs.compiled import tensors
-from forge.kernels import graph
 from forge.models.model import Model
-from forge.populations.device_steps import DeviceSteps
 from forge.training import placement
-from forge.trinity.on_device.realm import DeviceRealm
 from projekt.berries import Berries
 from tests.helpers import run, swords, weights
 from tests.on_device import graphs
@@ -82,7 +82,7 @@ def test_a_run_from_a_card_plays_without_one_and_resumes_when_told_the_device(na
     first.run()
     first._writer._meta["config"]["device"] = "cuda:99"
     first.close()
-    env = first._realms.local[0].god.env
+    env = first.realms.local[0].god.env
     seen = {key: array[0] for key, array in env.obs[0].items()}
     assert load(first.run_dir, "7").act(seen) in range(5)
     with pytest.raises(UsageError, match="--device cpu"):
@@ -102,7 +102,7 @@ def test_a_call_may_declare_the_world_anew(native, device):
     run(smith, 3)
     smith.call_envs("hurry", 3)
     run(smith, 3), smith.save()
-    (realm,) = smith._realms.local
+    (realm,) = smith.realms.local
     assert realm._worlds.truncates and realm.god.env.life.min() > 4 * 12
 
 
@@ -118,9 +118,9 @@ class OnlyThere(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", ["survival", "mpe"])
-def test_nothing_that_a_graph_records_touches_the_host(native, monkeypatch, name):
+def test_nothing_that_a_graph_captures_touches_the_host(native, monkeypatch, name):
     smith = native(on_device=True, **WORLDS[name] | {"horizon": 1, "populations": 2})
-    (realm,) = smith._realms.local
+    (realm,) = smith.realms.local
 
     def there(array):
         return torch.from_numpy(array).to("meta")
@@ -136,9 +136,9 @@ def test_nothing_that_a_graph_records_touches_the_host(native, monkeypatch, name
     monkeypatch.setattr(torch, "Generator", type("Unused", (), {"__init__": lambda *_: None}))
     config = realm._spec.config.replace(device="meta")
     realm = DeviceRealm(dataclasses.replace(realm._spec, config=config), realm._range)
-    realm._sword._algorithm.entropy = dict(enumerate(realm._entropy))
-    learners = smith.pantheon._learners
-    steps = DeviceSteps(learners, dict.fromkeys(learners, 0.1), torch.device("meta"))
+    realm._sword.algorithm.entropy = dict(enumerate(realm._entropy))
+    learners = smith.pantheon.learners
+    steps = DeviceSteps(learners, dict.fromkeys(learners, 0.1), "meta")
     # On a card the encoder is a kernel of its own.
     monkeypatch.setattr(
         "forge.models.SurvivalEncoder.forward",
@@ -165,7 +165,7 @@ def test_what_cannot_be_on_a_card_stays_on_the_host_with_a_note(native, monkeypa
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda n, *a: n != "numba_cuda" and find(n, *a)
     )
-    assert type(native(env=Berries, device="cuda")._realms.local[0]) is not DeviceRealm
+    assert type(native(env=Berries, device="cuda").realms.local[0]) is not DeviceRealm
     assert "without numba-cuda" in caplog.text
     monkeypatch.setenv("FORGE_COMPILE", "0")
     with pytest.raises(UsageError, match="plain Python"):
@@ -200,13 +200,13 @@ def test_a_card_learns_in_graphs(native, caplog, settings):
     sizes = {"envs": 256, "agents": 128, "populations": 8, "horizon": 16, "hidden": 64}
     smith = native(device="cuda", precision="auto", **sizes, **settings)
     assert run(smith, 100)["lifetime"] > 30
-    assert type(smith._realms.local[0]) is DeviceRealm and "cannot be a CUDA" not in caplog.text
+    assert type(smith.realms.local[0]) is DeviceRealm and "cannot be a CUDA" not in caplog.text
 
 
 @pytest.mark.gpu
 def test_vmas_trains_on_a_card(native):
     smith = native(env="vmas:balance", device="cuda", **GAME)
-    assert np.isfinite(run(smith, 3)["return"]) and smith._realms.local[0]._worlds.reward.is_cuda
+    assert np.isfinite(run(smith, 3)["return"]) and smith.realms.local[0]._worlds.reward.is_cuda
 
 
 class Flattening(Policy):

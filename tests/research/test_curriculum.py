@@ -73,7 +73,7 @@ def test_a_replaced_realm_gets_every_rule(native):
     smith = native(env_kwargs=MAP, realms=2)
     for name, value in ("hunger", 2), *DEADLY.items():
         smith.call_envs("set_rules", **{name: value})
-    smith._realms.local[1].god._step_env = None
+    smith.realms.local[1].god.step_env = None
     metrics = run(smith, 2)
     assert (metrics["restarts"], metrics["deaths"]) == (1, 2 * 8 * 8)
 

@@ -34,7 +34,7 @@ def test_the_step_is_the_optimisers_with_clipping_annealing_and_metrics(native, 
     gradient = smith.pantheon.seen[-1][0]
     norm = np.linalg.norm(gradient.total)
     shares = np.ones(len(before))
-    for one, place in smith.pantheon._models[0].places():
+    for one, place in smith.pantheon.player_models[0].places():
         shares[place] = 0.25 if optimizer is slow_biases and one.dim() < 2 else 1
     step = 0.275 * 0.01 * shares * gradient.total / norm
     np.testing.assert_allclose(before - weights(smith), step, atol=1e-7)
@@ -72,7 +72,7 @@ def test_it_steps_wherever_the_gradient_comes_from(native, settings):
 def test_weight_decay_leaves_a_target_network_to_follow(native):
     decay = {"optimizer": "adamw", "optimizer_kwargs": {"weight_decay": 100}}
     smith = native(algorithm="iql", target_rate=1e-30, **decay, **SMALL)
-    before, learns = weights(smith), smith.pantheon._models[0].trainable()
+    before, learns = weights(smith), smith.pantheon.player_models[0].trainable()
     smith.run()
     np.testing.assert_allclose(weights(smith)[~learns], before[~learns], atol=1e-20)
     assert np.linalg.norm(weights(smith)[learns]) < 0.6 * np.linalg.norm(before[learns])
@@ -110,7 +110,7 @@ def test_a_parameter_that_was_moved_still_gets_new_weights(native):
     moved = model.policy.actor.weight
     moved.data = moved.data.clone()
     smith.run()
-    assert moved.equal(smith.pantheon._models[0].policy.actor.weight)
+    assert moved.equal(smith.pantheon.player_models[0].policy.actor.weight)
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_life_that_spans_updates_is_paid_its_bonus_once(native):
         pass
 
     smith = native(algorithm=Whole, env=Counter, envs=2, batch_lives=1, hidden=8)
-    smith._realms.local[0].god.env.envs[1].length = 7
+    smith.realms.local[0].god.env.envs[1].length = 7
     run(smith, 3)
     rows = transitions(smith, "reward")
     assert (6, 2) in rows and {reward for _, reward in rows} == {2}
@@ -89,7 +89,7 @@ def test_its_own_module_trains_and_resumes_exactly(native, base):
     algorithm = type("Curious", (Curiosity, base), {})
     settings = {"algorithm": algorithm, "env": Walk, "realms": 2, "horizon": 4, **ONE_STEP}
     whole, first = native(**settings), native(**settings)
-    before = whole.pantheon._models[0].export()["heads"]
+    before = whole.pantheon.player_models[0].export()["heads"]
     run(whole, 2), run(first, 1)
     first.close()
     second = native(resume=first.run_dir, algorithm=algorithm)

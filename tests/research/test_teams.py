@@ -113,7 +113,7 @@ def test_learned_messages_solve_what_independent_agents_cannot(native):
 
 
 def test_a_gradient_reaches_the_teammate_and_no_other_row(native):
-    model = native(env=Hats, trinity=TalkingTrinity).pantheon._models[0]
+    model = native(env=Hats, trinity=TalkingTrinity).pantheon.player_models[0]
     hidden = []
     model.policy.body.register_forward_hook(lambda layer, given, result: hidden.append(result))
     outputs = model({"obs": torch.arange(4), "@team": torch.tensor([7, 3, 7, 3])}, torch.ones(4, 0))

@@ -22,7 +22,7 @@ def test_league_opponents_never_change_and_give_no_gradient(native):
         **GAME, league_size=3, league_every=2, league_share=0.5, trinity=Trinity(sword=Keeper)
     )
     league, (sword,) = smith.pantheon._selection.league, swords(smith)
-    snapshots, god = {}, smith._realms.local[0].god
+    snapshots, god = {}, smith.realms.local[0].god
     for _ in range(16):
         metrics = smith.run()
         for index, seat in league._seats.items():
@@ -53,7 +53,7 @@ def test_in_the_world_the_league_rates_the_forager_above_random(native):
 def test_long_lived_opponents_do_not_crowd_out_the_learners(native):
     smith = native(agents=16, envs=4, league=True, league_every=2, horizon=32)
     run(smith, 20)
-    god = smith._realms.local[0].god
+    god = smith.realms.local[0].god
     assert 0.1 < (god._player[god._alive] >= 2).mean() < 0.35
 
 
@@ -78,7 +78,7 @@ def test_pbt_rescues_a_ruinous_learning_rate(native, pbt):
 
 def test_an_heir_takes_the_optimiser_and_perturbed_rates(native):
     smith = native(pbt=True, pbt_every=1, horizon=40, lr=0.004, entropy=0.02)
-    metrics, learners = smith.run(), smith.pantheon._learners
+    metrics, learners = smith.run(), smith.pantheon.learners
     (index,) = (index for index in learners if f"pbt/{index}/parent" in metrics)
     heir, parent = learners[index], learners[1 - index]
     np.testing.assert_equal(heir.optimiser.get_state(), parent.optimiser.get_state())
@@ -104,11 +104,11 @@ def test_pbt_copies_within_a_side(native):
 def test_a_rate_that_is_given_on_a_resume_replaces_the_evolved_ones(native):
     with native(pbt=True, pbt_every=1, horizon=40, lr=0.004, entropy=0.02) as smith:
         smith.run()
-        evolved = [(one.lr, one.entropy) for one in smith.pantheon._learners.values()]
+        evolved = [(one.lr, one.entropy) for one in smith.pantheon.learners.values()]
     assert len(set(evolved)) == 2
     for lr, wanted in (0.004, evolved), (0.1, [(0.1, entropy) for _, entropy in evolved]):
         with native(resume=smith.run_dir, lr=lr) as resumed:
-            assert [(x.lr, x.entropy) for x in resumed.pantheon._learners.values()] == wanted
+            assert [(x.lr, x.entropy) for x in resumed.pantheon.learners.values()] == wanted
 
 
 def test_evolution_learns_without_a_backward_pass(native):
@@ -170,5 +170,5 @@ def test_long_lives_do_not_empty_the_league(native):
 def test_random_caps_differ_between_worlds(native):
     smith = native(agents=32, envs=8, random_cap=True)
     smith.run()
-    living = smith._realms.local[0].god.env.alive.reshape(8, 32).sum(1)
+    living = smith.realms.local[0].god.env.alive.reshape(8, 32).sum(1)
     assert len(set(living)) > 3 and living.min() >= 1

@@ -68,7 +68,7 @@ def test_a_population_with_one_sample_stays_finite_and_one_with_none_stays_put(n
     before = smith.pantheon.model[2].copy()
     run(smith, 2)
     assert np.isfinite(weights(smith)).all() and np.array_equal(before, smith.pantheon.model[2])
-    assert [one.optimiser.steps for one in smith.pantheon._learners.values()][1:] == [2, 0]
+    assert [one.optimiser.steps for one in smith.pantheon.learners.values()][1:] == [2, 0]
 
 
 def test_bfloat16_trains_float32_weights(native):
@@ -99,7 +99,7 @@ def test_auto_takes_bfloat16_where_it_pays(native, monkeypatch, settings, cpu_ha
 def test_the_filter_holds_the_moments_of_all_realms(native):
     smith = native(env=lambda: Counter(99), envs=3, realms=2, horizon=5)
     run(smith, 2)
-    moments = smith.pantheon._models[0].moments["obs"]
+    moments = smith.pantheon.player_models[0].moments["obs"]
     assert (moments.count, moments.mean.item(), moments.variance.item()) == pytest.approx(
         (30, 4.5, 8.25)
     )

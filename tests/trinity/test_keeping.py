@@ -29,7 +29,7 @@ class Diligent(Sword):
 
 def lose(smith, realms):
     for index in realms:
-        smith._realms.failures[index] = Lost("The node is gone.")
+        smith.realms.failures[index] = Lost("The node is gone.")
 
 
 def test_realms_that_are_lost_together_are_one_failure(native):
@@ -44,7 +44,7 @@ def test_realms_that_are_lost_together_are_one_failure(native):
 def test_the_update_in_which_a_run_stops_has_its_metrics_and_the_survivors_worlds(native):
     with pytest.raises(TypeError), native(realms=2, max_restarts=0) as smith:
         smith.run()
-        smith._realms.local[1].god.env.step = None
+        smith.realms.local[1].god.env.step = None
         smith.run()
     assert [line["update"] for line in read_metrics(smith.run_dir)] == [1, 2]
     assert len(checkpoints.find(smith.run_dir).read("realms")) == 1
@@ -72,10 +72,10 @@ def test_tensors_in_a_state_come_back_as_they_were(native):
     with native() as first:
         first.run()
         swords(first)[0].state = {"nested": {"all": tensors}}
-        swords(first)[0]._algorithm.state["one"] = first.state["one"] = torch.ones(1)
+        swords(first)[0].algorithm.state["one"] = first.state["one"] = torch.ones(1)
     second = native(resume=first.run_dir)
     assert repr(swords(second)[0].state) == repr({"nested": {"all": tensors}})
-    assert repr(swords(second)[0]._algorithm.state) == repr(second.state) == repr(first.state)
+    assert repr(swords(second)[0].algorithm.state) == repr(second.state) == repr(first.state)
     assert checkpoints.find(first.run_dir).meta["inexact"] is None
 
 
@@ -122,16 +122,16 @@ def test_the_roles_state_outlasts_the_worlds(native, settings, change):
     with native(trinity=Trinity(god=Census, sword=Diligent), horizon=8, **settings) as first:
         first.run()
         first.state["note"] = "mine"
-        states = first._realms.local[0].god.state, swords(first)[0].state
+        states = first.realms.local[0].god.state, swords(first)[0].state
     second = native(resume=first.run_dir, **change)
-    assert (second._realms.local[0].god.state, swords(second)[0].state) == states
+    assert (second.realms.local[0].god.state, swords(second)[0].state) == states
     assert all(states) and second.state == {"note": "mine"}
 
 
 def test_a_learning_gods_sword_keeps_its_state(native):
     with native(trinity=Trinity(sword=Diligent), topology="rapid", minibatches=3) as first:
         first.run()
-    assert native(resume=first.run_dir)._realms.local[0].sword.state == {"rounds": 3}
+    assert native(resume=first.run_dir).realms.local[0].sword.state == {"rounds": 3}
 
 
 def test_a_step_that_spoils_the_weights_is_undone(native):

@@ -133,7 +133,7 @@ def test_whole_lives_get_monte_carlo_returns_and_one_gradient(native):
     assert returns(smith) == [(0, 2), (1, 2)]
     smith.run()
     assert returns(smith) == [(0, 3.25), (1, 4.5), (2, 5), (3, 4)]
-    assert smith.pantheon._learners[0].optimiser.steps == 2
+    assert smith.pantheon.learners[0].optimiser.steps == 2
 
 
 def test_team_reward_mixes_in_the_teams_mean(native):
@@ -164,7 +164,7 @@ def test_return_scaling_follows_discounted_rewards_across_segments(native):
     smith = native(env=lambda: Counter(5, True), envs=1, horizon=2, gamma=0.5)
     run(smith, 5)
     expected = np.sqrt(np.mean(np.square([1, 1.5, 1.75, 1.875, 1.9375])))
-    assert smith.pantheon._models[0].value_scale == pytest.approx(expected)
+    assert smith.pantheon.player_models[0].value_scale == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("settings", [{"combat": True}, {"recurrent": True, "bptt": 3}])

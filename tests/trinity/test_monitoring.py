@@ -73,7 +73,7 @@ def test_render_serves_the_viewer_and_leaves_training_as_it_was(native):
 def test_the_time_left_leaves_compiling_out(native, monkeypatch):
     """The first update takes 1,000 s by the clock, of which all but 1 are compiling."""
     smith, clock, shown = native(updates=3), [0.0], []
-    costs, collect = iter([1000, 1, 1]), smith._realms.collect
+    costs, collect = iter([1000, 1, 1]), smith.realms.collect
 
     def slow_collect():
         report, cost = collect(), next(costs)
@@ -81,7 +81,7 @@ def test_the_time_left_leaves_compiling_out(native, monkeypatch):
         report.compiling = cost - 1
         return report
 
-    monkeypatch.setattr(smith._realms, "collect", slow_collect)
+    monkeypatch.setattr(smith.realms, "collect", slow_collect)
     monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr(runner.compiling, "take_seconds", lambda: 0.0)
     monkeypatch.setattr(runner.Dashboard, "show", lambda self, *args: shown.append(args[-1]))

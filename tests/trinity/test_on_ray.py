@@ -50,7 +50,7 @@ def test_the_topologies_give_the_same_gradients(native):
             trinity=Trinity(pantheon=Witness),
         )
         smith.run()
-        assert os.getpid() not in smith._realms.pids().values()
+        assert os.getpid() not in smith.realms.pids().values()
         found.append(
             np.concatenate([one.total / one.count for one in smith.pantheon.seen[0].values()])
         )
@@ -84,7 +84,7 @@ def test_each_topology_trains_and_resumes(native, topology, task):
 def test_a_killed_actor_is_replaced(native, caplog, topology, victim):
     smith = native(ray="default", **TOPOLOGIES[topology])
     full = smith.run()["agent_steps"]
-    os.kill(smith._realms.step("pids")[0][victim], signal.SIGKILL)
+    os.kill(smith.realms.step("pids")[0][victim], signal.SIGKILL)
     history = [smith.run() for _ in range(5)]
     assert history[-1]["restarts"] == 1 and "Replacing a realm" in caplog.text
     assert history[-1]["agent_steps"] - history[-2]["agent_steps"] == full
@@ -110,7 +110,7 @@ def test_a_hung_realm_is_replaced_and_an_id_registered_here_works_there(native):
     gymnasium.register("Moody-v0", Moody)
     smith = native(ray="default", env="gym:Moody-v0", realms=2, horizon=4, epochs=1, timeout=3)
     smith.run()
-    smith.call_envs("turn", smith._realms.pids()[1], nap=600)
+    smith.call_envs("turn", smith.realms.pids()[1], nap=600)
     assert [(m["agent_steps"], m["restarts"]) for m in (smith.run(), smith.run())] == [
         (12, 1),
         (20, 1),
@@ -128,7 +128,7 @@ def test_a_slow_realm_does_not_hold_up_the_others_and_an_exception_arrives(nativ
         max_lag=2,
         max_restarts=0,
     )
-    smith.call_envs("turn", smith._realms.step("pids")[0][1], nap=1)
+    smith.call_envs("turn", smith.realms.step("pids")[0][1], nap=1)
     history = [smith.run() for _ in range(6)]
     smith.call_envs("turn", None, nap=0)
     history += [smith.run() for _ in range(4)]
@@ -141,7 +141,7 @@ def test_a_slow_realm_does_not_hold_up_the_others_and_an_exception_arrives(nativ
 def test_several_gods_share_the_realms(native):
     settings = {"ray": "default", "topology": "rapid", "envs": 4, "realms": 4, "minibatches": 1}
     one, two = (native(gods=gods, **settings) for gods in (1, 2))
-    assert os.getpid() not in two._realms.pids().values()
+    assert os.getpid() not in two.realms.pids().values()
     assert run(one, 2)["agent_steps"] == run(two, 2)["agent_steps"]
     assert weights(one) == pytest.approx(weights(two), abs=1e-3)
 

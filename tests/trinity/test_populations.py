@@ -40,7 +40,7 @@ def test_populations_can_be_frozen_scripted_or_have_their_own_rates(native):
     populations = run(smith, 2)["populations"]
     assert np.array_equal(frozen, smith.pantheon.model[0]) and populations["1"]["deaths"] == 0
     assert [one.get("lr") for one in populations.values()] == [None, None, 0.5, smith.config.lr]
-    assert swords(smith)[0]._algorithm.entropy == {2: 1, 3: smith.config.entropy}
+    assert swords(smith)[0].algorithm.entropy == {2: 1, 3: smith.config.entropy}
 
 
 def test_the_score_leaves_out_opponents_that_do_not_learn(native):

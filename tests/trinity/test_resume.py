@@ -93,9 +93,9 @@ def test_environments_without_state_restart_and_the_log_says_so(native, caplog):
 def test_another_realm_count_keeps_the_worlds(native, caplog):
     with native(envs=4) as first:
         run(first, 2)
-        tiles = first._realms.local[0].god.env.snapshot(3)["tiles"]
+        tiles = first.realms.local[0].god.env.snapshot(3)["tiles"]
     second = native(resume=first.run_dir, realms=2, lr=0.5, anneal_steps=None)
-    assert np.array_equal(second._realms.local[1].god.env.snapshot(1)["tiles"], tiles)
+    assert np.array_equal(second.realms.local[1].god.env.snapshot(1)["tiles"], tiles)
     assert second.run()["lr"] == 0.5 and "realms was 1 and is now 2" in caplog.text
 
 
@@ -153,7 +153,7 @@ def test_init_from_takes_weights_and_nothing_else(native):
         first.run()
     second = native(init_from=first.run_dir, seed=5)
     assert all(np.array_equal(flat, weights(first)) for flat in second.pantheon.model.values())
-    assert second.pantheon.updates == second.pantheon._learners[0].optimiser.steps == 0
+    assert second.pantheon.updates == second.pantheon.learners[0].optimiser.steps == 0
     with pytest.raises(UsageError, match="hidden"):
         native(init_from=first.run_dir, hidden=8)
 
@@ -258,9 +258,9 @@ def test_half_an_update_does_not_replace_an_exact_checkpoint(native):
 def test_a_replaced_realm_gets_the_curriculum(native):
     smith = native(env=Counter, realms=2, horizon=7)
     smith.call_envs("set_length", 7)
-    smith._realms.local[1].god.env.step = None
+    smith.realms.local[1].god.env.step = None
     assert [smith.run()["deaths"] for _ in range(2)] == [1, 2]
-    assert smith._realms.local[1].god.env.envs[0].length == 7
+    assert smith.realms.local[1].god.env.envs[0].length == 7
 
 
 def test_the_best_follows_the_score_and_ties_go_to_the_newer(native):

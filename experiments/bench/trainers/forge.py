@@ -20,7 +20,7 @@ def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
             return Iteration(metrics["agent_steps"] - before, metrics["return"])
 
         resolved = json.loads((smith.run_dir / "config.json").read_text())
-        policy = next(iter(smith.pantheon._models.values())).policy
+        policy = next(iter(smith.pantheon.player_models.values())).policy
         facts = {
             "parameters": sum(tensor.numel() for tensor in policy.parameters()),
             "resolved": {name: resolved[name] for name in ("realms", "precision")},

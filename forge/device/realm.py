@@ -1,6 +1,5 @@
 """A realm whose worlds, rollouts and gradients stay on one device."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, cast
@@ -8,38 +7,38 @@ from typing import Any, cast
 import numpy as np
 import torch
 
+from forge.device import graph
+from forge.device.god import DeviceGod
+from forge.device.stacked import can_stack
+from forge.device.sword import DeviceSword
 from forge.envs.checks.validate import validate
-from forge.envs.on_device import OnDevice
+from forge.envs.on_device import OnDevice, Tensors
 from forge.errors import EnvError
-from forge.experience.dense import Tensors
 from forge.experience.life_stats import LifeStats
-from forge.kernels import graph
 from forge.models.moments import Moments
-from forge.models.stacked import can_stack
 from forge.trinity.messages import Broadcast, Gradient, Report, Round
-from forge.trinity.on_device.god import DeviceGod
-from forge.trinity.on_device.sword import DeviceSword
 from forge.trinity.realm import NativeRealm
 from forge.trinity.realm_spec import RealmSpec, WorldRange
 from forge.trinity.role import logged_apart
 
-_COUNTS = ("age", "earned", "episodes")
-
 
 class DeviceRealm(NativeRealm):
-    """Collecting and learning are a CUDA graph each. For all else, the worlds and the lives go
-    back to the host's God and Sword, so that a checkpoint is the same on any device."""
+    """A realm that collects with one CUDA graph and learns with another.
+
+    For all else, the worlds and the lives go back to the host's God and Sword, so that a
+    checkpoint is the same on any device.
+    """
 
     def __init__(self, realm_spec: RealmSpec, world_range: WorldRange) -> None:
         super().__init__(realm_spec, world_range)
-        config, (self._sword,) = self.god.config, self._swords.local
+        config, (self._sword,) = self.god.config, self.god.swords.local
         self._device = device = torch.device(config.device)
         if device.index is not None:
             torch.cuda.set_device(device)  # graphs and compiled worlds use the current one
         self._spec, self._generator = realm_spec, torch.Generator(device)
-        self._seating, groups = self.god._seating, realm_spec.group_of_player
+        groups = realm_spec.group_of_player
         self._device_swords = [
-            DeviceSword(self._sword, batch, self._seating, groups[batch[0]], realm_spec.plain_loss)
+            DeviceSword(self._sword, batch, self.mapping, groups[batch[0]], realm_spec.plain_loss)
             for batch in self._batches()
         ]
         self._learning = [
@@ -58,10 +57,10 @@ class DeviceRealm(NativeRealm):
                 self._sword.log(name, figure, population)
         self._figures = []
         report = super().load(broadcast)
-        # A graph would hold on to the numbers that it was recorded with.
+        # A graph would hold on to the numbers that it was captured with.
         weights = [broadcast.entropy.get(index, 0.0) for index in range(len(self._entropy))]
         self._entropy.copy_(torch.tensor(weights))
-        self._sword._algorithm.entropy = {i: self._entropy[i] for i in broadcast.entropy}
+        self._sword.algorithm.entropy = {i: self._entropy[i] for i in broadcast.entropy}
         return report
 
     def collect(self) -> Report:
@@ -69,14 +68,16 @@ class DeviceRealm(NativeRealm):
         noise = self._device_god.noise
         if noise.is_cpu:  # the host path's own draws, so that the two can be compared
             self.god.generator.random(dtype=np.float32, out=noise.numpy())
-        self._generator.manual_seed(int(self._sword._generator.integers(2**63)))
+        self._generator.manual_seed(int(self._sword.algorithm.generator.integers(2**63)))
         if not noise.is_cpu:
             noise.uniform_(generator=self._generator)
         sums, moments = self._play_rollout()
-        self.god._ticks += self.god.config.horizon
+        self.god.ticks_played += self.god.config.horizon
         report = Report(self._life_stats(sums))
         for sword, tables in zip(self._device_swords, moments, strict=True):
-            for key, table in tables.items() if sword in self._learning else ():
+            if sword not in self._learning:
+                continue
+            for key, table in tables.items():
                 for index, pair in zip(sword.populations, table.cpu().numpy(), strict=True):
                     model, count = self._sword.models[index], int(report.stats["steps"][index])
                     # As on the host, the first rollout decides on padding for good.
@@ -133,13 +134,15 @@ class DeviceRealm(NativeRealm):
     def _take_worlds(self) -> None:
         config, env = self.god.config, self.god.env
         self._worlds = cast(OnDevice, env.on_device(config.device))
-        self._device_god = DeviceGod(config, env, self._worlds, self._device_swords)
+        self._device_god = DeviceGod(
+            config, env, self._spec.players, self.mapping, self._worlds, self._device_swords
+        )
         for sword in self._device_swords:
             sword.compile_encoder(self._worlds.obs[sword.group])
-        can_record = graph.can_record(self._device)
+        can_capture = graph.can_capture(self._device)
         acting, learning = self._worlds.replayable, self._spec.plain_loss
-        self._play_rollout = graph.Replayed("Acting", self._device_god.play, can_record and acting)
-        self._find_gradients = graph.Replayed("Learning", self._gradients, can_record and learning)
+        self._play_rollout = graph.Captured("Acting", self._device_god.play, can_capture and acting)
+        self._find_gradients = graph.Captured("Learning", self._gradients, can_capture and learning)
 
     def _gradients(self) -> tuple[dict[int, Gradient], list[Any], torch.Tensor]:
         """A round's gradients, and the names and values of what the loss logged."""
@@ -155,53 +158,50 @@ class DeviceRealm(NativeRealm):
         return gradients, names, torch.cat(figures)
 
     def _life_stats(self, sums: Tensors) -> LifeStats:
-        table = torch.stack(list(sums.values()))
-        by_player = (table @ self._seat_matrix).cpu().numpy()
+        """The sums over all worlds, on the host. Rewards that are not finite stop the run."""
+        by_player = torch.stack(list(sums.values())).sum(1).cpu().numpy()
         if not np.isfinite(by_player).all():
             self._to_host()
-            validate(self.god.env, self.god._ticks)
-            raise EnvError(f"A reward was NaN or infinite before tick {self.god._ticks}.")
-        stats = dict(zip(sums, by_player, strict=True))
-        # As on the host, what nothing has added to is left out.
-        of_ends = ["lives", "deaths", "returns", "whole_", "info/", "count/"]
-        absent = [] if stats["lives"].any() else of_ends
-        absent += [] if np.any(stats.get("episodes")) else ["episode"]
-        return {name: sums for name, sums in stats.items() if not name.startswith(tuple(absent))}
-
-    @functools.cached_property
-    def _seat_matrix(self) -> torch.Tensor:
-        """[slots, players], 1 where the slot is that player's."""
-        seats = self._seating[:, None] == np.arange(len(self._spec.players))
-        return torch.tensor(seats, dtype=torch.float64, device=self._device)
+            validate(self.god.env, self.god.ticks_played)
+            raise EnvError(f"A reward was NaN or infinite before tick {self.god.ticks_played}.")
+        return dict(zip(sums, by_player, strict=True))
 
     # The lives, between the host's roles and the device's
 
     def _to_device(self) -> None:
         if not self._is_on_device:
             self._worlds.push()
-            for name in _COUNTS:
-                getattr(self._device_god, name).copy_(torch.tensor(getattr(self.god._lives, name)))
+            for own, array in self._counts():
+                own.copy_(torch.tensor(array))
             for sword, own, array in self._carried():
-                own.copy_(sword.of_seats(torch.tensor(array, device=self._device)))
+                own.copy_(sword.by_population(torch.tensor(array, device=self._device)))
             self._is_on_device = True
 
     def _to_host(self) -> None:
         if self._is_on_device:
             self._worlds.pull()
-            self.god._alive[:], self.god._life[:] = self.god.env.alive, self.god.env.life
-            for name in _COUNTS:
-                getattr(self.god._lives, name)[:] = getattr(self._device_god, name).cpu().numpy()
+            self.god.adopt_lives()
+            for own, array in self._counts():
+                array[:] = own.cpu().numpy()
             for sword, own, array in self._carried():
                 slots = torch.tensor(array, device=self._device)
                 sword.into_slots(slots, own.flatten(0, 1))
                 array[:] = slots.cpu().numpy()
             self._is_on_device = False
 
+    def _counts(self) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+        """The counts of the lives and episodes under way, on the device and on the host."""
+        there, here = self._device_god.life_counter, self.god.life_counter
+        yield there.age, here.age
+        yield there.earned, here.earned
+        yield there.before_cut, here.before_cut
+        yield there.episodes, here.episodes
+
     def _carried(self) -> Iterator[tuple[DeviceSword, torch.Tensor, np.ndarray]]:
         """What a life takes along from rollout to rollout, on the device and on the host."""
-        view = self.god._view()
-        self.god._to_swords("_settle", view)
+        obs = self.god.view_slots().obs
+        self.god.settle_swords()
         for sword in self._device_swords:
-            recorder = self._sword._recorder(sword.group, view)
+            recorder = self._sword.group_recorder(sword.group, obs)
             yield sword, sword.state, recorder.state[:, : sword.state.shape[2]]
             yield sword, sword.earlier, recorder.earlier

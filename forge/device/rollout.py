@@ -1,18 +1,13 @@
 """A rollout whose every shape is fixed, for a device that the host must not wait for."""
 
-from typing import Any, NoReturn
-
 import torch
 from torch import Tensor
 
-from forge.errors import UsageError
-from forge.experience.minibatches import Batch
-
-Tensors = dict[str, Tensor]
+from forge.envs.on_device import Tensors
 
 
 class DenseRollout:
-    """Tensors [ticks, populations, seats, ...], of which `alive` marks the transitions.
+    """Tensors [ticks, populations, agents, ...], of which `alive` marks the transitions.
 
     `obs` holds what was seen, and `columns`:
         alive, mask, choices, draws, log_prob, value    as at the time of acting
@@ -20,7 +15,7 @@ class DenseRollout:
         last_value      of the last observation where the life was truncated, else 0
         returns         the life's discounted rewards so far, for return scaling
         advantage       once the rollout is finished
-    A *window* is one seat's `length` ticks in a row, and `states` has the recurrent state at the
+    A *window* is one agent's `length` ticks in a row, and `states` has the recurrent state at the
     start of each. Ticks that fill up the last window are never alive.
     """
 
@@ -37,13 +32,14 @@ class DenseRollout:
     def observe(self, tick: int, obs: Tensors, state: Tensor) -> None:
         _write(self.obs, self.windows * self.length, tick, obs)
         # A recurrent policy runs over the filling too, and zeros may lie outside the space.
-        for spare in range(self.horizon, self.windows * self.length) if tick == 0 else ():
-            _write(self.obs, self.windows * self.length, spare, obs)
+        if tick == 0:
+            for spare in range(self.horizon, self.windows * self.length):
+                _write(self.obs, self.windows * self.length, spare, obs)
         if tick % self.length == 0:
             _write(self.states, self.windows, tick // self.length, {"state": state})
 
     def finish(self, next_value: Tensor, gamma: float, gae_lambda: float) -> None:
-        """GAE per life. `next_value` [populations, seats] is that of the tick after the last."""
+        """GAE per life. `next_value` [populations, agents] is that of the tick after the last."""
         columns, ahead = self.columns, next_value
         for tick in reversed(range(self.horizon)):
             value = columns["value"][tick]
@@ -55,7 +51,7 @@ class DenseRollout:
     def moments(self, values: Tensor) -> Tensor:
         """Each population's mean and summed squared deviation over its transitions.
 
-        values [ticks, populations, seats, ...] -> [populations, 2, ...]
+        values [ticks, populations, agents, ...] -> [populations, 2, ...]
         """
         alive = self.columns["alive"]
         alive = alive.view(*alive.shape, *[1] * (values.dim() - 3))
@@ -65,12 +61,12 @@ class DenseRollout:
         return torch.stack([mean[0, :, 0], squares.sum((0, 2), dtype=torch.float64)], 1)
 
     def rows_of(self, windows: Tensor) -> Tensor:
-        """The flat rows [populations, length, N] of windows [N], which count seat by seat."""
-        _, populations, seats = self.columns["alive"].shape
+        """The flat rows [populations, length, N] of windows [N], which count agent by agent."""
+        _, populations, agents = self.columns["alive"].shape
         population = torch.arange(populations, device=windows.device)[:, None, None]
-        tick = windows // seats * self.length
+        tick = windows // agents * self.length
         tick = tick + torch.arange(self.length, device=windows.device)[:, None]
-        return (tick * populations + population) * seats + windows % seats
+        return (tick * populations + population) * agents + windows % agents
 
     def first_states(self, windows: Tensor) -> Tensor:
         """[populations, N, state_size] for windows [N]."""
@@ -86,38 +82,18 @@ def gather(table: Tensors, rows: Tensor) -> Tensors:
     }
 
 
-def stand_ins(real: Tensor) -> Tensor:
-    """Places [populations, N] that keep each real row, and put real ones in the others' stead.
+def fill_indices(real: Tensor) -> Tensor:
+    """Indices [populations, N] that keep each `real` row, and repeat real rows for the others.
 
     A loss then sees transitions only, in a batch of fixed size.
     """
-    places, counted = torch.arange(real.shape[1], device=real.device), real.cumsum(1)
-    spare = torch.searchsorted(counted, places % counted[:, -1:].clamp(min=1) + 1)
-    return torch.where(real, places, spare.clamp(max=real.shape[1] - 1))
+    indices, counted = torch.arange(real.shape[1], device=real.device), real.cumsum(1)
+    spare = torch.searchsorted(counted, indices % counted[:, -1:].clamp(min=1) + 1)
+    return torch.where(real, indices, spare.clamp(max=real.shape[1] - 1))
 
 
-def batch_of(population: int, obs: Tensors, columns: Tensors, scale: Tensor) -> Batch:
-    """One population's gathered rows. `scale` [2] has its advantages' mean and deviation."""
-    acted = (columns[name] for name in ("mask", "choices", "draws", "log_prob", "reward"))
-    advantage = (columns["advantage"] - scale[0]) / (scale[1] + 1e-8)
-    batch = Batch(population, obs, *acted, advantage, columns["advantage"] + columns["value"])  # type: ignore[call-arg]
-    batch._source = _NotKept()  # type: ignore[assignment]
-    return batch
-
-
-class _NotKept:
-    def _refuse(self, *args: Any) -> NoReturn:
-        raise UsageError(
-            "The loss reads a batch's world, slot, tick, team_tick, terminated or next_ fields, "
-            "which a rollout on the device does not keep. Train with --no-on-device."
-        )
-
-    column = following = _refuse
-    model = property(_refuse)
-
-
-def _write(table: Tensors, size: int, place: int, values: Tensors) -> None:
+def _write(table: Tensors, size: int, index: int, values: Tensors) -> None:
     for key, value in values.items():
         if key not in table:
             table[key] = value.new_zeros(size, *value.shape)
-        table[key][place] = value
+        table[key][index] = value

@@ -11,9 +11,10 @@ from forge.config.topology import learns_apart
 from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.models.model import Model
-from forge.play.lineup import Lineup
+from forge.populations.players import Player
 from forge.trinity.god import God
 from forge.trinity.pantheon import Pantheon
+from forge.trinity.role import overrides
 from forge.trinity.sword import Sword
 
 _HOST_HOOKS: dict[type, tuple[str, ...]] = {
@@ -37,7 +38,7 @@ def stays_on_device(
     config: Config,
     asked_device: str,
     probe: Env | None,
-    playing: Lineup,
+    players: Sequence[Player],
     classes: tuple[Any, ...],
     models: Sequence[Model],
 ) -> bool:
@@ -49,7 +50,7 @@ def stays_on_device(
     has_tensors = probe is not None and type(probe).on_device is not Env.on_device
     if wanted is False or not (wanted or (has_tensors and asked_device.startswith("cuda"))):
         return False
-    reasons = [*_settings_for_host(config, playing), *_overrides_for_host(classes)]
+    reasons = [*_settings_for_host(config, players), *_overrides_for_host(classes)]
     reasons += sorted({f"{type(one.policy).__name__}.by_team" for one in models if one.by_team})
     if probe is None or (tensors := probe.on_device("cpu")) is None:
         reasons = [
@@ -67,7 +68,7 @@ def stays_on_device(
 
 def is_plain_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
     """A user's loss may read numbers on the host, whose changes a CUDA graph would not see."""
-    if sword.loss is not Sword.loss or algorithm.loss is not PPO.loss:
+    if overrides(sword, Sword.loss) or algorithm.loss is not PPO.loss:
         log.info("This loss runs on the device, but not as a CUDA graph, and so more slowly.")
         return False
     return True
@@ -75,7 +76,7 @@ def is_plain_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
 
 def steps_on_device(config: Config, pantheon: Pantheon) -> bool:
     """Whether the one realm shares the driver's process, and the optimiser its device."""
-    if type(pantheon).step is not Pantheon.step:
+    if overrides(type(pantheon), Pantheon.step):
         log.info("Your Pantheon.step gets each gradient on the host, which is slower.")
         return False
     if later_value(config, "optimizer") is not None:
@@ -84,11 +85,11 @@ def steps_on_device(config: Config, pantheon: Pantheon) -> bool:
     return config.realms == 1 and config.ray != "remote"
 
 
-def _settings_for_host(config: Config, playing: Lineup) -> Iterator[str]:
+def _settings_for_host(config: Config, players: Sequence[Player]) -> Iterator[str]:
     conditions = {
         "a topology other than native": learns_apart(config) or config.topology != "native",
-        "the league or perturbed copies": any(player.extra for player in playing.players),
-        "a scripted population": any(one.script and not one.extra for one in playing.players),
+        "the league or perturbed copies": any(player.extra for player in players),
+        "a scripted population": any(one.script and not one.extra for one in players),
         "critic=joint": config.critic == "joint",
         "max_life": config.max_life is not None,
         "render": config.render,

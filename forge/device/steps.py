@@ -20,7 +20,7 @@ class DeviceSteps:
     """
 
     def __init__(
-        self, learners: Mapping[int, Learner], rates: Mapping[int, float], device: torch.device
+        self, learners: Mapping[int, Learner], rates: Mapping[int, float], device: str
     ) -> None:
         self._adams: dict[int, Any] = {index: one.optimiser for index, one in learners.items()}
         self._arrays = [

@@ -6,29 +6,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forge.experience.dense import DenseRollout, Tensors, batch_of, gather, stand_ins
-from forge.experience.minibatches import ADVANTAGE_KEY, TARGET_KEY
+from forge.device.rollout import DenseRollout, fill_indices, gather
+from forge.device.stacked import stacked
+from forge.envs.on_device import Tensors
+from forge.experience.minibatches import ADVANTAGE_KEY, COLUMNS, TARGET_KEY, batch_of
 from forge.models.model import RETURNS_KEY, gradients_of, joined
 from forge.models.policy import Outputs
-from forge.models.stacked import stacked
 from forge.models.tensor_actions import TensorActions
 from forge.trinity.sword import Sword
 
-_LEARNED_FROM = ("mask", "choices", "draws", "log_prob", "reward", "advantage", "value")
-
 
 class DeviceSword:
-    """It uses the models and the loss of `sword`. What it is given is [slots, ...].
+    """Acts and learns for a batch of populations, with the models and the loss of `sword`.
 
-    Its own tensors are [populations, seats, ...]. Seats are a population's slots, and spare ones
-    where another population has more.
+    It takes tensors [slots, ...], and its own are [populations, agents, ...]. A population's
+    agents are its slots, padded to the number that the largest population has.
     """
 
     def __init__(
         self,
         sword: Sword,
         populations: Sequence[int],
-        seating: np.ndarray,
+        mapping: np.ndarray,
         group: int,
         plain_loss: bool,
     ) -> None:
@@ -38,13 +37,13 @@ class DeviceSword:
         self._models = [sword.models[population] for population in populations]
         first, config = self._models[0], sword.config
         self.spec = first.spec
-        owned = [np.flatnonzero(seating == population) for population in populations]
-        seats = max(1, *map(len, owned))
-        slots = np.array([np.resize(one, seats) for one in owned])
-        seated = np.arange(seats) < np.array([[len(one)] for one in owned])
-        self._slots, self._seated = first.tensor(slots), first.tensor(seated)
-        self._taken = first.tensor(np.flatnonzero(seated))
-        self._own_slots = first.tensor(slots[seated])
+        owned = [np.flatnonzero(mapping == population) for population in populations]
+        agents = max(1, *map(len, owned))
+        slots = np.array([np.resize(one, agents) for one in owned])
+        real = np.arange(agents) < np.array([[len(one)] for one in owned])
+        self._slots, self._real = first.tensor(slots), first.tensor(real)
+        self._taken = first.tensor(np.flatnonzero(real))
+        self._own_slots = first.tensor(slots[real])
         self._actions = TensorActions(first.spec.actions, first.device)
         self._blank = first.tensors(first.spec.observations.allocate(1))
         self.state = torch.zeros(*slots.shape, first.state_size, device=first.device)
@@ -52,22 +51,22 @@ class DeviceSword:
         """Each life's discounted rewards before this tick."""
         self.rollout = DenseRollout(config.horizon, config.bptt if first.state_size else 1)
 
-        self._windows = self.rollout.windows * seats
+        self._windows = self.rollout.windows * agents
         size = -(-self._windows // config.minibatches)
         self._dealt = torch.arange(config.minibatches * size, device=first.device).view(-1, size)
         self._drawn = self._dealt[0].clone()
         self._scales = torch.zeros(len(populations), 2, device=first.device)
 
-    def of_seats(self, values: Tensor) -> Tensor:
-        """[slots, ...] -> [populations, seats, ...]"""
+    def by_population(self, values: Tensor) -> Tensor:
+        """[slots, ...] -> [populations, agents, ...]"""
         return values.index_select(0, self._slots.flatten()).unflatten(0, self._slots.shape)
 
     def into_slots(self, target: Tensor, values: Tensor) -> None:
-        """Write values [populations x seats, ...] into its own slots of `target`."""
+        """Write values [populations x agents, ...] into its own slots of `target`."""
         target.index_copy_(0, self._own_slots, values.index_select(0, self._taken))
 
     def compile_encoder(self, obs: Tensors) -> None:
-        """Now, so that the run's clock does not count it."""
+        """Run the encoder once, so that the run's clock does not count its compilation."""
         self._models[0].encoded({key: seen[:1] for key, seen in obs.items()}, keep_raw=False)
 
     # Acting
@@ -76,11 +75,11 @@ class DeviceSword:
         self, tick: int, obs: Tensors, mask: Tensor, alive: Tensor, noise: Tensor, actions: Tensors
     ) -> None:
         """Choose for one tick, record that, and fill its slots of `actions`."""
-        alive, mask = self.of_seats(alive) & self._seated, self.of_seats(mask)
+        alive, mask = self.by_population(alive) & self._real, self.by_population(mask)
         seen = self._seen(obs, alive)
         self.rollout.observe(tick, seen, self.state)
         outputs = stacked(self._models)(seen, self.state)
-        rows = (one.flatten(0, 1) for one in (outputs.params, mask, self.of_seats(noise)))
+        rows = (one.flatten(0, 1) for one in (outputs.params, mask, self.by_population(noise)))
         drawn = self._actions.sample(*rows)
         choices, draws, log_prob = (one.unflatten(0, alive.shape) for one in drawn)
         self.rollout.write(tick, alive=alive, mask=mask, value=outputs.value)
@@ -93,8 +92,8 @@ class DeviceSword:
         self, tick: int, reward: Tensor, ended: Tensor, truncated: Tensor, final_obs: Tensors | None
     ) -> None:
         """Credit the tick's rewards and end its lives. `final_obs` is None if none can be cut."""
-        reward, truncated = self.of_seats(reward), self.of_seats(truncated)
-        ended = self.of_seats(ended) | ~self.rollout.columns["alive"][tick]
+        reward, truncated = self.by_population(reward), self.by_population(truncated)
+        ended = self.by_population(ended) | ~self.rollout.columns["alive"][tick]
         last_value = torch.zeros_like(reward)
         if final_obs is not None:
             last_value = torch.where(truncated, self._value(final_obs, truncated), 0)
@@ -106,7 +105,7 @@ class DeviceSword:
     def finish(self, obs: Tensors, alive: Tensor) -> Tensors:
         """End the rollout, and give its moments by key, each [populations, 2, ...]."""
         config, rollout = self._sword.config, self.rollout
-        rollout.finish(self._value(obs, self.of_seats(alive)), config.gamma, config.gae_lambda)
+        rollout.finish(self._value(obs, self.by_population(alive)), config.gamma, config.gae_lambda)
         advantage = rollout.columns["advantage"]
         measured = {key: rollout.obs[key] for key in self._models[0].filtered}
         for key, padding_key in self._models[0].padding_keys.items():
@@ -120,9 +119,9 @@ class DeviceSword:
         return stacked(self._models)(self._seen(obs, present), self.state).value
 
     def _seen(self, obs: Tensors, present: Tensor) -> Tensors:
-        """Its seats' observations. What an empty slot holds may be no observation at all."""
+        """Its agents' observations, with a blank one where no agent is `present`."""
         obs = self._models[0].encoded(obs, keep_raw=not self._plain_loss)
-        seen = {key: self.of_seats(values) for key, values in obs.items()}
+        seen = {key: self.by_population(values) for key, values in obs.items()}
         for key in seen.keys() & self._blank.keys():
             seen[key] = torch.where(_like(present, seen[key]), seen[key], self._blank[key])
         return seen
@@ -143,24 +142,24 @@ class DeviceSword:
         rollout, windows = self.rollout, self._drawn % self._windows
         rows = rollout.rows_of(windows)
         real = (rollout.columns["alive"].flatten()[rows] & (self._drawn < self._windows)).flatten(1)
-        places = stand_ins(real)
-        shown = rows.flatten(1).gather(1, places)
+        indices = fill_indices(real)
+        shown = rows.flatten(1).gather(1, indices)
         obs = {} if self._plain_loss and self.state.shape[2] else gather(rollout.obs, shown)
-        columns = gather({name: rollout.columns[name] for name in _LEARNED_FROM}, shown)
+        columns = gather({name: rollout.columns[name] for name in COLUMNS}, shown)
         if self.state.shape[2]:
-            outputs = _each(self._unroll(windows, rows), lambda one: _at(one, places))
+            outputs = _each(self._unroll(windows, rows), lambda one: _at(one, indices))
         else:
             outputs = stacked(self._models)(obs, self.state.new_zeros(*real.shape, 0))
-        # The stand-ins count for the logged means, but not for the gradient.
+        # The repeated rows count for the logged means, but not for the gradient.
         outputs = _each(outputs, lambda one: torch.where(_like(real, one), one, one.detach()))
         losses = []
         for index, (population, own) in enumerate(
             zip(self.populations, _apart(outputs), strict=True)
         ):
             seen, played = ({k: v[index] for k, v in table.items()} for table in (obs, columns))
-            batch = batch_of(population, seen, played, self._scales[index])
-            loss = self._sword._watched_loss(batch, own)
-            losses.append(loss * real.shape[1])
+            batch, (mean, deviation) = batch_of(population, seen, played), self._scales[index]
+            batch.advantage = (batch.advantage - mean) / (deviation + 1e-8)
+            losses.append(self._sword.checked_loss(batch, own) * real.shape[1])
         totals = torch.stack(gradients_of(self._models, torch.stack(losses).sum()))
         # A loss that is not finite spoils its gradient, so that the Pantheon skips the step.
         return totals + 0 * torch.stack(losses).detach()[:, None], real.sum(1)
@@ -181,7 +180,7 @@ def _each(outputs: Outputs, change: Callable[[Tensor], Tensor]) -> Outputs:
 
 
 def _apart(outputs: Outputs) -> list[Outputs]:
-    """By population. The gradient of an index would be as large as the whole, each time."""
+    """Each population's outputs. Indexing would give each a gradient the size of the whole."""
     parts = (one.unbind() for one in (outputs.params, outputs.value, *outputs.extras.values()))
     return [
         Outputs(params, value, None, dict(zip(outputs.extras, extras, strict=True)))
@@ -194,5 +193,5 @@ def _like(flags: Tensor, values: Tensor) -> Tensor:
     return flags.view(*flags.shape, *[1] * (values.dim() - 2))
 
 
-def _at(values: Tensor, places: Tensor) -> Tensor:
-    return values.take_along_dim(_like(places, values), 1)
+def _at(values: Tensor, indices: Tensor) -> Tensor:
+    return values.take_along_dim(_like(indices, values), 1)

@@ -1,0 +1,1 @@
+"""Training on one device: the roles' jobs for worlds that are tensors, in fixed shapes."""

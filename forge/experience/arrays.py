@@ -1,0 +1,58 @@
+"""The few operations that differ between numpy arrays on the host and tensors on a device.
+
+Life statistics, team reward and extra inputs are written once, on top of these.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+Array = Any
+"""A numpy array or a tensor."""
+
+
+class Arrays:
+    """The host's operations, which skip the work for flags that are not set."""
+
+    lib: Any = np
+    """For the functions that numpy and torch both have, such as `where`."""
+
+    def put(self, array: np.ndarray) -> Array:
+        return array
+
+    def may_be_set(self, flags: Array) -> bool:
+        """False only if no flag is set."""
+        return flags.any()
+
+    def narrow(self, flags: Array) -> np.ndarray | slice:
+        """An index that takes the rows whose flag is set, and perhaps others."""
+        return np.flatnonzero(flags)
+
+    def add_at(self, total: Array, index: Array, values: Array) -> Array:
+        """`total` [bins] with `values` [N] added at `index` [N]. It may change `total`."""
+        return total + np.bincount(index, values, len(total))
+
+
+class DeviceArrays(Arrays):
+    """A device's operations, which keep every shape fixed, so that the host reads no value."""
+
+    lib = torch
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def put(self, array: np.ndarray) -> Array:
+        return torch.tensor(array, device=self._device)
+
+    def may_be_set(self, flags: Array) -> bool:
+        return True
+
+    def narrow(self, flags: Array) -> slice:
+        return slice(None)
+
+    def add_at(self, total: Array, index: Array, values: Array) -> Array:
+        return total.index_add_(0, index, values.to(total.dtype))
+
+
+HOST = Arrays()
