@@ -2,20 +2,17 @@
 
 import ast
 import functools
-import re
 from pathlib import Path
 
 import forge
 
 
-def test_an_underscore_name_stays_in_its_file_unless_the_roles_declare_it():
+def test_an_underscore_name_stays_in_its_file():
     source = Path(forge.__file__).parent
-    declared = set(re.findall(r"\b_[a-z_]+", (source / "trinity/calls.py").read_text()))
-    declared.add("_fields")  # a named tuple's
     strays = []
     for path in source.rglob("*.py"):
         if "ray_internals" not in path.parts:
-            strays += [f"{path.name}: {name}" for name in borrowed_names(path) - declared]
+            strays += [f"{path.name}: {name}" for name in borrowed_names(path)]
     assert not strays
 
 
@@ -28,6 +25,7 @@ def borrowed_names(path):
         elif isinstance(node, ast.Attribute):
             used.add(node.attr)
     private = {name for name in used if name.startswith("_") and not name.endswith("__")}
+    private.discard("_fields")  # public in a named tuple
     return (private - defined_in(path)) & defined_in(*Path(forge.__file__).parent.rglob("*.py"))
 
 

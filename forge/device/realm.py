@@ -38,7 +38,9 @@ class DeviceRealm(NativeRealm):
         self._spec, self._generator = realm_spec, torch.Generator(device)
         groups = realm_spec.group_of_player
         self._device_swords = [
-            DeviceSword(self._sword, batch, self.mapping, groups[batch[0]], realm_spec.plain_loss)
+            DeviceSword(
+                self._sword, batch, self.mapping, groups[batch[0]], realm_spec.captures_loss
+            )
             for batch in self._batches()
         ]
         self._learning = [
@@ -140,7 +142,7 @@ class DeviceRealm(NativeRealm):
         for sword in self._device_swords:
             sword.compile_encoder(self._worlds.obs[sword.group])
         can_capture = graph.can_capture(self._device)
-        acting, learning = self._worlds.replayable, self._spec.plain_loss
+        acting, learning = self._worlds.replayable, self._spec.captures_loss
         self._play_rollout = graph.Captured("Acting", self._device_god.play, can_capture and acting)
         self._find_gradients = graph.Captured("Learning", self._gradients, can_capture and learning)
 

@@ -2,10 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from forge.algorithms.base import Algorithm
-from forge.algorithms.ppo import PPO
 from forge.config.fields import Config, later_value
 from forge.config.topology import learns_apart
 from forge.envs.base import Env
@@ -17,20 +15,6 @@ from forge.trinity.pantheon import Pantheon
 from forge.trinity.role import overrides
 from forge.trinity.sword import Sword
 
-_HOST_HOOKS: dict[type, tuple[str, ...]] = {
-    God: ("assign",),
-    Sword: ("act", "gradients"),
-    Algorithm: (
-        "choose",
-        "rewards",
-        "keep",
-        "estimate_advantages",
-        "has_played",
-        "heads",
-        "after_step",
-    ),
-}
-
 log = logging.getLogger(__name__)
 
 
@@ -39,18 +23,15 @@ def stays_on_device(
     asked_device: str,
     probe: Env | None,
     players: Sequence[Player],
-    classes: tuple[Any, ...],
+    classes: tuple[type[God], type[Sword], type[Algorithm]],
     models: Sequence[Model],
 ) -> bool:
-    """`classes` are the God's, the Sword's and the algorithm's.
-
-    `probe` is None for an environment that takes no keyword `worlds`.
-    """
+    """`probe` is None for an environment that takes no keyword `worlds`."""
     wanted = later_value(config, "on_device")
-    has_tensors = probe is not None and type(probe).on_device is not Env.on_device
+    has_tensors = probe is not None and overrides(type(probe), Env.on_device)
     if wanted is False or not (wanted or (has_tensors and asked_device.startswith("cuda"))):
         return False
-    reasons = [*_settings_for_host(config, players), *_overrides_for_host(classes)]
+    reasons = [*_settings_for_host(config, players), *_overrides_for_host(*classes)]
     reasons += sorted({f"{type(one.policy).__name__}.by_team" for one in models if one.by_team})
     if probe is None or (tensors := probe.on_device("cpu")) is None:
         reasons = [
@@ -66,9 +47,9 @@ def stays_on_device(
     return not reasons
 
 
-def is_plain_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
-    """A user's loss may read numbers on the host, whose changes a CUDA graph would not see."""
-    if overrides(sword, Sword.loss) or algorithm.loss is not PPO.loss:
+def captures_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
+    """Whether the loss may be a CUDA graph, which would miss changes to numbers on the host."""
+    if overrides(sword, Sword.loss) or not algorithm.loss_is_capturable:
         log.info("This loss runs on the device, but not as a CUDA graph, and so more slowly.")
         return False
     return True
@@ -97,11 +78,10 @@ def _settings_for_host(config: Config, players: Sequence[Player]) -> Iterator[st
     return (name for name, holds in conditions.items() if holds)
 
 
-def _overrides_for_host(classes: tuple[Any, ...]) -> Iterator[str]:
-    for cls, (base, hooks) in zip(classes, _HOST_HOOKS.items(), strict=True):
-        for hook in hooks:
-            if getattr(cls, hook) not in (getattr(base, hook), getattr(PPO, hook, None)):
-                yield f"{cls.__name__}.{hook}"
-    for flag in "by_team", "whole_lives":
-        if getattr(classes[-1], flag) is not False:
-            yield f"{classes[-1].__name__}.{flag}"
+def _overrides_for_host(
+    god: type[God], sword: type[Sword], algorithm: type[Algorithm]
+) -> list[str]:
+    """The user's hooks that the device would not call."""
+    hooks = (god, God.assign), (sword, Sword.act), (sword, Sword.gradients)
+    names = [f"{cls.__name__}.{hook.__name__}" for cls, hook in hooks if overrides(cls, hook)]
+    return names + algorithm.why_on_host()

@@ -29,10 +29,10 @@ class DeviceSword:
         populations: Sequence[int],
         mapping: np.ndarray,
         group: int,
-        plain_loss: bool,
+        captures_loss: bool,
     ) -> None:
-        """A `plain_loss` reads no observations."""
-        self._plain_loss = plain_loss
+        """With `captures_loss`, the loss is one that reads no observations."""
+        self._captures_loss = captures_loss
         self.populations, self.group, self._sword = populations, group, sword
         self._models = [sword.models[population] for population in populations]
         first, config = self._models[0], sword.config
@@ -120,7 +120,7 @@ class DeviceSword:
 
     def _seen(self, obs: Tensors, present: Tensor) -> Tensors:
         """Its agents' observations, with a blank one where no agent is `present`."""
-        obs = self._models[0].encoded(obs, keep_raw=not self._plain_loss)
+        obs = self._models[0].encoded(obs, keep_raw=not self._captures_loss)
         seen = {key: self.by_population(values) for key, values in obs.items()}
         for key in seen.keys() & self._blank.keys():
             seen[key] = torch.where(_like(present, seen[key]), seen[key], self._blank[key])
@@ -144,7 +144,7 @@ class DeviceSword:
         real = (rollout.columns["alive"].flatten()[rows] & (self._drawn < self._windows)).flatten(1)
         indices = fill_indices(real)
         shown = rows.flatten(1).gather(1, indices)
-        obs = {} if self._plain_loss and self.state.shape[2] else gather(rollout.obs, shown)
+        obs = {} if self._captures_loss and self.state.shape[2] else gather(rollout.obs, shown)
         columns = gather({name: rollout.columns[name] for name in COLUMNS}, shown)
         if self.state.shape[2]:
             outputs = _each(self._unroll(windows, rows), lambda one: _at(one, indices))

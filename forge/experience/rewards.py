@@ -98,10 +98,5 @@ class RewardWatch:
             )
 
 
-def is_own(loss: object) -> bool:
-    """Whether a user wrote this loss."""
-    return not str(getattr(loss, "__module__", "")).startswith("forge.")
-
-
 def _watched(batch: Batch) -> list[Tensor]:
     return [batch.reward, batch.advantage, batch.target]

@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from typing import Any
+from typing import Any, ClassVar
 
 from forge.cluster import runtime
 from forge.cluster.closing import Closing
@@ -21,7 +21,7 @@ CLEAR_EVERY = 32
 class Blacksmith(Role, Closing):
     """Base of the runners `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
 
-    for_subclasses = "close", "render", "clear_buffers"
+    for_subclasses: ClassVar[tuple[str, ...]] = "close", "render", "clear_buffers"
 
     def __init__(self, config: Config) -> None:
         refuse_collisions(type(self))

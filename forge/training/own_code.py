@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def check_own_code(
     lineup: Lineup, models: dict[int, Model], algorithm: Algorithm, probe: Env
 ) -> None:
-    if algorithm.pairs and type(algorithm).rewards is not Algorithm.rewards:
+    if algorithm.pairs and algorithm.changes_rewards:
         raise UsageError(
             f"{type(algorithm).__name__}.rewards would have no effect, since this algorithm "
             "learns from the lives' scores. Change score instead."

@@ -126,7 +126,7 @@ class RunSetup:
         if self._on_device:
             realm_spec = dataclasses.replace(
                 realm_spec,
-                plain_loss=support.is_plain_loss(*self._classes[1:]),
+                captures_loss=support.captures_loss(*self._classes[1:]),
                 steps_on_device=support.steps_on_device(config, self.pantheon),
             )
             if realm_spec.steps_on_device:

@@ -55,6 +55,6 @@ class RealmSpec:
     god: type[God]
     sword: type[Sword]
     algorithm: type[Algorithm]
-    plain_loss: bool = False
+    captures_loss: bool = False
     steps_on_device: bool = False
     """These two are for a `DeviceRealm`. With the second, its gradients stay tensors."""

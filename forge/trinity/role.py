@@ -57,7 +57,7 @@ class Role:
 
 
 def overrides(cls: type, hook: Callable[..., Any]) -> bool:
-    """Whether a subclass of a role has its own version of a hook, such as `Sword.act`."""
+    """Whether a subclass has its own version of a hook, such as `Sword.act`."""
     return getattr(cls, hook.__name__) is not hook
 
 

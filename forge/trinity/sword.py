@@ -14,7 +14,7 @@ from forge.config import Config
 from forge.experience.minibatches import Batch, Minibatches, filter_moments
 from forge.experience.recorder import Recorder
 from forge.experience.returns import NOTHING
-from forge.experience.rewards import RewardWatch, cap_outliers, change_rewards, is_own
+from forge.experience.rewards import RewardWatch, cap_outliers, change_rewards
 from forge.experience.rollout import Rollout, take
 from forge.experience.teams import team_ids
 from forge.kernels import compiling
@@ -68,12 +68,14 @@ class Sword(Role):
         self._source_of = sources_of(players)
         self._generator = np.random.default_rng(seed)
         self._by_team = any(model.by_team for model in self.models.values())
-        self._reward_watch, self._has_own_loss = RewardWatch(), False
+        self._reward_watch, self._watches_loss = RewardWatch(), False
         self.algorithm: Any = None
         if algorithm is not None:
             self.algorithm = new_algorithm(self, config, algorithm, self.models)
             self.algorithm.generator = self._generator
-            self._has_own_loss = is_own(type(self).loss) or is_own(algorithm.loss)
+            self._watches_loss = (
+                overrides(type(self), Sword.loss) or not algorithm.loss_is_capturable
+            )
         # Those that do not learn act as they would in evaluation: they have no need to explore.
         self._choosers: list[Algorithm] = [
             (player.learns and self.algorithm) or player.algorithm for player in players
@@ -280,7 +282,7 @@ class Sword(Role):
             if algorithm.pairs:  # the copies feed their population's filter
                 rollout["player"][:] = self._source_of[rollout["player"]]
             models = {i: m for i, m in self._models_of(group).items() if self._players[i].learns}
-            if type(algorithm).rewards is not Algorithm.rewards:
+            if algorithm.changes_rewards:
                 for index, model in models.items():
                     change_rewards(algorithm.rewards, index, model, rollout, config.gamma)
             kept = algorithm.keep(rollout, lagged)
@@ -318,7 +320,7 @@ class Sword(Role):
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
         # One watch is enough: from the Sword with the first slot, or one that only learns.
-        self._reward_watch.is_due = self._has_own_loss and not self._share.global_slot[:1].any()
+        self._reward_watch.is_due = self._watches_loss and not self._share.global_slot[:1].any()
         self.algorithm.entropy = broadcast.entropy
         self.algorithm.agent_steps = broadcast.agent_steps
         report = Report(figures=take_figures(self, "sword"), compiling=compiling.take_seconds())

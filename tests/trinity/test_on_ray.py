@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from forge import Config, Trinity, UsageError, VecEnv
+from forge import Config, Sword, Trinity, UsageError, VecEnv
 from tests.envs.toys import Counter
 from tests.helpers import Witness, run, weights
 from tests.trinity.skills import TwoKinds
@@ -81,10 +81,18 @@ def test_each_topology_trains_and_resumes(native, topology, task):
     ("topology", "victim"),
     [("native", 0), ("rapid", 0), ("rapid", 1), ("asynchronous", 1), ("sharded", 1)],
 )
-def test_a_killed_actor_is_replaced(native, caplog, topology, victim):
-    smith = native(ray="default", **TOPOLOGIES[topology])
+def test_a_killed_actor_is_replaced(native, caplog, tmp_path, topology, victim):
+    """Victim 0 is a worker of the driver's, and 1 a worker of that worker's."""
+
+    class Signing(Sword):
+        def act(self, turn):
+            (tmp_path / f"{os.getpid()}.pid").touch()
+            return super().act(turn)
+
+    smith = native(ray="default", trinity=Trinity(sword=Signing), **TOPOLOGIES[topology])
     full = smith.run()["agent_steps"]
-    os.kill(smith.realms.step("pids")[0][victim], signal.SIGKILL)
+    pids = smith.realms.pids()[0], int(next(tmp_path.glob("*.pid")).stem)
+    os.kill(pids[victim], signal.SIGKILL)
     history = [smith.run() for _ in range(5)]
     assert history[-1]["restarts"] == 1 and "Replacing a realm" in caplog.text
     assert history[-1]["agent_steps"] - history[-2]["agent_steps"] == full
@@ -100,6 +108,9 @@ class Moody(Counter):
         if self.fails:
             raise ZeroDivisionError("mine")
         return super().step(action)
+
+    def pid(self):
+        return os.getpid()
 
     def turn(self, pid, **mood):
         if pid in (None, os.getpid()):
@@ -128,7 +139,7 @@ def test_a_slow_realm_does_not_hold_up_the_others_and_an_exception_arrives(nativ
         max_lag=2,
         max_restarts=0,
     )
-    smith.call_envs("turn", smith.realms.step("pids")[0][1], nap=1)
+    smith.call_envs("turn", smith.call_envs("pid")[0], nap=1)
     history = [smith.run() for _ in range(6)]
     smith.call_envs("turn", None, nap=0)
     history += [smith.run() for _ in range(4)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from torch import nn
 
-from forge import God, Outputs, Policy, Sword, Trinity, UsageError
+from forge import Config, God, Native, Outputs, Pantheon, Policy, Sword, Trinity, UsageError
 from forge.algorithms import IQL, PPO
 from tests.envs.toys import LINE, Fixed
 from tests.fixtures.users import Small
@@ -96,6 +96,50 @@ def test_a_misspelt_override_is_refused(native, base, slip, meant):
         slipped = Trinity(**{base.__name__.lower(): slipped})
     with pytest.raises(UsageError, match=rf"Slipped\.{slip}\. Is it '{meant}'\?"):
         native(**{"algorithm" if base in (PPO, IQL) else "trinity": slipped})
+
+
+class Loading(Sword):
+    def load_broadcast(self, path): ...
+
+
+class Counting(God):
+    def assign(self, slots):
+        self.births, self.ticks_played = len(slots), 0
+        return super().assign(slots)
+
+
+class Listing(Pantheon):
+    learners = ()
+
+
+@pytest.mark.parametrize(
+    ("trinity", "named"),
+    [
+        (Trinity(sword=Loading), r"Loading\.load_broadcast .* forge\.Sword"),
+        (Trinity(god=Counting), r"Counting\.ticks_played .* forge\.God"),
+        (Trinity(pantheon=Listing), r"Listing\.learners .* forge\.Pantheon"),
+    ],
+)
+def test_a_name_of_the_roles_protocol_is_refused_in_a_subclass(native, trinity, named):
+    with pytest.raises(UsageError, match=named):
+        native(trinity=trinity)
+
+
+def test_a_runner_may_override_its_documented_methods_only(tmp_path):
+    class Timed(Native):
+        def run(self):
+            self.ticks = self.state["runs"] = 1
+            return super().run()
+
+    class Clashing(Timed):
+        def save(self):
+            self.realms = []
+
+    config = Config(env="gym:CartPole-v1", envs=2, horizon=4, ray="local", run_dir=tmp_path)
+    with pytest.raises(UsageError, match=r"Clashing\.realms"):
+        Clashing(config)
+    with Timed(config) as smith:
+        assert smith.run()["update"] == 1
 
 
 def test_the_name_of_a_batchs_field_is_no_excuse(native):
