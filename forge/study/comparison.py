@@ -1,6 +1,5 @@
 """Which runs count, sorted by method and environment, and the estimates over their seeds."""
 
-import collections
 import functools
 import itertools
 import logging
@@ -25,15 +24,17 @@ Curve = tuple[np.ndarray, Estimate]
 log = logging.getLogger(__name__)
 
 
-class LeftOut(NamedTuple):
+class Entry(NamedTuple):
+    """A run in a report. `result` is None if it cannot be read."""
+
     folder: Path
-    why: str
-    result: Result | None = None
-    """None if the run cannot be read."""
+    result: Result | None
+    left_out: str = ""
+    """The reason, if it does not count."""
 
 
-def select(results: Sequence[Result], metric: str) -> tuple[Sequence[Result], list[LeftOut]]:
-    """The runs whose final values compare, and the others. A rule that all runs fail drops none."""
+def select(results: Sequence[Result], metric: str) -> list[Entry]:
+    """The runs, with those left out whose final value would mislead, unless that is all."""
     if not any(run.has(metric) for run in results):
         raise no_such_metric(metric, results[0].last_line)
     rules: dict[str, Callable[[Result], bool]] = {
@@ -41,49 +42,44 @@ def select(results: Sequence[Result], metric: str) -> tuple[Sequence[Result], li
         f"without a final {metric}": lambda run: run.final(metric) is not None,
         "still warming up": lambda run: not run.is_too_early(metric),
     }
-    left_out = []
+    dropped = []
     for why, counts in rules.items():
         if kept := list(filter(counts, results)):
-            left_out += [LeftOut(run.folder, why, run) for run in results if not counts(run)]
+            dropped += [Entry(run.folder, run, why) for run in results if not counts(run)]
             results = kept
     if results[0].final(metric) is None:
         raise UsageError(
             f"No run has a value for '{metric}' at the end of its training, and an earlier one "
             "would mislead. Choose another --metric."
         )
-    return results, left_out
+    return [Entry(run.folder, run) for run in results] + dropped
 
 
 class Comparison:
-    """Runs by method and environment: `cells` has those that count, and `left_out` the others.
+    """Runs by method and environment: `entries` has them all, and `cells` those that count.
 
     `shared` lists the environments that every method has. Aggregates cover those, and are
     `normalised` if there are several.
     """
 
     def __init__(
-        self,
-        results: Sequence[Result],
-        metric: str,
-        x: str,
-        axes: Collection[str] = (),
-        left_out: Sequence[LeftOut] = (),
-        minimize: bool = False,
+        self, entries: Sequence[Entry], metric: str, x: str, axes: Collection[str], minimize: bool
     ) -> None:
         self.metric, self.x, self.minimize = metric, x, minimize
+        counted = [one.result for one in entries if one.result and not one.left_out]
+        others = [one.result for one in entries if one.result and one.left_out]
+        cells = cells_of(counted, others, axes, metric)
+        self.entries: list[tuple[Cell, Entry]] = []
         self.cells: dict[Cell, list[Result]] = {}
-        self.left_out: dict[Cell, list[LeftOut]] = {}
-        cells = cells_of(results, [one.result for one in left_out if one.result], axes, metric)
-        for run in results:
-            runs = self.cells.setdefault(cells[run], [])
-            if twins := [one for one in runs if one.budget.seed == run.budget.seed]:
-                why = f"with the seed of {twins[0].folder.name}"
-                self.left_out.setdefault(cells[run], []).append(LeftOut(run.folder, why, run))
-            else:
-                runs.append(run)
-        for one in left_out:
-            cell = cells[one.result] if one.result else ("unknown", "unknown")
-            self.left_out.setdefault(cell, []).append(one)
+        for entry in entries:
+            cell = cells[entry.result] if entry.result else ("unknown", "unknown")
+            if (run := entry.result) and not entry.left_out:
+                runs = self.cells.setdefault(cell, [])
+                if twins := [one for one in runs if one.budget.seed == run.budget.seed]:
+                    entry = entry._replace(left_out=f"with the seed of {twins[0].folder.name}")
+                else:
+                    runs.append(run)
+            self.entries.append((cell, entry))
 
         self.methods = list(dict.fromkeys(method for method, _ in self.cells))
         self.envs = list(dict.fromkeys(env for _, env in self.cells))
@@ -91,17 +87,15 @@ class Comparison:
             env for env in self.envs if all((method, env) in self.cells for method in self.methods)
         ]
         self.normalised = len(self.shared) > 1
-        self.runs_left_out = sum(map(len, self.left_out.values()))
+        self.runs_left_out = len(entries) - sum(map(len, self.cells.values()))
         apart = [runs for (_, env), runs in self.cells.items() if env not in self.shared]
         self.not_aggregated = self.runs_left_out + sum(map(len, apart))
 
     def warn_of_gaps(self) -> None:
         """Name the runs that are left out, and the environments that no aggregate has."""
-        names = collections.defaultdict(list)
-        for one in itertools.chain(*self.left_out.values()):
-            names[one.why].append(one.folder.name)
-        for why, runs in names.items():
-            log.warning(one_line(f"Left out, {why}: {'; '.join(runs)}"))
+        for why in dict.fromkeys(one.left_out for _, one in self.entries if one.left_out):
+            names = [one.folder.name for _, one in self.entries if one.left_out == why]
+            log.warning(one_line(f"Left out, {why}: {'; '.join(names)}"))
         for env in self.envs:
             if env not in self.shared:
                 log.warning(one_line(f"Some method has no run in {env}, so no aggregate has it."))

@@ -1,7 +1,6 @@
 """A report: the runs that it reads, the figures and tables that they give, and its folder."""
 
 import hashlib
-import itertools
 import json
 import logging
 import re
@@ -17,7 +16,7 @@ from forge.play.watched_match import short_names
 from forge.populations.players import BASELINES
 from forge.runs import checkpoints
 from forge.study import canvas, charts, marl_eval, tables
-from forge.study.comparison import Comparison, LeftOut, select
+from forge.study.comparison import Comparison, Entry, select
 from forge.study.maps import draw_maps
 from forge.study.results import AXES, Result, runs_inside
 from forge.study.survey import offers_map, why_no_maps
@@ -55,15 +54,15 @@ class Reporter:
             name: checkpoints.find(name, []) for name in self._named if name not in BASELINES
         }
         results = {one.run: self._read(one.run) for one in self._found.values()}
-        self._unreadable: list[LeftOut] = []
+        self._unreadable: list[Entry] = []
         for run in dict.fromkeys(run.resolve() for runs in inside.values() for run in runs):
             try:
                 results[run] = self._read(run)
             except UsageError as error:
-                self._unreadable.append(LeftOut(run, f"unreadable ({error})"))
+                self._unreadable.append(Entry(run, None, f"unreadable ({error})"))
         self._results = list(results.values())
         if self.compares and not self._results:
-            why = "".join(f" {one.folder.name} is {one.why}." for one in self._unreadable[:1])
+            why = "".join(f" {one.folder.name} is {one.left_out}." for one in self._unreadable[:1])
             raise UsageError(
                 one_line(f"There is no trained run to compare.{why} Name a RUN, or their folder.")
             )
@@ -81,19 +80,15 @@ class Reporter:
         """The report's contents. For the maps, each run plays `ticks` under the `given` flags."""
         if not (self._results or offers_map(given)):
             raise UsageError("A baseline has only maps, which need a world with tiles. Name a RUN.")
-        counted, others = self._results, self._unreadable
+        entries, x, axes = [Entry(run.folder, run) for run in self._results], self._x, self._axes
         if self.compares:
-            kept, dropped = select(counted, self._metric)
-            study = Comparison(
-                kept, self._metric, self._x, self._axes, others + dropped, self._minimize
-            )
+            entries = select(self._results, self._metric) + self._unreadable
+            study = Comparison(entries, self._metric, x, axes, self._minimize)
             study.warn_of_gaps()
             yield from _comparison_files(study, self._stem)
-            counted = list(itertools.chain(*study.cells.values()))
-            others = list(itertools.chain(*study.left_out.values()))
-        if counted:
-            overview = Comparison(counted, "score", self._x, self._axes, others)
-            yield "curves", charts.overview(overview)
+            entries = [entry for _, entry in study.entries]
+        if entries:
+            yield "curves", charts.overview(Comparison(entries, "score", x, axes, minimize=False))
         names = short_names(self._named)
         for run, name, stem in zip(self._named, names, stems(names), strict=True):
             if why := why_no_maps(self._found.get(run), given):

@@ -1,5 +1,6 @@
 """A comparison's tables, as CSV, Markdown and LaTeX. In each, a user's text stays text."""
 
+import collections
 import csv
 import io
 import math
@@ -48,51 +49,46 @@ def tables(study: Comparison) -> Iterator[tuple[str, Table]]:
         rows = [[*pair, p, study.not_aggregated] for pair, p in study.improvements.items()]
         yield "improvement", Table(["method", "over", "probability", "left out in all"], rows)
     in_file, rows = marl_eval.chosen(study), []
-    for cell in {**study.cells, **study.left_out}:
-        kept, known = len(in_file.get(cell, ())), len(study.cells.get(cell, ()))
-        rows.append([*cell, kept, known - kept + len(study.left_out.get(cell, ()))])
+    for cell, count in collections.Counter(cell for cell, _ in study.entries).items():
+        kept = len(in_file.get(cell, ()))
+        rows.append([*cell, kept, count - kept])
     yield "marl-eval", Table(["method", "env", "runs", "left out"], rows)
 
 
 def _summary(study: Comparison) -> Table:
     """Each method's final value in each environment, best first and those without a run last."""
 
-    def row(cell: Cell, runs: Sequence[Result], lost: int, *values: Estimate) -> list[Any]:
+    def row(cell: Cell, runs: Sequence[Result], count: int, *values: Estimate) -> list[Any]:
         reached = float(np.mean([run.reached(study.x) for run in runs] or math.nan))
-        return [*cell, len(runs), lost, reached, *values]
+        return [*cell, len(runs), count - len(runs), reached, *values]
 
     def order(row: Sequence[Any]) -> tuple[Any, ...]:
         return row[1], not row[2], study.rank(row[-2].value) if row[2] else 0
 
     rows, together = [], []
-    for cell in {**study.cells, **study.left_out}:
+    for cell, count in collections.Counter(cell for cell, _ in study.entries).items():
         runs = study.cells.get(cell, [])
         values = summarise([study.finals(*cell)]) if runs else (_NO_VALUE, _NO_VALUE)
-        rows.append(row(cell, runs, len(study.left_out.get(cell, ())), *values))
+        rows.append(row(cell, runs, count, *values))
     if study.normalised:
+        counts = collections.Counter(method for (method, _), _ in study.entries)
         for method, values in study.aggregates.items():
             runs = [run for env in study.shared for run in study.cells[method, env]]
-            lost = sum(one[2] + one[3] for one in rows if one[0] == method) - len(runs)
-            together.append(row((method, "all, normalised"), runs, lost, *values))
+            together.append(row((method, "all, normalised"), runs, counts[method], *values))
     heads = ["method", "env", "runs", "left out", study.x]
     heads += [f"{study.metric} IQM", f"{study.metric} mean"]
     return Table(heads, sorted(rows, key=order) + sorted(together, key=order))
 
 
 def _runs(study: Comparison) -> Table:
-    """Each run's final value, or the reason why it is left out."""
-    rows: list[list[Any]] = []
-    for cell, runs in study.cells.items():
-        for run in runs:
-            figures = run.budget.seed, run.reached(study.x), run.final(study.metric)
-            rows.append([run.folder, *cell, *figures, ""])
-    for cell, others in study.left_out.items():
-        for folder, why, result in others:
-            known = (result.budget.seed, result.reached(study.x)) if result else (math.nan,) * 2
-            rows.append([folder, *cell, *known, math.nan, why])
-    names = short_names([str(row[0]) for row in rows])
-    heads = ["run", "method", "env", "seed", study.x, study.metric, "left out"]
-    return Table(heads, [[name, *row[1:]] for name, row in zip(names, rows, strict=True)])
+    """Each run's final value, by method. Those left out come last, with the reason."""
+    entries = sorted(study.entries, key=lambda pair: (bool(pair[1].left_out), pair[0]))
+    names, rows = short_names([str(entry.folder) for _, entry in entries]), []
+    for name, (cell, (_, run, left_out)) in zip(names, entries, strict=True):
+        known = (run.budget.seed, run.reached(study.x)) if run else (math.nan, math.nan)
+        value = run.final(study.metric) if run and not left_out else math.nan
+        rows.append([name, *cell, *known, value, left_out])
+    return Table(["run", "method", "env", "seed", study.x, study.metric, "left out"], rows)
 
 
 def as_csv(table: Table) -> str:

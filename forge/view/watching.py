@@ -5,10 +5,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from forge.display.animation import animation
 from forge.display.frames import Camera, Frame
 from forge.display.live import LiveFeed
-from forge.display.replay import replay
+from forge.display.recordings import animation, replay
 from forge.play.watched_match import WatchedMatch
 
 CHECKPOINT_POLL_SECONDS = 3.0
