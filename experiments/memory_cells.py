@@ -4,7 +4,6 @@ Microseconds per agent-step on one core: acting, and then a training pass with i
 """
 
 import time
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -22,8 +21,8 @@ class MinGRU(nn.Linear):
         super().__init__(inputs, 2 * width)
         self._chain = Chain()
 
-    def unroll(self, features: Tensor, state: Tensor, steps: Sequence[int]) -> Tensor:
-        """As `GRU.unroll`, for runs of one length."""
+    def forward(self, features: Tensor, state: Tensor, *steps: int) -> Tensor:
+        """As `GRU.forward`, for runs of one length."""
         both = self._chain.linear(features, self.weight, self.bias)
         gates, news = both.view(len(steps), len(state), -1).chunk(2, 2)
         # On one core, a loop over the steps is the cheapest scan.
@@ -38,8 +37,8 @@ def microseconds(cell: GRU | MinGRU, width: int) -> float:
     state, started = torch.zeros(LIVES, width), time.process_time()
     with torch.no_grad():
         for part in features.chunk(4):
-            cell.unroll(part, state.repeat(STEPS // 4, 1), [len(part)])
-    cell.unroll(features, state, [LIVES] * STEPS).sum().backward()
+            cell(part, state.repeat(STEPS // 4, 1), len(part))
+    cell(features, state, *[LIVES] * STEPS).sum().backward()
     return (time.process_time() - started) / len(features) * 1e6
 
 

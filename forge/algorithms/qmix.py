@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from forge.algorithms.vdn import VDN
 from forge.errors import UsageError
 from forge.models.model import Model
-from forge.models.policy import CRITIC_KEY, Spec, seats
+from forge.models.policy import CRITIC_KEY, Spec, agent_indices
 from forge.models.slow_copy import follow, slow_copy
 
 _UNITS = 32
@@ -35,7 +35,7 @@ class QMIX(VDN):
         one_of_each = rows.new_zeros(int(team.max()) + 1).scatter_reduce(0, team, rows, "amax")
         state = model.standardised(CRITIC_KEY, obs[CRITIC_KEY][one_of_each])
         by_seat = q.new_zeros(len(state), max(1, model.spec.indices))
-        by_seat = by_seat.index_put((team, seats(obs, team)), q / model.value_scale, True)
+        by_seat = by_seat.index_put((team, agent_indices(obs, team)), q / model.value_scale, True)
         mixer = model.heads["target_mixer" if target else "mixer"]
         return model.value_scale * mixer(by_seat, state)[team]
 

@@ -17,7 +17,7 @@ from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout, take
 from forge.models.distribution import LOG_STD_RANGE, sample
 from forge.models.model import Model
-from forge.models.policy import CRITIC_KEY, Outputs, Spec, seats
+from forge.models.policy import CRITIC_KEY, Outputs, Spec, agent_indices
 from forge.models.slow_copy import follow, slow_copy
 
 
@@ -160,7 +160,7 @@ class _Critic:
 
     def _teammates(self, actions: Tensor, team: Tensor) -> Tensor:
         """Their actions by seat, with zeros for the absent and for the agent itself."""
-        seat, rows = seats(self._obs, team), torch.arange(len(team), device=team.device)
+        seat, rows = agent_indices(self._obs, team), torch.arange(len(team), device=team.device)
         shape = int(team.max()) + 1, max(1, self._model.spec.indices), actions.shape[1]
         of_all = actions.new_zeros(shape).index_put_((team, seat), actions, True)[team]
         return of_all.index_put_((rows, seat), -actions, True).flatten(1)

@@ -21,6 +21,7 @@ from forge.games.common import drawing, setup
 from forge.games.common.view_policy import ViewPolicy, misfit
 from forge.kernels.guard import can_compile
 from forge.kernels.jit import jit
+from forge.models.general import GeneralPolicy
 from forge.models.policy import Spec
 
 PIECE = np.dtype([("row", np.int64), ("column", np.int64), ("level", np.int64)])
@@ -276,6 +277,8 @@ class ForagingPolicy(ViewPolicy):
     A food that is gone or out of sight has level 0 and the first food's offset. Otherwise a team
     that has learned to fetch the second of two foods would stand still once only one is left.
     """
+
+    is_stock = GeneralPolicy.is_stock
 
     def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
         highest = spec.observations.leaves[0].high.reshape(-1, 3)

@@ -20,6 +20,7 @@ from forge.envs.compiled.world import World
 from forge.errors import UsageError
 from forge.games.common import drawing, setup
 from forge.games.common.view_policy import ViewPolicy, misfit
+from forge.models.general import GeneralPolicy
 from forge.models.policy import Spec
 
 ROBOT = np.dtype([(name, np.int64) for name in ("row", "column", "facing", "carries")])
@@ -302,6 +303,7 @@ class WarehousePolicy(ViewPolicy):
 
     columns: Tensor
     frequencies: Tensor
+    is_stock = GeneralPolicy.is_stock
 
     def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
         side = math.isqrt((spec.observations.leaves[0].size - OWN_NUMBERS) // CELL_NUMBERS)

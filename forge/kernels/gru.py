@@ -7,19 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from forge.kernels import product
 from forge.kernels.jit import jit
-from forge.kernels.product import (
-    BLOCK,
-    add_product,
-    add_transposed,
-    empty,
-    prepared,
-    takes_half,
-    transposed,
-    zeros,
-)
+from forge.kernels.product import BLOCK, NARROW, empty, prepared, zeros
 from forge.kernels.tanh import tanh
-from forge.kernels.vectors import NARROW
 
 _HALF, _ONE = map(np.float32, (0.5, 1))
 _VECTOR = 32
@@ -32,7 +23,7 @@ class CompiledGRU(torch.autograd.Function):
     def forward(context: Any, in_torch: Callable, steps: list[int], *tensors: Tensor) -> Tensor:
         from_inputs, state, weight, bias = (one.detach().contiguous().numpy() for one in tensors)
         by_gate = from_inputs.reshape(len(from_inputs), 3, -1)
-        half = takes_half(torch.is_autocast_enabled("cpu"))
+        half = product.takes_half(torch.is_autocast_enabled("cpu"))
         context.given = _padded(weight), np.array(steps), half
         after, *context.kept = _unroll(by_gate, state, _padded(bias[:, None])[:, 0], *context.given)
         context.in_torch, context.steps = in_torch, steps
@@ -72,11 +63,9 @@ def _unroll(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each row's next state; and its own share of the gates, the gates, and the state before."""
     count, width = len(inputs), state.shape[1]
-    matrix, own, gates = (
-        prepared(transposed(weight), half),
-        empty(count, len(bias)),
-        np.empty_like(inputs),
-    )
+    matrix = prepared(product.transposed(weight), half)
+    own, gates = empty(count, len(bias)), np.empty_like(inputs)
+    by_gate = own.reshape(count, 3, -1)
     before, after, first = empty(count, width), empty(count, width), 0
     for step in steps:
         for start in range(0, step, BLOCK):
@@ -86,16 +75,10 @@ def _unroll(
                     before[row, at] = state[row - first, at]
                 for at in range(len(bias)):
                     own[row, at] = bias[at]
-            add_product(own[rows], before[rows], matrix, half)
-            _step(
-                inputs[rows],
-                own.reshape(count, 3, -1)[rows],
-                before[rows],
-                gates[rows],
-                after[rows],
-            )
+            product.add_product(own[rows], before[rows], matrix, half)
+            _step(inputs[rows], by_gate[rows], before[rows], gates[rows], after[rows])
         state, first = after[first : first + step], first + step
-    return after, own.reshape(count, 3, -1), gates, before
+    return after, by_gate, gates, before
 
 
 @jit
@@ -110,7 +93,7 @@ def _unroll_back(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The derivatives by the inputs, the first states, and the weight's transpose over the bias."""
     width, stop = slopes.shape[1], len(slopes)
-    matrix = prepared(transposed(transposed(weight)), half)
+    matrix = prepared(product.transposed(product.transposed(weight)), half)
     by_inputs, by_matrix = np.empty_like(gates), zeros(width + 1, len(weight))
     for index in range(len(steps) - 1, -1, -1):
         first = stop - steps[index]
@@ -121,8 +104,8 @@ def _unroll_back(
             by_own, by_state = zeros(count, len(weight)), zeros(count, matrix.shape[1])
             found = by_inputs[rows], by_own.reshape(count, 3, -1)
             _step_back(slopes[rows], own[rows], before[rows], gates[rows], *found)
-            add_transposed(by_matrix[:-1], before[rows], by_own, half)
-            add_product(by_state, by_own, matrix, half)
+            product.add_transposed(by_matrix[:-1], before[rows], by_own, half)
+            product.add_product(by_state, by_own, matrix, half)
             for row in range(count):
                 for at in range(len(weight)):
                     by_matrix[width, at] += by_own[row, at]

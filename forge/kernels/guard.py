@@ -16,7 +16,7 @@ def can_compile(tensor: Tensor) -> bool:
 
 
 def can_multiply(features: Tensor) -> bool:
-    """The same for a product with `features`, which torch does faster on several threads."""
+    """As `can_compile`, for a matrix product. On several threads torch's is the faster."""
     is_matrix = features.dim() == 2 and features.dtype == torch.float32
     return can_compile(features) and is_matrix and torch.get_num_threads() == 1
 

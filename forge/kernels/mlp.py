@@ -8,20 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from forge.kernels import product
 from forge.kernels.jit import jit
-from forge.kernels.product import (
-    BLOCK,
-    add_product,
-    add_transposed,
-    empty,
-    prepared,
-    takes_half,
-    transposed,
-    zeros,
-)
-from forge.kernels.sparse_product import add_sparse, add_sparse_transposed
+from forge.kernels.product import BLOCK, NARROW, empty, prepared, zeros
 from forge.kernels.tanh import tanh
-from forge.kernels.vectors import NARROW
 
 _ZERO, _ONE = map(np.float32, (0, 1))
 
@@ -100,7 +90,7 @@ class CompiledMLP:
         if (numbers := b"".join(self._views)) != self._spread_from:
             self._spread_from = numbers
             self._matrices = _spread(np.frombuffer(numbers, np.float32), self._source, self._factor)
-        given = *features, self._matrices, self._shapes, self._uses_tanh, takes_half(half)
+        given = *features, self._matrices, self._shapes, self._uses_tanh, product.takes_half(half)
         result, values = _forward(*given, len(features.rest) if keep else BLOCK, self._outputs)
         return result, (*given, values)
 
@@ -135,18 +125,16 @@ class _WithBackward(torch.autograd.Function):
             found = iter(torch.autograd.grad(result, wanted, outer, create_graph=True))
             return None, None, None, *(next(found) if need else None for need in needed)
         by_features, flat = context.mlp.backward(context.kept, outer, needed[0])
-        edges = itertools.pairwise(
-            itertools.accumulate((t.numel() for t in tensors[1:]), initial=0)
-        )
-        parts = (
-            flat[slice(*ends)].reshape(t.shape) for ends, t in zip(edges, tensors[1:], strict=True)
-        )
+        parts, start = [], 0
+        for parameter in tensors[1:]:
+            parts.append(flat[start : start + parameter.numel()].reshape(parameter.shape))
+            start += parameter.numel()
         by_features = torch.from_numpy(by_features) if needed[0] else None
         return None, None, None, by_features, *map(torch.from_numpy, parts)
 
 
 def _padded(matrix: np.ndarray, inputs: int, outputs: int) -> np.ndarray:
-    """With zeros for further inputs, before the bias's row, and for further outputs."""
+    """A layer's matrix [inputs + 1, outputs], filled up with zeros. The bias stays last."""
     wide = np.pad(matrix, [(0, 0), (0, outputs - matrix.shape[1])])
     return np.vstack([wide[:-1], np.zeros((inputs + 1 - len(wide), outputs), wide.dtype), wide[-1]])
 
@@ -196,9 +184,9 @@ def _forward(
             for row in range(len(above)):
                 for at in range(len(bias)):
                     above[row, at] = bias[at]
-            add_product(above, below, weights[layer], half)
+            product.add_product(above, below, weights[layer], half)
             if sparse and not layer:
-                add_sparse(above, counts[start : start + BLOCK], per_count)
+                product.add_sparse(above, counts[start : start + BLOCK], per_count)
             if layer < len(matrices) - 1:
                 _activate(above.ravel(), uses_tanh)
             below = above
@@ -208,7 +196,7 @@ def _forward(
 
 @jit
 def _sparse_columns(gains: np.ndarray, half: bool) -> int:
-    """The counts' columns go by the sparse product, unless bfloat16 halves the dense one's work."""
+    """How many columns take the sparse product: none, if bfloat16 halves the dense one's work."""
     return 0 if half else len(gains)
 
 
@@ -224,7 +212,7 @@ def _scale_rows(result: np.ndarray, matrix: np.ndarray, gains: np.ndarray) -> No
 def _floats(
     counts: np.ndarray, gains: np.ndarray, rest: np.ndarray, start: int, most: int
 ) -> np.ndarray:
-    """Some rows of a `Compact`."""
+    """Up to `most` rows of a `Compact`, from `start` on, as float32."""
     counts, rest = counts[start : start + most], rest[start : start + most]
     if not len(gains):
         return rest
@@ -266,7 +254,9 @@ def _backward(
     by_all_matrices = zeros(1, len(all_matrices))[0]
     matrices, by_matrices = _split(all_matrices, shapes), _split(by_all_matrices, shapes)
     values = _split(all_values, shapes, len(features))
-    turned = [transposed(m[: -1 if i or to_features else 0]) for i, m in enumerate(matrices)]
+    turned = [
+        product.transposed(m[: -1 if i or to_features else 0]) for i, m in enumerate(matrices)
+    ]
     turned = [prepared(matrix, half) for matrix in turned]
     sparse = _sparse_columns(gains, half)
     by_count = zeros(sparse, shapes[0, 1])
@@ -282,14 +272,14 @@ def _backward(
                 below = _floats(counts, gains[sparse:], features, start, BLOCK)
                 by_weights = by_weights[sparse:]
                 if sparse:
-                    add_sparse_transposed(by_count, counts[rows], slope)
-            add_transposed(by_weights, below, slope, half)
+                    product.add_sparse_transposed(by_count, counts[rows], slope)
+            product.add_transposed(by_weights, below, slope, half)
             for row in range(len(slope)):
                 for at in range(len(by_bias)):
                     by_bias[at] += slope[row, at]
             if layer or to_features:
                 above, slope = slope, zeros(len(slope), turned[layer].shape[1])
-                add_product(slope, above, turned[layer], half)
+                product.add_product(slope, above, turned[layer], half)
             if layer:
                 _through_activation(slope.ravel(), below.ravel(), uses_tanh)
         if to_features:

@@ -49,12 +49,8 @@ class _WithSlopes(torch.autograd.Function):
             inputs = [tensor.view_as(tensor).requires_grad_() for tensor in context.saved_tensors]
             loss = context.in_torch(*inputs)[0]
             return None, None, None, *torch.autograd.grad(loss, inputs, outer, create_graph=True)
-        return (
-            None,
-            None,
-            None,
-            *(torch.from_numpy(slope * outer.numpy()) for slope in context.slopes),
-        )
+        slopes = (torch.from_numpy(slope * outer.numpy()) for slope in context.slopes)
+        return None, None, None, *slopes
 
 
 @jit

@@ -1,8 +1,8 @@
-"""A matrix product for compiled code, written in LLVM's vectors so that it suits any CPU.
+"""Matrix products for compiled code, written in LLVM's vectors so that they suit any CPU.
 
-For a policy's narrow layers it is as fast as a BLAS can be, and its callers can keep a block of
+For a policy's narrow layers they are as fast as a BLAS, and their callers can keep a block of
 rows in the cache from layer to layer. With `half`, the factors are rounded to bfloat16, two to a
-float32's bits, and the sums stay float32.
+float32's bits, and the sums stay float32. The sparse ones take bytes, and skip the zeros.
 """
 
 from typing import Any
@@ -15,8 +15,10 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from forge.kernels.jit import jit
-from forge.kernels.vectors import NARROW, VECTOR, Matrix, multiply_add, repeated
 
+NARROW = 16
+"""The lanes of a vector. A product's width is a multiple of this."""
+_VECTOR = ir.VectorType(ir.FloatType(), NARROW)
 BLOCK = 96
 """Rows that are worked on together."""
 _FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
@@ -27,10 +29,18 @@ HAS_AMX = "+amx-bf16" in _CPU
 _ROWS = 6
 _WIDE = 64 if "+avx512f" in _CPU else NARROW  # a tile's sums must fit the vector registers
 _ROUNDING, _UPPER_HALF, _HALF_BITS = map(np.uint32, (0x8000, 0xFFFF0000, 16))
+_SPARSE_WIDE = 64
+_LOW_BITS, _HIGH_BITS = np.uint64(0x7F7F7F7F7F7F7F7F), np.uint64(0x8080808080808080)
+_GATHER, _TOP_BYTE = np.uint64(0x0002040810204081), np.uint64(56)
+
+
+def is_bfloat16_faster(compiled: bool) -> bool:
+    """Whether this CPU gains from bfloat16, in these compiled products or in torch's."""
+    return HAS_BFLOAT16 and (takes_half(True) or not compiled)
 
 
 def takes_half(asked: bool) -> bool:
-    """Never beside AMX, where the vectors take half as long again for bfloat16 as for float32."""
+    """Whether products use bfloat16. Beside AMX, that takes the vectors half as long again."""
     return asked and not HAS_AMX
 
 
@@ -47,8 +57,36 @@ def add_transposed(result: np.ndarray, left: np.ndarray, right: np.ndarray, half
 
 
 @jit
+def add_sparse(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """result [N, M] += left [N, K] @ right [K, M], where K is a multiple of 8."""
+    words = left.view(np.uint64)
+    marks = _no_marks(left)
+    for row in range(len(words)):
+        for at in range(words.shape[1]):
+            word = words[row, at]
+            high_if_any = ((word & _LOW_BITS) + _LOW_BITS | word) & _HIGH_BITS
+            marks[row, at] = high_if_any * _GATHER >> _TOP_BYTE
+    _add_marked(result, left, right, marks.view(np.uint64))
+
+
+@jit
+def add_sparse_transposed(result: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """result [K, M] += the transpose of left [N, K] @ right [N, M]"""
+    marks, eight = _no_marks(left.T), np.empty(left.shape[1], np.uint8)
+    for first in range(0, len(left), 8):
+        eight.fill(0)
+        for row in range(first, min(first + 8, len(left))):
+            bit = np.uint8(1 << row - first)
+            for at in range(len(eight)):
+                eight[at] |= bit if left[row, at] else np.uint8(0)
+        for at in range(len(eight)):
+            marks[at, np.uint64(first // 8)] = eight[at]
+    _add_marked(result, left.T, right, marks.view(np.uint64))
+
+
+@jit
 def prepared(matrix: np.ndarray, half: bool) -> np.ndarray:
-    """With `half`, each two rows become one."""
+    """A right factor for `add_product`. With `half`, each two rows are packed into one."""
     if not half:
         return matrix
     result = empty(-(-len(matrix) // 2), matrix.shape[1])
@@ -64,7 +102,7 @@ def prepared(matrix: np.ndarray, half: bool) -> np.ndarray:
 
 @jit
 def empty(rows: int, columns: int) -> np.ndarray:
-    """It starts at a cache line, since a vector that spans two loads far more slowly."""
+    """A float32 matrix that starts at a cache line, since a vector across two loads slowly."""
     memory = np.empty(rows * columns + NARROW, np.float32)
     start = NARROW - np.int64(memory.ctypes.data) // 4 % NARROW
     return memory[start : start + rows * columns].reshape(rows, columns)
@@ -79,7 +117,7 @@ def zeros(rows: int, columns: int) -> np.ndarray:
 
 @jit
 def transposed(matrix: np.ndarray) -> np.ndarray:
-    """With zeros for further columns, up to a multiple of NARROW."""
+    """The transpose, padded with zeros to a multiple of NARROW columns."""
     result = zeros(matrix.shape[1], -(-len(matrix) // NARROW) * NARROW)
     for row in range(len(matrix)):
         for column in range(matrix.shape[1]):
@@ -123,28 +161,76 @@ def _add_tiles(result: np.ndarray, left: np.ndarray, right: np.ndarray, half: bo
                 _add_narrow(result, left, right, row, column)
 
 
+@jit
+def _no_marks(left: np.ndarray) -> np.ndarray:
+    """A bit for each entry, as bytes, with each row filled up to whole words."""
+    return np.zeros((len(left), -(-left.shape[1] // 64) * 8), np.uint8)
+
+
+@jit
+def _add_marked(result: np.ndarray, left: np.ndarray, right: np.ndarray, marks: np.ndarray) -> None:
+    rows, width = result.shape
+    for column in range(0, width - _SPARSE_WIDE + 1, _SPARSE_WIDE):
+        for row in range(rows):
+            _add_wide_row(result, left, right, marks, row, column)
+    for column in range(width - width % _SPARSE_WIDE, width, NARROW):
+        for row in range(rows):
+            _add_narrow_row(result, left, right, marks, row, column)
+
+
+# The innermost loops, as LLVM's instructions
+
+
+class _Matrix:
+    """Gives pointers into a numba array of two dimensions."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        self._context, self._builder, self._kind = context, builder, kind
+        self._array = context.make_array(kind)(context, builder, value)
+        self.shape = cgutils.unpack_tuple(builder, self._array.shape)
+
+    def at(self, *place: Any) -> Any:
+        return cgutils.get_item_pointer(
+            self._context, self._builder, self._kind, self._array, list(place)
+        )
+
+    def vectors(self, row: Any, column: Any, width: int) -> list[Any]:
+        """The `width` entries from (row, column) on."""
+        columns = (self._builder.add(column, column.type(at)) for at in range(0, width, NARROW))
+        return [self._builder.bitcast(self.at(row, at), _VECTOR.as_pointer()) for at in columns]
+
+
+def _repeated(builder: Any, number: Any) -> Any:
+    lone = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(lone, lone, ir.VectorType(ir.IntType(32), NARROW)(None))
+
+
+def _multiply_add(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    return builder.fadd(total, builder.fmul(left, right, flags=["contract"]), flags=["contract"])
+
+
 def _multiply_add_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
     """Adds both products of each lane's pairs, in one instruction where the CPU has it."""
     words = ir.VectorType(ir.IntType(32), NARROW)
     left, right = builder.bitcast(left, words), builder.bitcast(right, words)
     if HAS_BFLOAT16:
-        kind = ir.FunctionType(VECTOR, [VECTOR, words, words])
+        kind = ir.FunctionType(_VECTOR, [_VECTOR, words, words])
         dot = cgutils.get_or_insert_function(
             builder.module, kind, "llvm.x86.avx512bf16.dpbf16ps.512"
         )
         return builder.call(dot, [total, left, right])
     for widen, bits in (builder.shl, _HALF_BITS), (builder.and_, _UPPER_HALF):
         halves = (widen(pairs, words([int(bits)] * NARROW)) for pairs in (left, right))
-        total = multiply_add(builder, total, *(builder.bitcast(one, VECTOR) for one in halves))
+        total = _multiply_add(builder, total, *(builder.bitcast(one, _VECTOR) for one in halves))
     return total
 
 
 def _tile_adder(width: int, add_term: Any) -> Any:
-    """The product for the `_ROWS` x `width` entries of the result from (row, column) on."""
+    """An intrinsic for the dense product's `_ROWS` x `width` entries from (row, column) on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         result, left, right = (
-            Matrix(context, builder, kind, value)
+            _Matrix(context, builder, kind, value)
             for kind, value in zip(signature.args[:3], values, strict=False)
         )
         (first_row, column), (height, depth) = values[3:], left.shape
@@ -158,7 +244,7 @@ def _tile_adder(width: int, add_term: Any) -> Any:
             terms = [builder.load(at, align=4) for at in right.vectors(loop.index, column, width)]
             totals = iter(sums)
             for row in rows:
-                factors = repeated(builder, builder.load(left.at(row, loop.index)))
+                factors = _repeated(builder, builder.load(left.at(row, loop.index)))
                 for term, total in zip(terms, totals, strict=False):
                     builder.store(add_term(builder, builder.load(total), factors, term), total)
         for place, total in zip(places, sums, strict=True):
@@ -170,5 +256,46 @@ def _tile_adder(width: int, add_term: Any) -> Any:
     return intrinsic(define)
 
 
-_add_wide, _add_narrow = (_tile_adder(width, multiply_add) for width in (_WIDE, NARROW))
+def _row_adder(width: int) -> Any:
+    """An intrinsic for the sparse product's `width` entries from (row, column) on."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        result, left, right, marks = (
+            _Matrix(context, builder, kind, value)
+            for kind, value in zip(signature.args[:4], values, strict=False)
+        )
+        row, column = values[4:]
+        places = result.vectors(row, column, width)
+        sums = [cgutils.alloca_once_value(builder, builder.load(one, align=4)) for one in places]
+        with cgutils.for_range(builder, marks.shape[1]) as words:
+            first = builder.mul(words.index, row.type(64))
+            waiting = cgutils.alloca_once_value(builder, builder.load(marks.at(row, words.index)))
+            ask, visit, done = (builder.append_basic_block() for _ in range(3))
+            builder.branch(ask)
+            with builder.goto_block(ask):
+                bits = builder.load(waiting)
+                builder.cbranch(builder.icmp_unsigned("!=", bits, bits.type(0)), visit, done)
+            with builder.goto_block(visit):
+                inner = builder.add(first, builder.cttz(bits, ir.IntType(1)(1)))
+                factor = builder.uitofp(builder.load(left.at(row, inner)), _VECTOR.element)
+                factors = _repeated(builder, factor)
+                for place, total in zip(right.vectors(inner, column, width), sums, strict=True):
+                    term = builder.load(place, align=4)
+                    builder.store(_multiply_add(builder, builder.load(total), factors, term), total)
+                builder.store(builder.and_(bits, builder.sub(bits, bits.type(1))), waiting)
+                builder.branch(ask)
+            builder.position_at_end(done)
+        for place, total in zip(places, sums, strict=True):
+            builder.store(builder.load(total), place, align=4)
+
+    def define(
+        typing: Any, result: Any, left: Any, right: Any, marks: Any, row: Any, column: Any
+    ) -> Any:
+        return types.void(result, left, right, marks, types.intp, types.intp), emit
+
+    return intrinsic(define)
+
+
+_add_wide_row, _add_narrow_row = _row_adder(_SPARSE_WIDE), _row_adder(NARROW)
+_add_wide, _add_narrow = (_tile_adder(width, _multiply_add) for width in (_WIDE, NARROW))
 _add_wide_pairs, _add_narrow_pairs = (_tile_adder(w, _multiply_add_pairs) for w in (_WIDE, NARROW))

@@ -19,7 +19,7 @@ _GIVEN = (torch.uint8, torch.uint8, torch.int16, torch.int16, torch.uint8, torch
 
 
 def cuda_encode(obs: dict[str, Tensor], encoding: Encoding, dtype: torch.dtype) -> Tensor:
-    """The first call for an encoding compiles, so it must come before a CUDA graph is recorded."""
+    """Features [N, size]. An encoding's first call compiles, so it must precede a capture."""
     tiles = obs["tiles"]
     extras = (
         obs[world.EXTRA_TILES] if len(encoding.tile_gains) else tiles,
@@ -53,7 +53,7 @@ def _kernel(
     column_list: tuple[int, ...],
     *gain_lists: tuple[float, ...],
 ) -> Kernel:
-    """Every size is a constant of the kernel, so that its loops unroll and nothing divides."""
+    """The kernel for one encoding. Its sizes are constants, so that its loops unroll."""
     taken, planes, stores = len(column_list), len(gain_lists[1]), len(gain_lists[2])
     columns = np.array([*column_list, 0], np.int32)  # an empty constant does not compile
     gains, tile_gains, own_gains = (np.array([*one, 0], np.float32) for one in gain_lists)

@@ -1,4 +1,4 @@
-"""Runs linear layers one after another, compiled as one where that is allowed and faster."""
+"""Linear layers in a row, compiled as one where no swapped layer or hook would be bypassed."""
 
 import functools
 from collections.abc import Sequence
@@ -15,6 +15,23 @@ from forge.models.symmetry import SymmetricLinear
 
 _WIDE_LAYER = 30_000
 """With this many weights, torch is the faster on a CPU with AMX, in either precision."""
+
+
+def is_hooked(module: nn.Module) -> bool:
+    """Whether a call of it runs more than its class's `forward`."""
+    forward = module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+def is_plain(module: nn.Module, *kinds: type) -> bool:
+    """Whether it is exactly of one of these classes, and has no hook."""
+    return type(module) in kinds and not is_hooked(module)
+
+
+def is_unchanged(policy: nn.Module, layers: list[nn.Module]) -> bool:
+    """Whether `layers` are still all of its `modules()` after the first, and none is hooked."""
+    modules = list(policy.modules())
+    return modules[1:] == layers and not any(map(is_hooked, modules))
 
 
 class Chain:
@@ -35,14 +52,14 @@ class Chain:
         return self._compiled(features, parameters, functools.partial(self._in_torch, layers))
 
     def in_numpy(self, features: Compact, half: bool, *layers: Any) -> np.ndarray | None:
-        """The same without torch and its cost per call, or None where that cannot be."""
+        """The result as an array, without torch's cost per call. None if torch must do it."""
         parameters = self._parameters(layers)
         return self._compiled.forward(features, parameters, half)[0] if parameters else None
 
     def linear(self, features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """One layer that is no module. Give it the same layer every time."""
+        """One linear layer, given by its parameters, which must be the same in every call."""
         in_torch = functools.partial(nn.functional.linear, weight=weight, bias=bias)
-        if not (can_multiply(features) and _is_plain(weight, bias)):
+        if not (can_multiply(features) and _are_float32(weight, bias)):
             return in_torch(features)
         if _is_faster_in_torch(weight):
             return in_torch(features).float()  # for the compiled code that follows
@@ -53,9 +70,8 @@ class Chain:
         """Each layer's weight and bias, or none if a layer is changed, hooked or too wide."""
         parameters = []
         for layer in layers:
-            hooks = layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks
             own = list(layer._parameters.values())
-            if type(layer) not in (nn.Linear, SymmetricLinear) or hooks or not _is_plain(*own):
+            if not (is_plain(layer, nn.Linear, SymmetricLinear) and _are_float32(*own)):
                 return []
             if type(layer) is nn.Linear and _is_faster_in_torch(own[0]):
                 return []
@@ -75,7 +91,7 @@ class Chain:
         return layers[-1](features)
 
 
-def _is_plain(*parameters: Tensor | None) -> bool:
+def _are_float32(*parameters: Tensor | None) -> bool:
     return all(p is not None and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
 
 

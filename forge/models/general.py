@@ -1,15 +1,15 @@
 """The default policy for any spaces."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from forge.kernels.mlp import Compact
-from forge.models.chain import Chain
+from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.entities import EntityEncoder, entity_lists
-from forge.models.gru import GRU, steps_of
+from forge.models.gru import GRU
 from forge.models.policy import (
     CRITIC_KEY,
     Inputs,
@@ -22,7 +22,7 @@ from forge.models.policy import (
 )
 from forge.spaces import Leaf, Table
 
-_MLP_LAYERS = [nn.Linear, nn.Tanh, nn.Linear, nn.Tanh, nn.Linear]
+_MLP_LAYERS = nn.Linear, nn.Tanh, nn.Linear, nn.Tanh, nn.Linear
 
 
 class GeneralPolicy(Policy):
@@ -51,44 +51,43 @@ class GeneralPolicy(Policy):
         self.actor = _mlp(width, hidden, spec.actions.logits + spec.actions.dimensions, 0.01)
         self.critic = _mlp(width + spec.critic_size, hidden, 1, 1.0)
         self.log_std = nn.Parameter(torch.full((spec.actions.dimensions,), -0.5))
+        self._layers = list(self.modules())[1:]
+        self._has_central_critic = spec.critic_size > 0
+        self._takes_numbers = not any(x.categorical or x.dtype == np.uint8 for x in self.vectors)
 
-    def forward(self, inputs: Inputs) -> Outputs:
+    def forward(self, inputs: Inputs, steps: Sequence[int] = ()) -> Outputs:
         parts = [encoder(inputs.obs) for encoder in (*self.images, *self.entities)]
         if self.vectors:
             parts.append(flatten(self.vectors, inputs.obs))
         features, state = _join(*parts), None
         if self.state_size:
-            state = self.memory.unroll(features, inputs.state, steps_of(inputs))
+            state = self.memory(features, inputs.state, *steps)
             features = _join(features, state)
         params = _join(self.actor(features), self.log_std.expand(features.shape[0], -1))
         return Outputs(params, self.critic(_join(features, inputs.critic)), state)
 
+    def fast_act(self, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        """Only where a concatenation is all that comes before the actor and the critic."""
+        if self.state_size or self.images or self.entities or not self._takes_numbers:
+            return None
+        actor, critic = self.actor, self.critic
+        are_plain = is_plain(actor, MLP) and is_plain(critic, MLP) and not is_hooked(self)
+        if not (are_plain and torch.get_num_threads() == 1):
+            return None
+        parts = [obs[leaf.key].reshape(-1, leaf.size) for leaf in self.vectors]
+        central = [obs[CRITIC_KEY]] if self._has_central_critic else []
+        params, values = actor.in_numpy(parts, half), critic.in_numpy(parts + central, half)
+        if params is None or values is None:
+            return None
+        if (log_std := self.log_std).numel():
+            params = np.hstack([params, np.tile(log_std.detach().numpy(), (len(params), 1))])
+        return params, values[:, 0]
 
-def takes_arrays(policy: nn.Module) -> bool:
-    """Whether it is the general policy with nothing before its two chains but a concatenation."""
-    if type(policy) is not GeneralPolicy or policy.state_size or policy.images or policy.entities:
-        return False
-    return not any(leaf.categorical or leaf.dtype == np.uint8 for leaf in policy.vectors)
+    def can_unroll(self) -> bool:
+        return self.state_size > 0 and is_plain(self.memory, GRU) and not is_hooked(self)
 
-
-def in_numpy(policy: Any, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
-    """The params and values of a policy that `takes_arrays`, without torch's cost per call.
-
-    None if a user has changed or hooked a part of it.
-    """
-    actor, critic = policy.actor, policy.critic
-    if not (type(actor) is type(critic) is MLP and torch.get_num_threads() == 1):
-        return None
-    if any(one._forward_hooks or one._forward_pre_hooks for one in (policy, actor, critic)):
-        return None
-    parts = [obs[leaf.key].reshape(-1, leaf.size) for leaf in policy.vectors]
-    params = actor.in_numpy(parts, half)
-    values = critic.in_numpy([*parts, obs[CRITIC_KEY]] if CRITIC_KEY in obs else parts, half)
-    if params is None or values is None:
-        return None
-    if (log_std := policy.log_std).numel():
-        params = np.hstack([params, np.tile(log_std.detach().numpy(), (len(params), 1))])
-    return params, values[:, 0]
+    def is_stock(self) -> bool:
+        return is_unchanged(self, self._layers)
 
 
 class ImageEncoder(nn.Module):
@@ -124,16 +123,22 @@ class MLP(nn.Sequential):
         self._chain = Chain(uses_tanh=True)
 
     def forward(self, features: Tensor) -> Tensor:
-        if [type(layer) for layer in self] != _MLP_LAYERS:  # a user has edited or sliced it
-            return super().forward(features)
-        return self._chain(features, *list(self)[::2])
+        layers = self._linear_layers()
+        return self._chain(features, *layers) if layers else super().forward(features)
 
     def in_numpy(self, parts: list[np.ndarray], half: bool) -> np.ndarray | None:
-        layers = list(self._modules.values())
-        if list(map(type, layers)) != _MLP_LAYERS:
+        """As `Chain.in_numpy`, for features in `parts`, each [N, columns]."""
+        if not (layers := self._linear_layers()):
             return None
         features = Compact.of_array(np.concatenate(parts, 1, dtype=np.float32))
-        return self._chain.in_numpy(features, half, *layers[::2])
+        return self._chain.in_numpy(features, half, *layers)
+
+    def _linear_layers(self) -> list[nn.Module]:
+        """All three, or none if a user has edited or sliced it, or hooked a tanh."""
+        layers = list(self)
+        if tuple(map(type, layers)) != _MLP_LAYERS or is_hooked(layers[1]) or is_hooked(layers[3]):
+            return []
+        return layers[::2]
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
@@ -144,7 +149,7 @@ def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     return layer
 
 
-def _mlp(inputs: int, hidden: int, outputs: int, gain: float) -> nn.Sequential:
+def _mlp(inputs: int, hidden: int, outputs: int, gain: float) -> MLP:
     body = linear(inputs, hidden), nn.Tanh(), linear(hidden, hidden), nn.Tanh()
     return MLP(*body, linear(hidden, outputs, gain))
 

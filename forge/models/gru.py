@@ -1,8 +1,5 @@
 """The default policies' GRU, which can take whole runs of steps in one call."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,18 +7,6 @@ from torch.nn import functional
 from forge.kernels.gru import CompiledGRU
 from forge.kernels.guard import can_multiply
 from forge.models.chain import Chain
-from forge.models.policy import Inputs
-
-
-@dataclass
-class UnrolledInputs(Inputs):
-    """Several steps at once, as `GRU.unroll` takes them. Only the default policies get these."""
-
-    steps: tuple[int, ...]
-
-
-def steps_of(inputs: Inputs) -> tuple[int, ...]:
-    return inputs.steps if isinstance(inputs, UnrolledInputs) else ()
 
 
 class GRU(nn.GRUCell):
@@ -29,7 +14,7 @@ class GRU(nn.GRUCell):
         super().__init__(inputs, width)
         self._chain = Chain()
 
-    def unroll(self, features: Tensor, state: Tensor, steps: Sequence[int]) -> Tensor:
+    def forward(self, features: Tensor, state: Tensor, *steps: int) -> Tensor:  # type: ignore[override]
         """features [N, inputs], first states [steps[0], width] -> each row's next state [N, width].
 
         Rows are ordered by step. Step t has `steps[t]` rows, which continue the first rows of the

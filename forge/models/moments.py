@@ -1,16 +1,11 @@
-"""Means and variances that merge exactly, and the filter that uses them."""
+"""Means and variances that merge exactly."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
-from forge.kernels.guard import can_compile
 from forge.kernels.jit import jit
-from forge.kernels.standardise import compiled_standardise
-
-FILTER_LIMIT = 10.0
 
 
 @dataclass(frozen=True)
@@ -47,15 +42,8 @@ class Moments:
         return bool(np.isfinite(self.squares).all())
 
     def export(self) -> list[Any]:
-        """Arguments that rebuild it."""
+        """Its constructor's arguments, for a checkpoint."""
         return [self.count, np.asarray(self.mean), np.asarray(self.squares)]
-
-
-def standardise(samples: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
-    """(samples [N, ...] - mean) * gain as float32, clipped. `mean` and `gain` are one row's."""
-    if can_compile(samples) and not samples.requires_grad:
-        return compiled_standardise(samples, mean, gain, FILTER_LIMIT)
-    return (samples.float() - mean).mul_(gain).clamp(-FILTER_LIMIT, FILTER_LIMIT)
 
 
 @jit

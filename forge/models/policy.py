@@ -1,5 +1,6 @@
 """The policy contract."""
 
+import inspect
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from typing import Any
@@ -9,11 +10,14 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from forge.spaces import ActionLayout, Layout, Leaf, describe, rebuild
+from forge.models.claims import definer, withdraw
+from forge.spaces import ActionLayout, Layout, Leaf, Table, describe, rebuild
 
 INDEX_KEY = "agent_index"
 CRITIC_KEY = "@critic"
 TEAM_KEY = "@team"
+ENCODED_KEY = "@encoded"
+_FAST_PATHS = ("fast_act", "fast_encode", "can_unroll", "is_stock")
 _SPACES = ("observation_space", "action_space")
 
 
@@ -105,7 +109,7 @@ class TeamInputs(Inputs):
 
 @dataclass
 class Outputs:
-    """A policy's answer for N agents."""
+    """A policy's outputs for N agents."""
 
     params: Tensor
     """[N, output_size]: every branch's logits, then the means, then the log deviations."""
@@ -128,12 +132,45 @@ class Policy(nn.Module):
     by_team: bool = False
     """Set it to get `TeamInputs`, and to let an agent's outputs depend on its team's inputs."""
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for path in _FAST_PATHS:
+            members = vars(definer(cls, path))
+            methods = {name for name, one in members.items() if inspect.isfunction(one)}
+            hooks = methods - {"__init__", *_FAST_PATHS} | {"forward", "__call__"}
+            withdraw(cls, path, hooks, getattr(Policy, path))
+
     def forward(self, inputs: Inputs) -> Outputs:
         raise NotImplementedError
 
+    # Optional fast paths. A subclass inherits them unless it overrides `forward`, or another method
+    # of the class that defines them. Each must decline once a layer is swapped or hooked.
 
-def seats(obs: dict[str, Tensor], like: Tensor) -> Tensor:
-    """The agents' indices [N]. Without `agent_index` they all share the seat 0."""
+    def fast_act(self, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        """Params [N, outputs] and values [N] for filtered arrays, without torch's cost per call.
+
+        `half` asks for bfloat16. None leaves the work to `forward`.
+        """
+        return None
+
+    def fast_encode(self, obs: dict[str, Tensor]) -> Tensor | None:
+        """A first stage without weights, whose result `forward` takes as `obs[ENCODED_KEY]`."""
+        return None
+
+    def can_unroll(self) -> bool:
+        """Whether `forward(inputs, steps)` runs through many steps, as `GRU.forward` does."""
+        return False
+
+    def is_stock(self) -> bool:
+        """Whether it is one of Forge's own networks, with its own layers and no hook.
+
+        Its outputs for a row then depend on that row and on its parameters only.
+        """
+        return False
+
+
+def agent_indices(obs: dict[str, Tensor], like: Tensor) -> Tensor:
+    """The agents' indices [N]. Without `agent_index` they are all 0."""
     return obs[INDEX_KEY] if INDEX_KEY in obs else torch.zeros_like(like)
 
 
@@ -166,7 +203,7 @@ def flatten(leaves: tuple[Leaf, ...], obs: dict[str, Tensor]) -> Tensor:
 
 
 def _first_columns(leaf: Leaf, device: torch.device) -> Tensor:
-    """Kept on a GPU, since a CUDA graph cannot fetch them from the host."""
+    """Each element's offset in the one-hot vector. It stays on a GPU, for a CUDA graph's sake."""
     columns = np.cumsum(leaf.choices) - leaf.choices - leaf.low.ravel()
     if device.type == "cpu":
         return torch.as_tensor(columns)

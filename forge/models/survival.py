@@ -10,15 +10,13 @@ from forge import survival_layout as world
 from forge.kernels.guard import can_compile
 from forge.kernels.mlp import Compact
 from forge.models import symmetry
-from forge.models.chain import Chain
+from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.general import linear
-from forge.models.gru import GRU, steps_of
-from forge.models.policy import INDEX_KEY, Inputs, Outputs, Policy, Spec
+from forge.models.gru import GRU
+from forge.models.policy import ENCODED_KEY, INDEX_KEY, Inputs, Outputs, Policy, Spec
 from forge.models.survival_encoder import CHANNELS, SurvivalEncoder
 from forge.models.symmetry import SymmetricLinear
 from forge.spaces import Table
-
-ENCODED_KEY = "@encoded"
 
 
 class SurvivalPolicy(Policy):
@@ -55,22 +53,11 @@ class SurvivalPolicy(Policy):
             self.central = nn.Sequential(*layers)
 
         self._whole, self._lower, self._upper, self._from_memory = (Chain() for _ in range(4))
-        self._is_one_chain = not (recurrent or spec.indices or spec.critic_size)
+        self._layers = list(self.modules())[1:]
 
-    def in_numpy(self, obs: Table, half: bool) -> np.ndarray | None:
-        """The params and the value side by side, if it can find them without torch."""
-        if (
-            self._forward_hooks
-            or self._forward_pre_hooks
-            or not (self._is_one_chain and self._fuses)
-        ):
-            return None
-        layers = self.first, self.second, self.head
-        return self._whole.in_numpy(self.encoder.in_numpy(obs), half, *layers)
-
-    def forward(self, inputs: Inputs) -> Outputs:
+    def forward(self, inputs: Inputs, steps: Sequence[int] = ()) -> Outputs:
         encoded, state = self._encode(inputs.obs), None
-        if self._is_one_chain:
+        if self._is_one_chain():
             heads = self._whole(encoded, self.first, self.second, self.head)
             return Outputs(heads[:, :-1], heads[:, -1])
         seen = self._lower(encoded, self.first)
@@ -85,29 +72,44 @@ class SurvivalPolicy(Policy):
             heads = self.head(features)
             value = self.central(torch.cat([features, inputs.critic], 1))
         if self.state_size:
-            state = self.memory.unroll(seen, inputs.state, steps_of(inputs))
+            state = self.memory(seen, inputs.state, *steps)
             heads = heads + self._from_memory(state, self.memory_head)
             value = heads[:, -1] if self.central is None else value
         return Outputs(heads[:, :-1], value, state)
 
+    def fast_act(self, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
+        if is_hooked(self) or not (self._is_one_chain() and self._takes_bytes()):
+            return None
+        layers = self.first, self.second, self.head
+        heads = self._whole.in_numpy(self.encoder.in_numpy(obs), half, *layers)
+        return None if heads is None else (heads[:, :-1], heads[:, -1])
+
+    def fast_encode(self, obs: dict[str, Tensor]) -> Tensor | None:
+        return self.encoder(obs) if self.is_stock() else None
+
+    def can_unroll(self) -> bool:
+        return self.state_size > 0 and is_plain(self.memory, GRU) and not is_hooked(self)
+
+    def is_stock(self) -> bool:
+        return is_unchanged(self, self._layers)
+
     def _encode(self, obs: dict[str, Tensor]) -> Tensor | Compact:
         if ENCODED_KEY in obs:
             return obs[ENCODED_KEY]
-        return (
-            self.encoder.compact(obs)
-            if can_compile(obs["own"]) and self._fuses
-            else self.encoder(obs)
-        )
+        if can_compile(obs["own"]) and self._takes_bytes():
+            return self.encoder.compact(obs)
+        return self.encoder(obs)
 
-    @property
-    def _fuses(self) -> bool:
+    def _is_one_chain(self) -> bool:
+        return not self.state_size and self.identity is None and self.central is None
+
+    def _takes_bytes(self) -> bool:
         """Whether the encoder may hand its bytes straight to a compiled first layer."""
-        is_plain = type(self.encoder) is SurvivalEncoder and not self.encoder._forward_hooks
-        return is_plain and torch.get_num_threads() == 1
+        return is_plain(self.encoder, SurvivalEncoder) and torch.get_num_threads() == 1
 
 
 def _agent_features(columns: Sequence[int]) -> symmetry.Features:
-    """The place on the map is left untied, so that a population can prefer a region."""
+    """The symmetries of an agent's columns. Its place is untied, so a region can be preferred."""
     special = {world.ROW: symmetry.untied(1), world.COLUMN: symmetry.untied(1)}
     special |= {world.ROW_OFFSET: symmetry.vector(), world.COLUMN_OFFSET: symmetry.unchanged(0)}
     parts = (special.get(column, symmetry.unchanged(1)) for column in columns)

@@ -4,7 +4,7 @@ import torch
 from gymnasium import spaces
 
 from forge import UsageError, load
-from forge.algorithms.sac import _Judge
+from forge.algorithms.sac import _Critic
 from tests.algorithms.games import Balance
 from tests.envs.toys import LINE, Fixed
 from tests.helpers import run, swords
@@ -37,7 +37,7 @@ def test_a_central_critic_sees_the_actions_of_teammates_only(native):
     model = native(algorithm="masac", env=Balance).pantheon._models[0]
     obs = {"obs": torch.zeros(3, 1), "@critic": torch.zeros(3, 2)}
     team = torch.tensor([0, 1, 0])
-    judge = _Judge(model, obs | {"agent_index": torch.tensor([0, 0, 1])}, team)
+    judge = _Critic(model, obs | {"agent_index": torch.tensor([0, 0, 1])}, team)
     seen = judge._teammates(torch.tensor([[1.0], [2.0], [3.0]]), team)
     assert seen.tolist() == [[0, 3], [0, 0], [1, 0]]
 

@@ -14,12 +14,13 @@ from torch import nn
 from forge import Spec
 from forge.cluster import Cluster
 from forge.kernels.mlp import Compact
-from forge.kernels.sparse_product import add_sparse, add_sparse_transposed
+from forge.kernels.product import add_sparse, add_sparse_transposed
 from forge.kernels.tanh import tanh
 from forge.models import GeneralPolicy, symmetry
 from forge.models.chain import Chain
+from forge.models.filters import RETURNS_KEY
 from forge.models.gru import GRU
-from forge.models.model import RETURNS_KEY, Model
+from forge.models.model import Model
 from forge.models.moments import Moments
 from forge.models.policy import CRITIC_KEY
 
@@ -83,7 +84,7 @@ def test_compiled_layers_in_bfloat16_stay_within_one_percent_of_float32():
 def test_beside_amx_compiled_code_stays_in_float32(set_amx):
     set_amx(True)
     layers = [values_and_slopes("three", 203, True, True, half=half) for half in (True, False)]
-    memories = [states_and_slopes(GRU.unroll, [9, 4], False, half) for half in (True, False)]
+    memories = [states_and_slopes(unrolled, [9, 4], False, half) for half in (True, False)]
     for found in layers, memories:
         torch.testing.assert_close(*found, atol=0, rtol=0)
 
@@ -97,9 +98,9 @@ def test_wide_layers_are_left_to_torch_only_beside_amx(set_amx, has_amx):
     assert ("WithBackward" in type(result.grad_fn).__name__) != has_amx
     torch.testing.assert_close(result, layer(features))
     with torch.autocast("cpu", torch.bfloat16):
-        states = memory.unroll(features, torch.zeros(4, 50), [])
+        states = memory(features, torch.zeros(4, 50))
     assert "Compiled" in type(states.grad_fn).__name__
-    torch.testing.assert_close(states, memory(features), atol=0.02, rtol=0)
+    torch.testing.assert_close(states, nn.GRUCell.forward(memory, features), atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize(("rows", "columns", "width"), [(0, 8, 16), (1, 64, 64), (131, 136, 80)])
@@ -154,10 +155,14 @@ def test_compiled_layers_follow_edits_copies_and_hooks():
     assert chain(features, layer).tolist() == [0]
 
 
+def unrolled(memory, features, state, steps):
+    return memory(features, state, *steps)
+
+
 def step_by_step(memory, features, state, steps):
     states = []
     for now in features.split(steps):
-        state = memory(now, state[: len(now)])
+        state = nn.GRUCell.forward(memory, now, state[: len(now)])
         states.append(state)
     return torch.cat(states)
 
@@ -180,14 +185,14 @@ def states_and_slopes(run, steps, again, bfloat16=False):
 @pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1], [3, 2]])
 @pytest.mark.parametrize("again", [False, True])
 def test_an_unrolled_memory_has_the_values_and_gradients_of_a_gru_cell(steps, again):
-    found = [states_and_slopes(run, steps, again) for run in (GRU.unroll, step_by_step)]
+    found = [states_and_slopes(run, steps, again) for run in (unrolled, step_by_step)]
     torch.testing.assert_close(*found, atol=2e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("steps", [[200], [90, 90, 40, 1]])
 @pytest.mark.parametrize("again", [False, True])
 def test_a_memory_in_bfloat16_stays_within_two_percent_of_float32(steps, again):
-    found = [states_and_slopes(GRU.unroll, steps, again, half) for half in (True, False)]
+    found = [states_and_slopes(unrolled, steps, again, half) for half in (True, False)]
     for states, *_ in found:
         assert "Compiled" in type(states.grad_fn).__name__
     for rough, exact in zip(*found, strict=True):
@@ -204,7 +209,7 @@ def test_the_general_policy_acts_without_torch_exactly_as_with_it(actions, criti
     model.set_moments(model.measure(obs, np.arange(7)) | {RETURNS_KEY: Moments(1, 3.0, 0.0)})
     state = np.zeros((7, 0), np.float32)
     with torch.no_grad():
-        assert model._in_numpy(obs)
+        assert model.policy.fast_act(obs, False)
         (params, values, _), wanted = (
             model.act(obs, state),
             model(model.tensors(obs), torch.tensor(state)),

@@ -8,9 +8,10 @@ from forge import Outputs, Policy, Spec, UsageError
 from forge.envs.survival import Survival
 from forge.models import GeneralPolicy, SurvivalEncoder, SurvivalPolicy
 from forge.models.distribution import log_prob_and_entropy, sample
+from forge.models.filters import standardise
 from forge.models.gru import GRU
 from forge.models.model import Model
-from forge.models.moments import Moments, standardise
+from forge.models.moments import Moments
 from forge.spaces import ActionLayout
 from forge.survival_layout import COLUMN, COLUMN_OFFSET, ROW, ROW_OFFSET
 from tests.envs.toys import LINE, step
@@ -153,13 +154,13 @@ def test_unrolled_memory_equals_torchs_cell_step_by_step():
     torch.manual_seed(0)
     memory, steps = GRU(6, 4), [5, 5, 3, 1]
     features, state = torch.randn(sum(steps), 6), torch.randn(5, 4)
-    found, states = memory.unroll(features, state, steps), []
+    found, states = memory(features, state, *steps), []
     for now in features.split(steps):
         states.append(state := nn.GRUCell.forward(memory, now, state[: len(now)]))
     torch.testing.assert_close(found, torch.cat(states))
 
 
-def test_a_subclass_of_a_default_policy_gets_one_step_at_a_time():
+def test_an_override_of_forward_gets_one_step_at_a_time():
     class Watched(GeneralPolicy):
         def forward(self, inputs):
             sizes.append((len(inputs.obs["obs"]), len(inputs.state)))

@@ -10,7 +10,7 @@ from forge import Inputs, Spec
 from forge.envs.survival import Survival
 from forge.kernels.guard import can_compile
 from forge.models import GeneralPolicy, SurvivalPolicy
-from forge.models.moments import standardise
+from forge.models.filters import standardise
 from projekt.policy import AttentionPolicy
 
 VECTOR, CHOICE = spaces.Box(-9, 9, (6,)), spaces.Discrete(3)

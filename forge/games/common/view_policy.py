@@ -5,6 +5,7 @@ agent. A view is worked out from the original observation alone, so it plays in 
 """
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from forge.models.policy import Inputs, Outputs, Spec
 
 
 class ViewPolicy(GeneralPolicy):
-    """A subclass defines `view`, which gives `width` numbers."""
+    view: Callable[[Tensor], Tensor]
+    """A subclass's method, from observations [N, numbers] to what the policy sees [N, width]."""
+    can_unroll = GeneralPolicy.can_unroll
 
     def __init__(self, spec: Spec, hidden: int, recurrent: bool, width: int) -> None:
         seen = spaces.Box(-np.inf, np.inf, (width,))
@@ -24,13 +27,9 @@ class ViewPolicy(GeneralPolicy):
         # Rewards are rare at first, and a critic's random values would steer the actor instead.
         self.critic[-1].get_parameter("weight").detach().zero_()
 
-    def forward(self, inputs: Inputs) -> Outputs:
+    def forward(self, inputs: Inputs, steps: Sequence[int] = ()) -> Outputs:
         obs = inputs.obs | {"obs": self.view(inputs.obs["obs"].float())}
-        return super().forward(dataclasses.replace(inputs, obs=obs))
-
-    def view(self, obs: Tensor) -> Tensor:
-        """[N, numbers] -> [N, width]"""
-        raise NotImplementedError
+        return super().forward(dataclasses.replace(inputs, obs=obs), steps)
 
 
 def misfit(shapes: list[tuple[int]], env: Any, config: Any) -> str | None:
