@@ -3,12 +3,10 @@
 Run `python experiments/config_reference.py` after changing a field. A test checks the page.
 """
 
-import inspect
-import re
+import itertools
 from pathlib import Path
 
 from forge.config import Config
-from forge.config.fields import LATER_SETTINGS
 from forge.config.settings import Setting
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
@@ -16,7 +14,7 @@ PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
 INTRODUCTION = """\
 # Configuration
 
-<!-- Written by experiments/config_reference.py from forge/config/fields.py. -->
+<!-- Written by experiments/config_reference.py from forge/config/table.py. -->
 
 Set a field in a subclass of `forge.Config`, as a keyword, or as a flag (`run_dir` is `--run-dir`).
 Keywords and flags override the class.
@@ -49,22 +47,14 @@ A field's first default is for the built-in world, and "elsewhere" is for an env
 brings no [preset](environments.md#presets). An [algorithm](algorithms.md) may have defaults of its
 own, and settings of its own, which are keywords and flags too.
 """
-LATER = """\
-## Further settings
-
-These are keywords and flags as well, and a class's body sets them without an annotation. They are
-no attributes of `Config`, so an annotated field of your own with one of these names stays yours.
-"""
 HEAD = ["| Field | Default | Takes | Meaning |", "|---|---|---|---|"]
 
 
 def page() -> str:
-    """The text of the page, with a table for each commented group of fields in the class."""
+    """The text of the page, with a table for each topic."""
     lines = [INTRODUCTION.rstrip()]
-    table = inspect.getsource(Config).partition("# fmt: off")[2].partition("# fmt: on")[0]
-    for heading, name in re.findall(r"^    (?:# (.+)|(\w+):)", table, re.MULTILINE):
-        lines += ["", f"## {heading}", "", *HEAD] if heading else [row(name, Config.fields[name])]
-    lines += ["", LATER, *HEAD, *(row(*pair) for pair in LATER_SETTINGS.items())]
+    for topic, fields in itertools.groupby(Config.fields.items(), lambda pair: pair[1].topic):
+        lines += ["", f"## {topic}", "", *HEAD, *(row(*pair) for pair in fields)]
     return "\n".join(lines) + "\n"
 
 

@@ -6,7 +6,6 @@ import sys
 from typing import Any
 
 from forge.config.garbage import collector_paused
-from forge.config.moved import MovedModules
 
 __version__ = "0.2.0"
 
@@ -29,7 +28,6 @@ def _refuse_windows() -> None:
 
 
 _refuse_windows()
-sys.meta_path.append(MovedModules())
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {

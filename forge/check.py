@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forge import cli
-from forge.config.fields import WORLD_FIELDS, Config
+from forge.config.fields import Config
 from forge.config.settings import Setting
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("check", __doc__)
-    parser.add_world((*WORLD_FIELDS, "envs"))
+    parser.add_world((*cli.WORLD_FIELDS, "envs"))
     parser.add_setting("ticks", Setting(int, 300, "most ticks to play", low=1))
     seconds = Setting(float, 10.0, "most seconds to play", above=0, is_time=True)
     parser.add_setting("seconds", seconds)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -11,11 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from forge.config.aliases import suggest_field
-from forge.config.fields import WORLD_FIELDS, WORLD_SETTINGS, Config
+from forge.config.fields import Config
 from forge.config.importing import import_object
-from forge.config.settings import TRUTHS, Setting
+from forge.config.settings import TRUTHS, Affects, Setting
+from forge.config.table import affecting
 from forge.errors import ForgeError, UsageError, exited
 
+WORLD_FIELDS = affecting(Affects.WORLD)
 RAY_MODES = Config.fields["ray"].choices
 RUN_FORMS = "RUN, RUN:best, RUN:UPDATE, random or forager"
 
@@ -26,6 +29,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, command: str, description: str | None, **options: Any) -> None:
         super().__init__(f"forge {command}", description=description, allow_abbrev=False, **options)
         self._fields: dict[str, Setting] = {}
+        self._under = functools.cache(self.add_argument_group)
         self.explain_unknown: Callable[[str], None] = lambda name: None
         """May raise a better error for a flag that is not known."""
 
@@ -38,15 +42,14 @@ class Parser(argparse.ArgumentParser):
         defaults = f"the run's, or else {field.defaults}" if over_run else field.defaults
         text = f"{field.help} ({details}default: {defaults})".replace("%", "%%")
         options.setdefault("default", field.default)
+        add = self._under(field.topic).add_argument if field.topic else self.add_argument
         if field.kind is bool:
             off = argparse.SUPPRESS
-            self.add_argument(flag, nargs="?", const=True, metavar="BOOL", help=text, **options)
-            self.add_argument(
-                f"--no-{flag[2:]}", dest=name, action="store_false", default=off, help=off
-            )
+            add(flag, nargs="?", const=True, metavar="BOOL", help=text, **options)
+            add(f"--no-{flag[2:]}", dest=name, action="store_false", default=off, help=off)
         else:
             shown = {int: "N", float: "X", dict: "JSON"}.get(field.kind, "TEXT")
-            self.add_argument(flag, metavar=shown, help=text, **options)
+            add(flag, metavar=shown, help=text, **options)
         self._fields[name] = field
 
     def add_settings(self, settings: Mapping[str, Setting], **options: Any) -> None:
@@ -69,8 +72,7 @@ class Parser(argparse.ArgumentParser):
     def add_world(self, names: Iterable[str] = WORLD_FIELDS, over_run: bool = False) -> None:
         """Add `--config` and the world's fields, for `world_config`."""
         self.add_config()
-        self.add_fields([*names, "timeout"], over_run=over_run)
-        self.add_settings(WORLD_SETTINGS, over_run=over_run, default=argparse.SUPPRESS)
+        self.add_fields([*names, *affecting(Affects.READING)], over_run=over_run)
         if "ray" not in self._fields:  # these commands play in this process in any case
             in_process = Setting(str, "local", "it always plays in this process", choices=RAY_MODES)
             self.add_setting("ray", in_process)
@@ -123,9 +125,8 @@ def config_class(path: str | None) -> type[Config]:
 
 def world_config(arguments: argparse.Namespace) -> Config:
     """The config that `--config` and the world's flags give."""
-    config = config_class(arguments.config)(**given(arguments, [*WORLD_FIELDS, "timeout"]))
-    vars(config).update(given(arguments, WORLD_SETTINGS))  # the parser has checked them
-    return config
+    names = affecting(Affects.WORLD | Affects.READING)
+    return config_class(arguments.config)(**given(arguments, names))
 
 
 @contextlib.contextmanager

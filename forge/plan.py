@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from forge import cli
-from forge.config.fields import WORLD_FIELDS, Config, Field
+from forge.config.fields import Config
 from forge.config.settings import Setting
+from forge.config.table import Field
 from forge.envs.source import EnvSource
 from forge.search import Pool, plan
 from forge.search.settings import SEARCH, TICKS, WORKERS
@@ -25,14 +26,14 @@ _PLAN_FLAGS = {"ticks": TICKS, **SEARCH}
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("plan", __doc__)
     parser.add_settings(_PLAN_FLAGS | _POOL_FLAGS, default=argparse.SUPPRESS)
-    parser.add_world([*WORLD_FIELDS, "seed"])
+    parser.add_world([*cli.WORLD_FIELDS, "seed"])
     parser.add_json()
     arguments = parser.read(argv)
 
     with cli.quiet_stdout():
         config = cli.world_config(arguments)
         seed = getattr(arguments, "seed", config.seed)
-        EnvSource(config)  # finds what the world brings
+        config = EnvSource(config).config  # with the defaults that the world brings
         defaults = {"others": _POOL_FLAGS["others"].__get__(config)}
         with Pool(config, **defaults | cli.given(arguments, _POOL_FLAGS)) as pool:
             pool.reset(seed)

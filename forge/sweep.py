@@ -14,7 +14,7 @@ from typing import Any
 
 from forge import cli
 from forge.cluster import Cluster
-from forge.config.fields import LATER_SETTINGS, Config, later_settings
+from forge.config.fields import Config, algorithm_class
 from forge.config.settings import Setting
 from forge.errors import UsageError
 from forge.study.sweeping.axes import SET_BY_THE_SWEEP, read_axes
@@ -86,7 +86,7 @@ def _read_flags(argv: Sequence[str] | None) -> tuple[argparse.Namespace, dict[st
     source = cli.config_class(early.parse_known_args(argv)[0].config)
     settings = {
         name: setting
-        for name, setting in (LATER_SETTINGS | source.fields).items()
+        for name, setting in source.fields.items()
         if name not in (*_OWN_FLAGS, *SET_BY_THE_SWEEP)
     }
     parser = cli.Parser("sweep", __doc__)
@@ -106,7 +106,7 @@ def _read_flags(argv: Sequence[str] | None) -> tuple[argparse.Namespace, dict[st
     named = read_axes(known.grid + known.search).get("algorithm")
     if unknown:
         for name in named or [getattr(known, "algorithm", source.algorithm)]:
-            own = later_settings(Config.fields["algorithm"].read("algorithm", name))
+            own = algorithm_class(Config.fields["algorithm"].read("algorithm", name)).settings
             own = {key: own[key] for key in own.keys() - {*settings, *_OWN_FLAGS}}
             parser.add_settings(own, default=argparse.SUPPRESS)
             settings |= own

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forge import cli
-from forge.config.fields import WORLD_FIELDS, Config
+from forge.config.fields import Config
 from forge.config.settings import Setting
 from forge.display.text import aligned
 
@@ -22,7 +22,7 @@ _FLAGS = {
     ),
 }
 # The entrants bring their own populations.
-_WORLD_FIELDS = [name for name in WORLD_FIELDS if name != "populations"]
+_WORLD_FIELDS = [name for name in cli.WORLD_FIELDS if name != "populations"]
 _MEASURES = ("score", "lifetime", "return")
 
 

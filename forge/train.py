@@ -7,17 +7,17 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from forge import cli
-from forge.config.fields import LATER_SETTINGS, Config, later_settings, refuse_setting_of_others
-from forge.config.settings import Setting
+from forge.config.fields import Config, derive, origins, refuse_setting_of_others, settings_of
 
 if TYPE_CHECKING:
     from forge.training.native import Native
 
-_CODE = ("algorithm", "env", "trinity", "mapping", "score")
+_CODE = [name for name, field in Config.fields.items() if field.kind is object]
 """Fields that name code. What a flag gives for one is not taken from a resumed run."""
+_MORE_FLAGS = "An algorithm has flags of its own, such as --clip. See --algorithm NAME --help."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -68,46 +68,43 @@ def read_config(argv: Sequence[str] | None) -> Config:
     first = cli.Parser("train", None, add_help=False)
     first.add_config()
     first.add_argument("--resume")
-    first.add_fields(_CODE)
-    first.add_argument("--trust", nargs="?", const="true", default="false")
+    first.add_fields([*_CODE, "trust"])
     known = first.parse_known_args(argv)[0]
     source = flags = cli.config_class(known.config)
-    algorithm = source.algorithm
+    chosen = source(**cli.given(known, [*_CODE, "trust"]))
     if known.resume not in (None, "auto"):
         from forge.runs import checkpoints, trust
 
-        trusts = LATER_SETTINGS["trust"].read("trust", known.trust)
-        given = trust.trusting(source(**cli.given(known, _CODE)), trusts)
-        restored = trust.config_of(checkpoints.find(known.resume, []), given)
-        flags, algorithm = type(restored), restored.algorithm
-    algorithm = Config.fields["algorithm"].read("algorithm", getattr(known, "algorithm", algorithm))
+        chosen = trust.config_of(checkpoints.find(known.resume, []), chosen)
+        flags = type(chosen)
 
-    parser = cli.Parser("train", __doc__)
+    parser = cli.Parser("train", __doc__, epilog=_MORE_FLAGS)
     parser.explain_unknown = lambda name: refuse_setting_of_others(
-        name.removeprefix("no_"), algorithm
+        name.removeprefix("no_"), chosen.algorithm
     )
     parser.add_config()
     parser.add_fields(flags.fields, flags)
     words = sys.argv[1:] if argv is None else argv
-    later = _later_flags(algorithm, flags, words)
-    parser.add_settings(later, default=argparse.SUPPRESS)
-    overrides = cli.given(parser.read(argv), [*flags.fields, *later])
-    config = source(**{name: overrides.pop(name) for name in source.fields if name in overrides})
-    vars(config).update(overrides)  # the parser has checked them
-    return config
+    settings = settings_of(chosen) if _needs_algorithm(words, chosen) else flags.fields
+    own = {name: one for name, one in settings.items() if name not in flags.fields}
+    parser.add_settings(own, default=argparse.SUPPRESS)
+    values = cli.given(parser.read(argv), settings)
+    config = source(**{name: values[name] for name in values.keys() & source.fields.keys()})
+    # The others are a resumed run's or its algorithm's, which `source` does not know.
+    others = {name: values[name] for name in values.keys() - source.fields.keys()}
+    known_as = origins(config)
+    return derive(
+        config, others, given=known_as.given | {*others}, in_class=known_as.in_class - {*others}
+    )
 
 
-def _later_flags(algorithm: Any, cls: type[Config], words: Sequence[str]) -> dict[str, Setting]:
-    """Loading the algorithm costs Ray its head start, so it is done only if a flag may need it."""
+def _needs_algorithm(words: Sequence[str], config: Config) -> bool:
+    """Whether a flag may be the algorithm's. Loading that costs Ray its head start."""
     named = {word[2:].split("=")[0].replace("-", "_") for word in words if word.startswith("--")}
-    unknown = {name.removeprefix("no_") for name in named} - {
-        *cls.fields,
-        *LATER_SETTINGS,
-        "config",
-    }
-    needed = algorithm != Config.algorithm and (unknown or "-h" in words)
-    settings = later_settings(algorithm) if needed else LATER_SETTINGS
-    return {name: setting for name, setting in settings.items() if name not in cls.fields}
+    named = {name if name in config.fields else name.removeprefix("no_") for name in named}
+    if "help" in named or "-h" in words:
+        return "algorithm" in origins(config).given
+    return bool(named - {*config.fields, "config"})
 
 
 def _shown(path: Path) -> str:

@@ -1,10 +1,16 @@
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from experiments import config_reference
-from forge import Config, UsageError
+from forge import Config, UsageError, VecEnv
+from forge.algorithms import PPO
+from forge.config.fields import given_values, origins
+from forge.config.resolving import resolve
+from forge.envs.source import EnvSource
 
 
 class Mine(Config):
@@ -30,6 +36,63 @@ def test_keywords_override_classes_and_classes_defaults():
     config = Child(lr=0.25)
     assert (config.agents, config.lr, config.heads, config.seed) == (32, 0.25, 2, 0)
     assert "seed" not in vars(config) and "heads" not in Config.fields
+
+
+def test_a_config_answers_for_every_field_without_torch():
+    code = "import sys, forge; c = forge.Config(); print(c.strict, c.lr, 'torch' in sys.modules)"
+    shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert shown.split() == ["True", "0.003", "False"]
+
+
+def test_a_resolved_config_holds_every_value_and_the_given_one_stays_as_it_was():
+    given = Config(env="projekt.berries:Berries", gamma=0.99)
+    before = dict(vars(given)), origins(given)
+    config = resolve(EnvSource(given).config, 2, 2)
+    assert (vars(given), origins(given)) == before
+    assert vars(config).keys() == {*Config.fields, "clip"}
+    assert given_values(config) == {"env": "projekt.berries:Berries", "gamma": 0.99}
+
+
+@pytest.mark.parametrize("horizon", [8, 512])
+def test_what_an_algorithm_has_tuned_is_not_refitted(horizon):
+    class Tuned(PPO):
+        defaults = {"horizon": horizon, "envs": 64, "clip": 0.1}
+
+    config = resolve(Config(env="gym:CartPole-v1", algorithm=Tuned), 100, 100)
+    assert (config.horizon, config.envs, config.clip) == (horizon, 64, 0.1)
+    config = resolve(Config(env="gym:CartPole-v1"), 100, 100)
+    assert (config.horizon, config.envs) == (16, 10)
+
+
+@pytest.mark.parametrize(
+    ("settings", "anneal_steps"),
+    [
+        ({"steps": 50_000}, 50_000),
+        ({"env_steps": 1_000_000}, 3_000_000),
+        ({"steps": 50_000, "anneal_steps": None}, None),
+        ({"seconds": 5}, 200_000),
+        ({"steps": 50_000, "algorithm": "ppo"}, None),
+        ({"steps": 50_000, "env": "lbf:8x8-2p-2f"}, 2_000_000),
+    ],
+)
+def test_an_algorithms_annealing_follows_the_budget(settings, anneal_steps):
+    given = Config(**{"env": "gym:CartPole-v1", "algorithm": "dqn"} | settings)
+    assert resolve(given, 3, 3).anneal_steps == anneal_steps
+
+
+def test_a_class_may_set_an_algorithms_setting_and_still_take_another_algorithm():
+    class Clipped(Config):
+        clip = 0.1
+
+    assert resolve(Clipped(), 1, 1).clip == 0.1
+    assert "clip" not in vars(resolve(Clipped(algorithm="es"), 1, 1))
+    with pytest.raises(UsageError, match="clip is a setting of ppo"):
+        Config(algorithm="es", clip=0.1)
+
+
+def test_vec_env_opens_a_world_whose_preset_is_for_forges_learner():
+    with VecEnv(Config(env="lbf:8x8-2p-2f-coop", envs=2, ray="local", realms=1)) as env:
+        assert env.slots == 4
 
 
 def test_defaults_follow_the_environment():

@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forge import Config, UsageError, train
-from forge.config.fields import LATER_SETTINGS
 from forge.envs import sizes
 from forge.envs.resolve import resolve
 from forge.runs import checkpoints
@@ -19,7 +18,7 @@ from tests.fixtures.measure import RUNS
 from tests.helpers import forge
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)
-SETTINGS = Config.fields | LATER_SETTINGS
+SETTINGS = Config.fields
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
     lambda inner: (

@@ -26,7 +26,7 @@ def make_world(config: Config, worlds: int) -> "Survival":
 
 def make_parallel(config: Config) -> Any:
     """One PettingZoo environment."""
-    if config.built_in:
+    if config.env == "survival":
         from forge.envs.survival.parallel import parallel_env
 
         return parallel_env(fixed_agents=True, **_world_keywords(config))

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forge.config.fields import NOT_BY_ALGORITHM, Config, later_value
+from forge.config.fields import Config
 from forge.config.settings import Setting, own_setting
+from forge.config.table import NOT_BY_ALGORITHM
 from forge.errors import UsageError, suggest
 from forge.experience.life_stats import LifeStats
 from forge.experience.minibatches import Batch
@@ -31,6 +32,17 @@ _HOST_HOOKS = (
     "after_step",
 )
 """Training on the device calls none of these."""
+
+
+class _FromConfig:
+    """An algorithm's setting as its attribute: the config's value, until one is assigned."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, algorithm: Any, cls: Any) -> Any:
+        default = cls.settings[self._name].__get__(None)
+        return default if algorithm is None else getattr(algorithm.config, self._name, default)
 
 
 class Algorithm:
@@ -78,11 +90,13 @@ class Algorithm:
             value = vars(cls)[name]
             help = f"a setting of {cls.name}"
             declared = value if isinstance(value, Setting) else own_setting(annotation, value, help)
-            cls.settings[name] = declared
+            cls.settings[name] = replace(declared, topic="The algorithm's own")
         for name, setting in cls.settings.items():
             if not isinstance(value := vars(cls).get(name, setting), Setting):
                 cls.settings[name] = replace(setting, default=setting.read(name, value))
+            setattr(cls, name, _FromConfig(name))
         tunable = {k: one for k, one in Config.fields.items() if k not in NOT_BY_ALGORITHM}
+        tunable |= cls.settings
         for name in cls.defaults.keys() - tunable.keys():
             raise UsageError(
                 f"{cls.__name__}.defaults cannot set '{name}'.{suggest(name, tunable)}"
@@ -104,8 +118,6 @@ class Algorithm:
         """In a Sword it is the Sword's own, which is saved with the run."""
         self.log: Callable[..., None] = lambda name, value, population=None: None
         """Reports a metric, as a role's `log` does."""
-        for name, setting in self.settings.items():
-            setattr(self, name, later_value(config, name, setting))
 
     # Before the run
 

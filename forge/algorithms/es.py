@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.algorithms.base import Algorithm
+from forge.config.settings import Affects, setting
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats
 from forge.models.policy import Spec
@@ -13,6 +14,15 @@ from forge.models.policy import Spec
 class ES(Algorithm):
     """Each population's slots go to `es_pairs` pairs of copies, `es_sigma` away from it."""
 
+    es_pairs: int = setting(
+        int,
+        16,
+        "mirrored perturbations per population; at most half its slots",
+        low=1,
+        high=1000,
+        affects=Affects.LAYOUT,
+    )
+    es_sigma: float = setting(float, 0.1, "deviation of the perturbations", above=0)
     # One step per update, from a rollout that is long enough to tell the copies apart.
     defaults = {"envs": 32, "horizon": 256, "lr": 0.03}
 
@@ -22,10 +32,10 @@ class ES(Algorithm):
 
     @property
     def pairs(self) -> int:
-        return self.config.es_pairs
+        return self.es_pairs
 
     def perturbation(self, seed: int, size: int) -> np.ndarray:
-        return self.config.es_sigma * _noise(seed, size)
+        return self.es_sigma * _noise(seed, size)
 
     def estimate(self, stats: LifeStats, seeds: list[int], size: int) -> np.ndarray:
         """Copies count by their rank only, and equal ones by the same rank."""

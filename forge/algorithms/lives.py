@@ -3,6 +3,7 @@
 from typing import Any
 
 from forge.algorithms.ppo import PPO
+from forge.config.settings import setting
 
 LONGEST_LIFE = 1000
 _USUAL_LIFE = 200
@@ -11,6 +12,9 @@ _USUAL_LIFE = 200
 class Lives(PPO):
     """A life that began under older weights is still learned from, under PPO's clipped ratio."""
 
+    batch_lives: int = setting(
+        int, 16, "finished lives per update, over all realms", low=1, high=1_000_000
+    )
     whole_lives = True
 
     def fixed_fields(self) -> dict[str, Any]:
@@ -23,4 +27,4 @@ class Lives(PPO):
         return min(self.config.max_life or LONGEST_LIFE, _USUAL_LIFE)
 
     def has_played(self, ticks: int, lives: float) -> bool:
-        return lives >= self.config.batch_lives
+        return lives >= self.batch_lives

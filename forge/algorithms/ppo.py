@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from forge.algorithms.base import Algorithm
+from forge.config.settings import setting
 from forge.experience.minibatches import Batch, replay
 from forge.experience.rollout import Rollout
 from forge.kernels.guard import can_compile
@@ -26,6 +27,7 @@ class PPO(Algorithm):
     The defaults in `Config`'s own table are tuned for it.
     """
 
+    clip: float = setting(float, 0.2, "how far the probability ratio may move from 1", above=0)
     runs_on_device = True  # where no rollout lags, `keep` is the base's
     loss_is_capturable = True
 
@@ -45,7 +47,7 @@ class PPO(Algorithm):
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         config, population = self.config, batch.population
         model, entropy = self.models[population], self.entropy[population]
-        weights = LossWeights(config.clip, config.value_weight, entropy, model.value_unit)
+        weights = LossWeights(self.clip, config.value_weight, entropy, model.value_unit)
         loss, terms = clipped_loss(
             model.spec.actions, weights, batch, outputs.params, outputs.value
         )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forge.cluster import Ascend, Cluster, generators
+from forge import generators
+from forge.cluster import Ascend, Cluster
 from forge.cluster.cluster import require_cores
 from forge.cluster.seeds import mix
 from forge.config.fields import code_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from forge.cluster import generators
+from forge import generators
 from forge.errors import ForgeError
 
 Add = Callable[[list[Any]], Any]

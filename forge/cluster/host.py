@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from forge.cluster import generators
+from forge import generators
 from forge.cluster.calls import Lost
 from forge.cluster.ray_internals.client import session_folder
 from forge.cluster.transport.pipes import answer_calls

@@ -17,7 +17,7 @@ from forge.errors import UsageError, suggest
 
 FILE_MODULE_PREFIX = "_forge_file_"
 """Starts the name of a module loaded from a path. Workers cannot import it by that name."""
-SCHEMES = ("gym", "gymnasium", "pettingzoo", "vmas", "openspiel")
+SCHEMES = ("gym", "gymnasium", "pettingzoo")
 """Before a colon, these start the name of another package's environment, and no import path."""
 
 
@@ -51,7 +51,19 @@ def import_path(value: Any) -> str | None:
     if module is None or found is not value or module.__name__ in ("__main__", "__mp_main__"):
         return None
     from_file = module.__name__.startswith(FILE_MODULE_PREFIX)
-    return f"{module.__file__ if from_file else module.__name__}:{name}"
+    return f"{module.__file__ if from_file else _public_home(module.__name__, name, value)}:{name}"
+
+
+def _public_home(module: str, name: str, value: Any) -> str:
+    """The outermost of Forge's packages that offers a value. Its module may move; this stays."""
+    parts = module.split(".")
+    if parts[0] != "forge":
+        return module
+    for package in (".".join(parts[:depth]) for depth in range(1, len(parts))):
+        offered = getattr(sys.modules[package], "__all__", ())
+        if name in offered and getattr(sys.modules[package], name) is value:
+            return package
+    return module
 
 
 def scheme_of(path: str) -> str | None:
@@ -66,8 +78,10 @@ def source_file(path: str) -> dict[str, str]:
     source = _source(path)
     if source.endswith(".py"):
         file = Path(os.path.expanduser(source))
-    else:
-        file = Path(getattr(sys.modules.get(source), "__file__", None) or "")
+    else:  # vmas:balance names nothing in the module vmas
+        module = sys.modules.get(source)
+        has_it = hasattr(module, split_path(path)[1].partition(".")[0] or "__name__")
+        file = Path((has_it and getattr(module, "__file__", None)) or "")
     not_own = {"forge", "__main__", *sys.stdlib_module_names}
     if is_installed(file) or source.split(".")[0] in not_own:
         return {}

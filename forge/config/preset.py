@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from forge.config.game_names import game_module
-from forge.config.game_names import is_game_name as is_game_name
 from forge.config.importing import import_object
 
 GENERAL_POLICY = "forge.models:GeneralPolicy"

@@ -12,34 +12,34 @@ from typing import Any
 import numpy as np
 
 from forge.config.codec import Codec
-from forge.config.fields import BUDGETS, Config, is_shadowed, origins, preset_of, remember
+from forge.config.fields import Config, derive, given_values, origins, preset_of
 from forge.config.importing import import_object, import_path, path_by_file, relocate, source_file
-from forge.config.preset import GENERAL_POLICY, named_world, preset_on
-from forge.config.settings import KINDS, Computed, Setting
+from forge.config.preset import GENERAL_POLICY, preset_on
+from forge.config.settings import KINDS, Affects, Computed, Setting
+from forge.config.table import BUDGETS, FIELDS, affecting
 from forge.config.values import Missing, lacks
 
-_ONE_LAUNCH = ("resume", "init_from")
-_ALTERNATIVES = BUDGETS, ("eval_ticks", "eval_episodes")
+_NOT_RESTORED = {*affecting(Affects.LAUNCH), "init_from"} - {"run_dir"}
+_ALTERNATIVES = BUDGETS, ["eval_ticks", "eval_episodes"]
 """Giving one of a group cancels the others' saved values."""
-_FIRST_POLICIES = {"survival": "forge.models:SurvivalPolicy"}
 
 
 def save_config(config: Config) -> dict[str, Any]:
-    """Every field's resolved value, as strict JSON."""
-    cls = type(config)
-    lost = getattr(cls, "_stands_for", {})
-    files = dict(lost.get("_files", {}))
-    from_class = [name for name in lost.get("_from_class", []) if lacks(getattr(config, name))]
+    """Every setting's value, and their origins, as strict JSON."""
+    cls, known = type(config), origins(config)
+    lost = getattr(cls, "_stands_for", {"_files": {}, "_from_class": []})
+    files = dict(lost["_files"])
+    from_class = [name for name in lost["_from_class"] if lacks(getattr(config, name))]
     saved, own = {}, {}
     for name in dict.fromkeys([*cls.fields, *vars(config)]):
-        if name == "trust" and not is_shadowed(config, name):  # it is given anew each time
+        if name == "trust":  # it is given anew each time
             continue
         value = getattr(config, name)
         kind = cls.fields[name].kind if name in cls.fields else object
         saved[name] = encode(value, files)
         if kind is object and isinstance(value, str):  # it may be an import path
             files.update(source_file(value))
-        if name not in Config.fields and (name in cls.fields or name in origins(config).own):
+        if name not in FIELDS and (name in cls.fields or name in known.own):
             own[name] = kind.__name__
         if _comes_with_class(cls, name, value):
             from_class.append(name)
@@ -49,92 +49,87 @@ def save_config(config: Config) -> dict[str, Any]:
     overridden = {
         name: value
         for name, value in in_class.items()
-        if value not in (None, saved[name]) and name not in origins(config).inherited
+        if value not in (None, saved[name]) and name not in known.in_class
     }
     return {
         **saved,
+        "_given": sorted(known.given & saved.keys()),
         "_overridden": overridden,
         "_class": path,
         "_own_fields": own,
         "_from_class": from_class,
         "_policy": encode(preset_of(config).policy, files),
-        "_plain_world": origins(config).plain_world,
-        "_misfit": origins(config).misfit,
-        "_passed_on": sorted(origins(config).passed_on),
+        "_readings": known.readings,
         "_files": files,
     }
 
 
 def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config:
-    """The saved config, overlaid with the fields that `given` set, and with its `env_kwargs`."""
-    cls = _saved_class(saved) if given is None or type(given) is Config else type(given)
-    overrides = dict.fromkeys(_ONE_LAUNCH) | ({} if given is None else overriding(saved, given))
+    """The saved config, under the values that `given` was given. Their `env_kwargs` are joined."""
+    given = given or Config()
+    cls = _saved_class(saved) if type(given) is Config else type(given)
+    overrides = overriding(saved, given)
+    kept = _saved_values(saved, cls, without=overrides)
     for group in _ALTERNATIVES:
-        names = [name for name in group if name in Config.fields or name not in cls.fields]
-        if overrides.keys() & names:
-            overrides = dict.fromkeys(names) | overrides
-    config, files = cls.__new__(cls), saved.get("_files", {})
+        if overrides.keys() & group:
+            kept |= dict.fromkeys(group)
+    config = cls.__new__(cls)
     Config.__init__(config)
-    in_body = {
-        name
-        for base in cls.__mro__
-        for name, value in vars(base).items()
-        if not isinstance(value, Setting)
-    }
-    for name in saved:
-        if (
-            name.startswith("_")
-            or name in overrides
-            or (name == "trust" and name not in cls.fields)
-        ):
+    cleared = {name: FIELDS[name].default for name in _NOT_RESTORED}
+    config = derive(config, cleared | kept | overrides)
+
+    is_same_env = "env" not in overrides or has_same_env(saved, config)
+    if is_same_env and "env_kwargs" in overrides.keys() - origins(given).in_class:
+        joined = decode(saved["env_kwargs"], "env_kwargs", saved["_files"])
+        for key in config.env_kwargs:
+            joined.pop(preset_on(config.env).replaces.get(key), None)
+        config = derive(config, {"env_kwargs": joined | config.env_kwargs})
+    return derive(
+        config,
+        given=frozenset(saved["_given"]) - _NOT_RESTORED | frozenset(overrides),
+        # If the class differs from these, it has been edited, since no flag overrode them.
+        in_class=frozenset(kept.keys() - saved["_overridden"].keys()),
+        own=frozenset(saved["_own_fields"]),
+        policy=saved_policy(saved, config),
+        readings=saved["_readings"] if is_same_env else None,
+    )
+
+
+def _saved_values(saved: dict[str, Any], cls: type[Config], without: Any) -> dict[str, Any]:
+    """The saved values, other than those named in `without`, whose code is never imported."""
+    values, files = {}, saved["_files"]
+    for name, record in saved.items():
+        if name.startswith("_") or name in without or name in _NOT_RESTORED:
             continue
-        value = decode(saved[name], name, files)
-        if lacks(value) and name in saved.get("_from_class", []) and name in in_body:
+        value = decode(record, name, files)
+        is_in_body = not isinstance(inspect.getattr_static(cls, name, None), Setting | None)
+        if lacks(value) and name in saved["_from_class"] and is_in_body:
             continue  # a lambda or a method in the class's body came back with the class
         if isinstance(value, str) and name in cls.fields and cls.fields[name].kind is object:
             value = relocate(value, files)
-        vars(config)[name] = value
-    # If the class differs from these, it has been edited, since no flag overrode them.
-    remember(config, inherited=frozenset(vars(config).keys() - saved.get("_overridden", {}).keys()))
-    vars(config).update(overrides)
-    is_flag = given is not None and "env_kwargs" in overrides.keys() - origins(given).inherited
-    if is_flag and ("env" not in overrides or _has_same_env(saved, config)):
-        kept = decode(saved["env_kwargs"], "env_kwargs", files)
-        for key in config.env_kwargs:
-            kept.pop(preset_on(config.env).replaces.get(key), None)
-        vars(config)["env_kwargs"] = kept | config.env_kwargs
-    # In the first release only a world with a name had a preset, wherever its code lay.
-    plain = saved.get("_plain_world", not named_world(saved["env"])) and not named_world(config.env)
-    remember(
-        config,
-        own=frozenset(saved.get("_own_fields", ())),
-        policy=saved_policy(saved, config),
-        plain_world=plain,
-        misfit=saved.get("_misfit"),
-        passed_on=frozenset(saved.get("_passed_on", ())),
-    )
-    return config
+        values[name] = value
+    return values
 
 
 def overriding(saved: dict[str, Any], given: Config) -> dict[str, Any]:
     """The values of `given` that go before the saved ones."""
-    overrides = dict(vars(given))
+    overrides = given_values(given)
     # A class that is passed again must not undo the flags that overrode it, unless it was edited.
-    for name, was in saved.get("_overridden", {}).items():
-        if name in origins(given).inherited and was == encode(_class_value(type(given), name), {}):
-            del overrides[name]
+    for name, was in saved["_overridden"].items():
+        if name in origins(given).in_class and was == encode(_class_value(type(given), name), {}):
+            overrides.pop(name, None)
     return overrides
 
 
-def _has_same_env(saved: dict[str, Any], config: Config) -> bool:
+def has_same_env(saved: dict[str, Any], config: Config) -> bool:
+    """Whether a saved config names the same environment, however it is spelt."""
     files = source_file(config.env) if isinstance(config.env, str) else {}
     return not differences(saved, {"env": encode(config.env, files), "_files": files})
 
 
 def saved_policy(saved: dict[str, Any], config: Config) -> Any:
-    """The default policy that a run was trained with. The first release did not save it."""
-    first = _FIRST_POLICIES.get(str(saved["env"]), GENERAL_POLICY)
-    policy = decode(saved.get("_policy", first), "env", saved.get("_files", {}))
+    """The default policy that a run was trained with."""
+    policy = decode(saved["_policy"], "env", saved["_files"])
     # One from a script comes back with its world.
     brought = preset_on(config.env).policy
     return brought if lacks(policy) and brought != GENERAL_POLICY else policy
@@ -142,9 +137,7 @@ def saved_policy(saved: dict[str, Any], config: Config) -> Any:
 
 def unapplied_edits(config: Config) -> list[str]:
     """The numbers and switches that a restored config has as saved, not as its class has them."""
-    in_class = {
-        name: _class_value(type(config), name) for name in sorted(origins(config).inherited)
-    }
+    in_class = {name: _class_value(type(config), name) for name in sorted(origins(config).in_class)}
     return [
         name
         for name, value in in_class.items()
@@ -160,7 +153,7 @@ def differences(saved: dict[str, Any], now: dict[str, Any]) -> list[str]:
         if name in saved
         and not name.startswith("_")
         and saved[name] != now[name]
-        and _by_file(saved[name], saved.get("_files", {})) != _by_file(now[name], now["_files"])
+        and _by_file(saved[name], saved["_files"]) != _by_file(now[name], now["_files"])
     ]
 
 
@@ -177,7 +170,7 @@ def _comes_with_class(cls: type, name: str, value: Any) -> bool:
     in_body = inspect.getattr_static(cls, name, None)
     if in_body is None or isinstance(in_body, Setting):
         return False
-    if isinstance(in_body, Computed) or getattr(value, "__func__", None) is in_body:
+    if isinstance(in_body, Computed | property) or getattr(value, "__func__", None) is in_body:
         return True
     return encode(getattr(cls, name), {}) == encode(value, {})
 
@@ -189,8 +182,8 @@ def _class_value(cls: type[Config], name: str) -> Any:
 
 
 def _saved_class(saved: dict[str, Any]) -> type[Config]:
-    path = saved.get("_class")
-    found = path and decode({"$import": path}, "class", saved.get("_files", {}))
+    path = saved["_class"]
+    found = path and decode({"$import": path}, "class", saved["_files"])
     if isinstance(found, type) and issubclass(found, Config):
         return found
     return type(_stand_in(saved))
@@ -203,7 +196,7 @@ def _stand_in(saved: dict[str, Any]) -> Config:
         "__reduce__": lambda self: (_stand_in, (saved,), self.__getstate__()),
     }
     cls: Any = type("SavedConfig", (Config,), body)
-    for name, kind in saved.get("_own_fields", {}).items():
+    for name, kind in saved["_own_fields"].items():
         cls.fields[name] = Setting(KINDS[kind], None, "a field of the saved config")
         setattr(cls, name, cls.fields[name])
     return cls()

@@ -1,5 +1,6 @@
 """One setting: its help, its default, and which values it takes."""
 
+import enum
 import json
 import math
 import numbers
@@ -26,9 +27,36 @@ _IN_WORDS = {
 }
 
 
+class Affects(enum.Flag):
+    """What a setting changes. Resume, sweeps and reports go by this."""
+
+    LEARNING = enum.auto()
+    """How the run learns, and none of the following."""
+    WORLD = enum.auto()
+    """The game. Saved worlds, experience and scores do not carry over a change."""
+    READING = enum.auto()
+    """How any command opens and checks an environment."""
+    REWARDS = enum.auto()
+    """What is learned from. Saved experience does not carry over a change."""
+    WEIGHTS = enum.auto()
+    """Which networks there are, and their shapes."""
+    LAYOUT = enum.auto()
+    """Who plays in which slot. Saved lives do not carry over a change."""
+    SCORE = enum.auto()
+    """What a score means."""
+    EVALUATION = enum.auto()
+    """Only the figures of evaluation."""
+    BUDGET = enum.auto()
+    """When the run stops."""
+    UPKEEP = enum.auto()
+    """Where the run goes on and what it records. Runs that differ in it are one method."""
+    LAUNCH = enum.auto()
+    """This launch only. A resume does not take it from the saved run."""
+
+
 @dataclass
 class Setting:
-    """A `kind` of `object` takes text or Python objects."""
+    """A named value's kind, default, help and range. The kind `object` takes text or objects."""
 
     kind: type
     default: Any
@@ -40,6 +68,9 @@ class Setting:
     takes_none: bool = False
     is_time: bool = False
     """In seconds, so that `5m` is five minutes and not five million."""
+    affects: Affects = Affects.LEARNING
+    topic: str = ""
+    """Its heading in --help."""
 
     def __get__(self, config: Any, owner: type | None = None) -> Any:
         return dict(self.default) if isinstance(self.default, dict) else self.default

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from forge.algorithms.base import Algorithm
-from forge.config.fields import Config, later_value
+from forge.config.fields import Config
 from forge.config.topology import learns_apart
 from forge.envs.base import Env
 from forge.errors import UsageError
@@ -27,7 +27,7 @@ def stays_on_device(
     models: Sequence[Model],
 ) -> bool:
     """`probe` is None for an environment that takes no keyword `worlds`."""
-    wanted = later_value(config, "on_device")
+    wanted = config.on_device
     has_tensors = probe is not None and overrides(type(probe), Env.on_device)
     if wanted is False or not (wanted or (has_tensors and asked_device.startswith("cuda"))):
         return False
@@ -60,7 +60,7 @@ def steps_on_device(config: Config, pantheon: Pantheon) -> bool:
     if overrides(type(pantheon), Pantheon.step):
         log.info("Your Pantheon.step gets each gradient on the host, which is slower.")
         return False
-    if later_value(config, "optimizer") is not None:
+    if config.optimizer is not None:
         log.info("Your optimizer gets each gradient on the host, which is slower.")
         return False
     return config.realms == 1 and config.ray != "remote"

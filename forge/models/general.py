@@ -28,14 +28,14 @@ _MLP_LAYERS = nn.Linear, nn.Tanh, nn.Linear, nn.Tanh, nn.Linear
 class GeneralPolicy(Policy):
     """Separate two-layer actor and critic, over flattened leaves, a CNN per image and a GRU.
 
-    From `architecture` 2 on, each list of entities gets an order-blind encoder.
+    With `encode_entities`, each list of entities gets an order-blind encoder.
     """
 
     def __init__(
-        self, spec: Spec, hidden: int = 64, recurrent: bool = False, architecture: int = 1
+        self, spec: Spec, hidden: int = 64, recurrent: bool = False, encode_entities: bool = False
     ) -> None:
         super().__init__()
-        lists = entity_lists(spec) if architecture >= 2 else []
+        lists = entity_lists(spec) if encode_entities else []
         pooled = {key for one in lists for key in one.only_pooled}
         images = [leaf for leaf in spec.leaves if is_image(leaf)]
         self.vectors = tuple(x for x in spec.leaves if not (is_image(x) or x.key in pooled))

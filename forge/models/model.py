@@ -55,10 +55,10 @@ class Model(Filters):
         device: str = "cpu",
         precision: str = "float32",
         heads: dict[str, nn.Module] | None = None,
-        architecture: int = 1,
+        encode_entities: bool = False,
     ) -> None:
         contract.check_layers(policy)
-        lists = entity_lists(spec) if filtered and architecture >= 2 else []
+        lists = entity_lists(spec) if filtered and encode_entities else []
         super().__init__(spec, filtered, lists, device)
         self.policy, self.spec = policy.to(device), spec
         self.heads = nn.ModuleDict(heads).to(device)

@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from forge.config import Config
-from forge.envs.adapters.reading import Reading
 from forge.errors import UsageError, suggest
 from forge.models.policy import INDEX_KEY, TEAM_KEY
 from forge.play.lineup import Lineup
@@ -236,4 +235,4 @@ def agent_of(lineup: Lineup, population: int, seed: int | None = None) -> Agent:
     """An agent in the population's first seat."""
     player = lineup.with_own_acts().players[population]
     first_seat = int(np.argmax(lineup.seats == population)) % max(1, player.spec.indices)
-    return Agent(player, bool(Reading.of(lineup.config).mask_key), seed, first_seat)
+    return Agent(player, bool(lineup.config.mask_key), seed, first_seat)

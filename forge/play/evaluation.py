@@ -1,6 +1,7 @@
 """Scores frozen players on unseen seeds."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
@@ -10,9 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from forge.cluster import Cluster, generators
+from forge import generators
+from forge.cluster import Cluster
 from forge.config import Config
-from forge.config.fields import preset_of
+from forge.config.fields import given_values, preset_of
+from forge.config.settings import Affects
+from forge.config.table import affecting
 from forge.config.values import found
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
@@ -24,7 +28,7 @@ from forge.play.counting import play, play_episodes, play_out
 from forge.play.lineup import Lineup
 from forge.play.match import Match
 from forge.populations.map_sizes import sized_for
-from forge.populations.mapping import divide, makes_teams, seating
+from forge.populations.mapping import divide, seating
 from forge.populations.players import BASELINES, is_random, scripted
 from forge.spaces import Table
 
@@ -37,13 +41,14 @@ def open_lineup(run: str | os.PathLike[str], given: Config) -> Lineup:
     """A RUN's players, or a baseline in every seat, with `given` over the saved config."""
     if run not in BASELINES:
         lineup = Lineup.open(run, given)
-        if vars(given).keys() & {"env", "env_kwargs", "agents", "populations", "slots"}:
+        if given_values(given).keys() & affecting(Affects.WORLD):
             _reseat(lineup)
         return lineup
-    with EnvSource(given).probe() as env:
-        fresh = Lineup.new(given, env)
+    source = EnvSource(given)
+    with source.probe() as env:
+        fresh = Lineup.new(source.config, env)
     players = [scripted(player.name, player.spec, str(run)) for player in fresh.players]
-    return Lineup(given, players, fresh.seats)
+    return Lineup(fresh.config, players, fresh.seats)
 
 
 def evaluate(
@@ -65,7 +70,10 @@ def evaluate(
     """
     if episodes and (ticks or steps):
         raise UsageError("episodes are played to their end, so leave out ticks and steps.")
-    config, source = lineup.config, source or EnvSource(lineup.config)
+    if source is None:
+        source = EnvSource(lineup.config)
+        lineup = dataclasses.replace(lineup, config=source.config)
+    config = lineup.config
     count = worlds or _count_worlds(lineup, source, steps)
 
     def attempt() -> tuple[LifeStats, dict[str, Any]]:
@@ -129,9 +137,11 @@ def _count_worlds(lineup: Lineup, source: EnvSource, steps: int | None) -> int:
 def _reseat(lineup: Lineup) -> None:
     """Seat saved players in an environment that may have other agents than in training."""
     config = lineup.config
-    if config.agents != Config.agents or makes_teams(config):
-        config.populations = min(config.populations or len(lineup.players), config.agents)
-    with EnvSource(config).probe() as env:
+    if "agents" in given_values(config) and (config.populations or 0) > config.agents:
+        config = config.replace(populations=config.agents)
+    source = EnvSource(config)
+    lineup.config = config = source.config
+    with source.probe() as env:
         names, seats = divide(config, env)
     lineup.players = [sized_for(player, env, config) for player in lineup.players]
     saved = [player.name for player in lineup.players]

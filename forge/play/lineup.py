@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -13,9 +12,9 @@ from torch import nn
 
 from forge.algorithms.base import Algorithm
 from forge.cluster.seeds import mix
-from forge.config.fields import Config, algorithm_class, preset_of, remember
+from forge.config.fields import Config, algorithm_class, derive, preset_of
 from forge.config.preset import ALGORITHMS
-from forge.config.saved import encode
+from forge.config.saved import encode, has_same_env
 from forge.config.values import found
 from forge.envs.base import Env
 from forge.errors import UsageError
@@ -140,29 +139,31 @@ def _warn_of_other_choosing(trained_by: Any, player: Player, run: str) -> None:
         )
 
 
-def _first_initial_run(config: Config) -> Iterable[str]:
+def _first_initial_run(config: Config) -> checkpoints.Checkpoint | None:
     entries = [entry for entry in config.per_population.values() if isinstance(entry, dict)]
     runs = filter(None, [config.init_from, *(entry.get("init_from") for entry in entries)])
-    return itertools.islice(runs, 1)
+    return next((checkpoints.find(run, []) for run in runs), None)
 
 
-def follow_initial_architecture(config: Config) -> None:
-    """Default to that of the run that the weights come from, before the environment is read."""
-    for run in _first_initial_run(config):
-        saved = checkpoints.find(run, []).meta["config"]
-        vars(config).setdefault("architecture", saved["architecture"])
-        vars(config).setdefault("mask_key", saved.get("mask_key"))
+def read_as_initial_run(config: Config) -> Config:
+    """The config with the readings of the run that its weights come from, if there is one."""
+    if (checkpoint := _first_initial_run(config)) is None:
+        return config
+    saved = checkpoint.meta["config"]
+    values = {name: saved[name] for name in ("encode_entities", "mask_key")}
+    readings = saved["_readings"] if has_same_env(saved, config) else None
+    return derive(config, values | vars(config), readings=readings)
 
 
-def follow_initial_run(config: Config) -> None:
-    """Default to the policy of the run that the weights come from, and to its filters."""
-    for run in _first_initial_run(config):
-        checkpoint, preset = checkpoints.find(run, []), preset_of(config)
-        if (policy := trust.policy_of(checkpoint, config)) != preset.policy:
-            saved = checkpoint.meta["config"]
-            filters = {name: saved[name] for name in ("filter_observations", "scale_returns")}
-            settings = {**preset.settings, **filters}
-            remember(config, preset=dataclasses.replace(preset, policy=policy, settings=settings))
+def with_initial_policy(config: Config) -> Config:
+    """The config with that run's policy and filters, where the world now brings another."""
+    if (checkpoint := _first_initial_run(config)) is None:
+        return config
+    if (policy := trust.policy_of(checkpoint, config)) == preset_of(config).policy:
+        return config
+    saved = checkpoint.meta["config"]
+    filters = {name: saved[name] for name in ("filter_observations", "scale_returns")}
+    return derive(config, filters | vars(config), policy=policy)
 
 
 def _make_players(config: Config, specs: Iterable[Spec]) -> list[Player]:
@@ -181,7 +182,7 @@ def _make_player(config: Config, algorithm: Algorithm, spec: Spec, index: int) -
         algorithm=algorithm,
         learns=not options.get("frozen", False),
         filtered=config.filter_observations,
-        architecture=config.architecture,
+        encode_entities=config.encode_entities,
         seed=mix(config.seed, index),
     )
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.config import Config
+from forge.config.fields import derive, given_values
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
@@ -35,15 +36,17 @@ def merge(runs: Sequence[str], given: Config) -> "Merge":
     lineups = {run: _open(run, given) for run in runs if run not in BASELINES}
     config, first = given, next(iter(lineups), None)
     # In another environment, the saved world's settings and score would make no sense.
-    if first is not None and ("env" not in vars(given) or given.env == lineups[first].config.env):
+    if first is not None and (
+        "env" not in given_values(given) or given.env == lineups[first].config.env
+    ):
         config = Lineup.open(first, given).config
     # A critic's input belongs to one training set-up, and acting does without it.
     config = config.replace(critic="local")
-    vars(config).pop("populations", None)  # the entrants bring their own
-    if "agents" in vars(given):
+    config = derive(config, without=["populations"])  # the entrants bring their own
+    if "agents" in given_values(given):
         config.env_kwargs = {k: v for k, v in config.env_kwargs.items() if k != "team_sizes"}
     source = EnvSource(config)
-    probe = source.make(1)
+    config, probe = source.config, source.make(1)
     probe.close()
     entrants = [_enter(run, lineups.get(run), config, probe) for run in runs]
     # A side is a team or, where there is one team or we make the teams, an agent.

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from forge.cluster import Cluster, generators
+from forge import generators
+from forge.cluster import Cluster
 from forge.cluster.closing import Closing
 from forge.config import Config
 from forge.display.frames import refuse_blind

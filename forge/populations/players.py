@@ -38,7 +38,7 @@ class Player:
     script: Script | None = None
     learns: bool = False
     filtered: bool = False
-    architecture: int = 1
+    encode_entities: bool = False
     seed: int = 0
     saved: dict[str, Any] | None = None
     """A `Model.export` to start from."""
@@ -59,7 +59,7 @@ class Player:
             policy = self.build(self.spec)
             heads = self.algorithm.heads(self.spec, policy)
             model = Model(
-                policy, self.spec, self.filtered, device, precision, heads, self.architecture
+                policy, self.spec, self.filtered, device, precision, heads, self.encode_entities
             )
         if self.saved is not None:
             model.restore(self.saved)

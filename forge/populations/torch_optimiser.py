@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forge.config.fields import LATER_SETTINGS, Config, later_value
+from forge.config.fields import Config
 from forge.config.values import found, need
 from forge.errors import UsageError, suggest
 from forge.models.model import Model
@@ -18,10 +18,7 @@ from forge.runs.trees import to_json
 
 def optimiser_for(config: Config, model: Model, lr: float) -> "Adam | TorchOptimiser":
     """The one that the settings `optimizer` and `optimizer_kwargs` ask for."""
-    chosen, keywords = (
-        later_value(config, name, LATER_SETTINGS[name])
-        for name in ("optimizer", "optimizer_kwargs")
-    )
+    chosen, keywords = config.optimizer, config.optimizer_kwargs
     if chosen is None and keywords:
         raise UsageError("optimizer_kwargs needs an optimizer, such as adam or adamw.")
     if chosen is None:

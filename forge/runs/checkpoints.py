@@ -7,14 +7,14 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from forge.errors import UsageError, suggest
 from forge.runs import disk, migrations, own_files, signatures, trees
 
-FORMAT = 1
+FORMAT = 2
 FOLDER = "checkpoints"
 MANIFEST = "checkpoint.json"
 BEST = "best"
@@ -45,7 +45,9 @@ class Checkpoint:
         self.is_own = signatures.is_own(manifest["meta"], manifest.get("signature"))
         """Whether this user wrote it."""
         self.meta: dict[str, Any] = trees.from_json(manifest["meta"], {})
-        migrations.migrate(self.meta)
+        self._is_old = manifest["format"] < FORMAT
+        if self._is_old:
+            migrations.upgrade_meta(self.meta, self.run, self._older_metas())
         own_files.follow_move(self.meta, self.run)
         self._checksums: dict[str, str] = manifest["parts"]
         wanted = [part for part in self._checksums if parts is None or part in parts]
@@ -65,7 +67,16 @@ class Checkpoint:
         """The part's tree, with arrays that are the caller's own."""
         if not self.has(part):
             raise UsageError(f"The checkpoint {self.path} has no part '{part}'.")
-        return trees.from_bytes(self._held.get(part) or self._verified(part))
+        tree = trees.from_bytes(self._held.get(part) or self._verified(part))
+        if self._is_old:
+            migrations.upgrade_part(part, tree, self.meta, self.update)
+        return tree
+
+    def _older_metas(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        for update, path in numbered(self.run).items():
+            if 0 < update < self.update:
+                with contextlib.suppress(UsageError):
+                    yield update, trees.from_json(_read_manifest(path)["meta"], {})
 
     def _verified(self, part: str) -> bytes:
         data = _read_file(self.path, part + _PART)

@@ -4,7 +4,6 @@ It is plain data from a checkpoint's meta. Nothing that a run names is imported 
 """
 
 import ast
-import contextlib
 import importlib.util
 import os
 import sys
@@ -13,16 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from forge.config.importing import is_installed
-from forge.errors import UsageError
+from forge.config.settings import Affects
+from forge.config.table import affecting
 from forge.runs import checkpoints, own_files
 
 Record = dict[str, Any]
 """A saved config. `_code` has the checksums of each source's files, by their names. `_earlier`
 lists the records that held before a resume, each with the last update that it made, `_until`."""
 
-EVALUATION = {"eval_ticks", "eval_episodes", "eval_deterministic", "eval_curriculum"}
+EVALUATION = {*affecting(Affects.EVALUATION)}
 """These change no training, so they count only for the metrics of evaluation."""
-_EVAL_TICKS = 2000
 
 
 def describe(config: dict[str, Any], resumed: checkpoints.Checkpoint | None = None) -> Record:
@@ -31,24 +30,17 @@ def describe(config: dict[str, Any], resumed: checkpoints.Checkpoint | None = No
         source: {name: own_files.digest(file) for name, file in _imported(Path(top)).items()}
         for source, top in config["_files"].items()
     }
-    meta = {"config": config, **own_files.describe(config), "imports": imports}
-    phases = [] if resumed is None else _phases(resumed)
-    if phases and phases[-1] | {"_until": 0} == record(meta) | {"_until": 0}:
-        phases.pop()
-    return meta | {"earlier": phases}
+    digests = own_files.digests(config)
+    now = own_files.with_checksums(config, digests, imports)
+    earlier = [] if resumed is None else _phases(resumed)
+    if earlier and earlier[-1] | {"_until": 0} == now | {"_until": 0}:
+        earlier.pop()
+    return {"config": config, "digests": digests, "launches": [*earlier, now]}
 
 
 def record(meta: dict[str, Any]) -> Record:
     """That of the launch which the meta describes."""
-    code = {
-        source: {Path(file).name: meta["digests"][source]} | meta.get("imports", {}).get(source, {})
-        for source, file in meta["config"].get("_files", {}).items()
-        if meta.get("digests", {}).get(source)
-    }
-    config = meta["config"] | {"_code": code}
-    if "imports" not in meta:  # such a run evaluated by ticks, also where there are episodes
-        config["eval_ticks"] = config.get("eval_ticks") or _EVAL_TICKS
-    return config
+    return meta["launches"][-1]
 
 
 def files_of(config: Record, name: str) -> dict[str, str]:
@@ -56,12 +48,12 @@ def files_of(config: Record, name: str) -> dict[str, str]:
 
     The config's own file counts only for a value that comes with it, such as a lambda.
     """
-    paths = list(_strings([config[name], config.get("_policy") if name == "env" else None]))
-    if "$unsaved" in paths and name in config.get("_from_class", ()):
+    paths = list(_strings([config[name], config["_policy"] if name == "env" else None]))
+    if "$unsaved" in paths and name in config["_from_class"]:
         paths.append(config["_class"] or "")
     return {
         file: checksum
-        for source, checksums in config.get("_code", {}).items()
+        for source, checksums in config["_code"].items()
         if any(path.startswith((f"{source}:", f"{source}.")) for path in paths)
         for file, checksum in checksums.items()
     }
@@ -75,19 +67,10 @@ def of_run(checkpoint: checkpoints.Checkpoint) -> Record:
 
 def _phases(checkpoint: checkpoints.Checkpoint) -> list[Record]:
     """The records under which at least one update was made, oldest first."""
-    earlier = checkpoint.meta.get("earlier")
-    phases = list(_still_on_disk(checkpoint) if earlier is None else earlier)
+    *phases, last = checkpoint.meta["launches"]
     if checkpoint.update > (phases[-1]["_until"] if phases else 0):
-        phases.append(record(checkpoint.meta) | {"_until": checkpoint.update})
+        phases.append(last | {"_until": checkpoint.update})
     return phases
-
-
-def _still_on_disk(checkpoint: checkpoints.Checkpoint) -> Iterator[Record]:
-    """Where a run has kept no history, its older checkpoints tell the end of it."""
-    for update, path in checkpoints.numbered(checkpoint.run).items():
-        if 0 < update < checkpoint.update:
-            with contextlib.suppress(UsageError):
-                yield record(checkpoints.Checkpoint(path, []).meta) | {"_until": update}
 
 
 def _strings(value: Any) -> Iterator[str]:

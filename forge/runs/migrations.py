@@ -1,38 +1,244 @@
-"""Gives a checkpoint of an earlier release the settings that it lacks. Nothing is written."""
+"""Turns what format 1 saved into today's form, in memory. No other file knows of that format.
 
+Releases 0.1.0 and 0.2.0 both wrote it. Only the second saved `_policy`. Nothing is imported here,
+since the run has not been vetted yet.
+"""
+
+import inspect
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
+import forge
+from forge.config.preset import ALGORITHMS, GENERAL_POLICY
+from forge.config.settings import Setting
+from forge.config.table import FIELDS
+from forge.errors import UsageError
+from forge.runs import own_files
 from forge.spaces import ActionLayout, Layout, rebuild
 
+Saved = dict[str, Any]
+
+_HOMES = {
+    r"forge\.(search|cluster|arena)\.\w+(:.*)": r"forge.\1\2",
+    r"forge\.algorithms\.(?!base|off_policy)\w+(:.*)": r"forge.algorithms\1",
+    r"forge\.models\.(general|survival|survival_encoder)(:.*)": r"forge.models\2",
+    r"forge\.envs\.survival\.(world|rules)(:.*)": r"forge.envs.survival\2",
+    r"forge\.envs\.(benchmarks|suites)(\.\w+:.*)": r"forge.games\2",
+    r"forge\.models\.grid_games(:ForagingPolicy)": r"forge.games.lbf\1",
+    r"forge\.models\.grid_games(:WarehousePolicy)": r"forge.games.rware\1",
+    rf"forge\.(?!search)[\w.]+:({'|'.join(forge.__all__)})": r"forge:\1",
+}
+"""Format 1 named Forge's classes by the modules that defined them. The first match counts."""
+_NEW_FIELDS = (
+    *("use_preset", "encode_entities", "isolate", "strict", "mask_key", "max_items", "env_steps"),
+    *("optimizer", "optimizer_kwargs", "eval_episodes", "eval_deterministic", "eval_curriculum"),
+    *("on_device", "trust", "log"),
+)
+"""Some runs lack these, and some have a field of the user's own by that name."""
+_REPLAY = "replay_size", "replay_ratio", "save_replay", "target_rate"
+_Q = *_REPLAY, "epsilon", "explore_steps", "softness", "correct_traces"
+_SETTINGS_OF = {
+    **dict.fromkeys(["ppo", "ippo", "mappo"], ("clip",)),
+    **dict.fromkeys(["iql", "dqn", "vdn", "qmix"], _Q),
+    **dict.fromkeys(["sac", "masac"], (*_REPLAY, "target_entropy")),
+    "mmd": ("clip", "magnet_weight", "magnet_rate"),
+    "lives": ("clip", "batch_lives"),
+    "es": ("es_pairs", "es_sigma"),
+}
+_WERE_FIELDS = "clip", "batch_lives", "es_pairs", "es_sigma"
+_WORLD_DEFAULTS = {"agents": 128, "combat": False, "random_cap": False, "populations": None}
+"""A world got these fields only where they had another value."""
+_FIRST_READINGS = {"mask_method": False, "mask_key": False, "floats": [], "drops_fractions": True}
 _EVAL_TICKS = 2000
-"""What was saved where nobody gave `eval_ticks`."""
+"""Saved where nobody gave `eval_ticks`. Such a run evaluated by ticks, episodes or not."""
+_RENAMED = "own_{}"
+_NO_ROW = -1
 
 
-def migrate(meta: dict[str, Any]) -> None:
-    """Update a checkpoint's meta in place."""
-    if "populations" in meta:
-        meta.setdefault("overrides_act", False)
-        migrate_config(meta["config"], meta["populations"])
+def upgrade_meta(meta: Saved, run: Path, older: Iterable[tuple[int, Saved]] = ()) -> None:
+    """Update a checkpoint's meta in place.
+
+    Format 1 kept no history, so the metas of the run's `older` checkpoints, by update, tell it.
+    """
+    config = meta["config"] = upgrade_config(meta["config"], meta["populations"])
+    meta.setdefault("overrides_act", False)
+    meta.setdefault("folder", _first_folder(config, run))
+    meta["digests"] = dict.fromkeys(config["_files"]) | meta.get("digests", {})
+    meta["launches"] = []
+    for update, earlier in older:
+        upgrade_meta(earlier, run)
+        meta["launches"].append(earlier["launches"][-1] | {"_until": update})
+    recorded = config | {"eval_ticks": config["eval_ticks"] or _EVAL_TICKS}
+    meta["launches"].append(own_files.with_checksums(recorded, meta["digests"], {}))
 
 
-def migrate_config(config: dict[str, Any], populations: list[dict[str, Any]]) -> None:
-    """Update a saved config in place."""
-    if "_passed_on" in config:
-        return
-    config["_passed_on"] = []
-    config.setdefault("env_steps", None)
-    config.setdefault("eval_episodes", None)
-    config.setdefault("eval_deterministic", False)
-    config.setdefault("mask_key", not any(map(_sees_mask, populations)))
+def upgrade_config(old: Saved, populations: list[Saved]) -> Saved:
+    """A saved config in today's form, which it may have already."""
+    if "_given" in old:
+        return old
+    config = _with_public_names(old)
+    is_first, is_survival = "_policy" not in config, config["env"] == "survival"
+    first_policy = "forge.models:SurvivalPolicy" if is_survival else GENERAL_POLICY
+    config.setdefault("_policy", first_policy)
+    config.setdefault("_overridden", {})
+    algorithm = next(
+        (name for name, path in ALGORITHMS.items() if _is_named(config["algorithm"], name, path)),
+        None,
+    )
+    settings = _SETTINGS_OF.get(algorithm or "", _WERE_FIELDS)
+    _rename_own_fields(config, [*_NEW_FIELDS, *settings])
+    for name in {*_WERE_FIELDS} - {*settings}:
+        del config[name]
+
+    is_flat = config.pop("architecture") == 1
+    config["encode_entities"] = not is_flat
+    config["_readings"] = _FIRST_READINGS if is_flat else None
+    config.setdefault("mask_key", not (is_flat or any(map(_sees_mask, populations))))
+    # In 0.1.0 only the survival world by name had a preset, and a subclass of it had none.
+    config["use_preset"] = is_survival or not config.pop("_plain_world", is_first)
     if config["eval_ticks"] == _EVAL_TICKS:
         config["eval_ticks"] = None
+    for name in _NEW_FIELDS:
+        config.setdefault(name, FIELDS[name].default)
+    for name in "trust", "_misfit", "_plain_world":
+        config.pop(name, None)
+
+    passed_on = config.pop("_passed_on", [])
+    unchanged = [name for name, value in _WORLD_DEFAULTS.items() if config[name] == value]
+    names = {name for name in config if not name.startswith("_")}
+    return config | {"_given": sorted(names - {*unchanged} | {*passed_on})}
 
 
-def _sees_mask(spec: dict[str, Any]) -> bool:
+def refuse_outdated_class(cls: type, config: Saved) -> None:
+    """Refuse to train on with a class that still has a field by a name that Forge has taken."""
+    for name in [*_NEW_FIELDS, *(name for names in _SETTINGS_OF.values() for name in names)]:
+        renamed = _RENAMED.format(name)
+        is_in_body = not isinstance(inspect.getattr_static(cls, name, None), Setting | None)
+        if renamed in config["_own_fields"] and is_in_body and not hasattr(cls, renamed):
+            raise UsageError(
+                f"{cls.__name__} has a field '{name}' of its own, and that is now a setting of "
+                f"Forge's. Rename it to {renamed} in your code, and it gets the run's value."
+            )
+
+
+def upgrade_part(name: str, part: Any, meta: Saved, update: int) -> None:
+    """Update a checkpoint's part in place. `meta` has been updated."""
+    if name == "model":
+        _add_heads(part)
+    elif name == "trainer":
+        _upgrade_trainer(part, meta["config"], update)
+    elif name == "realms":
+        for realm in part:
+            _upgrade_realm(realm)
+
+
+def upgrade_metrics(line: Saved, config: Saved) -> None:
+    """Update a line of metrics.jsonl in place, where the run's `config` tells what it lacks."""
+    if "env_steps" not in line and config["algorithm"] != "lives":
+        line["env_steps"] = line["update"] * config["envs"] * config["horizon"]
+
+
+# The config
+
+
+def _with_public_names(record: Any) -> Any:
+    if isinstance(record, dict):
+        return {key: _with_public_names(item) for key, item in record.items()}
+    if isinstance(record, list):
+        return [_with_public_names(item) for item in record]
+    if isinstance(record, str):
+        for old, new in _HOMES.items():
+            if match := re.fullmatch(old, record):
+                return match.expand(new)
+    return record
+
+
+def _is_named(record: Any, name: str, path: str) -> bool:
+    public = _with_public_names(path)
+    return record in (name, public, {"$import": public})
+
+
+def _rename_own_fields(config: Saved, taken: list[str]) -> None:
+    for name in config["_own_fields"].keys() & taken:
+        renamed = _RENAMED.format(name)
+        for table in config, config["_own_fields"], config["_overridden"]:
+            if name in table:
+                table[renamed] = table.pop(name)
+        config["_from_class"] = [renamed if one == name else one for one in config["_from_class"]]
+
+
+def _sees_mask(spec: Saved) -> bool:
     """Whether a key "mask" of the actions' size stayed among a policy's inputs."""
     seen, actions = rebuild(spec["observation_space"]), rebuild(spec["action_space"])
     if not (isinstance(seen, spaces.Dict) and "mask" in seen.spaces and len(seen) > 1):
         return False
     return sum(leaf.size for leaf in Layout(seen["mask"]).leaves) == ActionLayout(actions).logits
+
+
+def _first_folder(config: Saved, run: Path) -> str:
+    """Where a run of 0.1.0 lay. A source with a relative name tells where it was launched from."""
+    for source, file in config["_files"].items():
+        named = Path(source if source.endswith(".py") else source.replace(".", "/"))
+        depth = len(named.parts) + (Path(file).name == "__init__.py" != named.name)
+        is_relative = not (named.is_absolute() or {"..", "~"} & set(named.parts))
+        if is_relative and depth <= len(Path(file).parents):
+            folder = os.path.expanduser(config["run_dir"] or f"runs/{run.name}")
+            return str(Path(file).parents[depth - 1] / folder)
+    return str(run)
+
+
+# The parts, to which 0.2.0 added keys
+
+
+def _add_heads(models: Iterable[Saved | None]) -> None:
+    for model in filter(None, models):
+        model.setdefault("heads", {})
+
+
+def _upgrade_trainer(trainer: Saved, config: Saved, update: int) -> None:
+    trainer.setdefault("algorithm", {})
+    trainer.setdefault("env_steps", update * config["horizon"] * config["envs"])
+    trainer.setdefault("warm_up", {"updates": update, "deaths": 0, "over": True})
+    trainer["pantheon"].setdefault("algorithm", {})
+    if league := trainer["pantheon"]["selection"]["league"]:
+        _add_heads(model for *_, model in league["seats"])
+
+
+def _upgrade_realm(realm: Saved) -> None:
+    god = realm["god"]
+    god.setdefault("algorithm", {})
+    god.setdefault("episodes", 0)
+    god.setdefault("before_cut", 0)
+    for sword in filter(None, [*god["swords"], realm.get("learner")]):
+        sword.setdefault("algorithm", {})
+        for _, recorder in sword.get("recorders", []):
+            columns = recorder["rollout"][1]
+            for column in "place", "tick":
+                columns.setdefault(column, np.full(len(columns["reward"]), _NO_ROW, np.int32))
+    for world in realm["worlds"]:
+        if "structure" in world and world["structure"].tobytes().startswith(b'["list"'):
+            tree = _from_pairs(json.loads(world.pop("structure").tobytes()), world)
+            world["tree"] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
+
+
+def _from_pairs(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """A Python game's state was [kind, content] but for plain values, and scalars had an axis."""
+    match node:
+        case ["list" | "tuple" as kind, items]:
+            items = [_from_pairs(item, arrays) for item in items]
+            return items if kind == "list" else {"$tuple": items}
+        case ["dict", pairs]:
+            return {"$items": [[_from_pairs(side, arrays) for side in pair] for pair in pairs]}
+        case ["array" | "scalar" as kind, [name, shape]]:
+            arrays[name] = arrays[name].reshape(shape)
+            return {"$array": name} if kind == "array" else {"$scalar": {"$array": name}}
+        case [kind, content]:
+            return {f"${kind}": _from_pairs(content, arrays)}
+    return node

@@ -12,28 +12,40 @@ from forge.config.importing import source_file
 log = logging.getLogger(__name__)
 
 
-def describe(config: dict[str, Any]) -> dict[str, Any]:
-    """The entry of a checkpoint's meta that tells later whether the files have changed."""
-    return {"digests": {source: digest(file) for source, file in config["_files"].items()}}
+def digests(config: dict[str, Any]) -> dict[str, str | None]:
+    """The checksum of each file that a saved config names, by its source."""
+    return {source: digest(file) for source, file in config["_files"].items()}
+
+
+def with_checksums(
+    config: dict[str, Any], named: dict[str, str | None], imported: dict[str, dict[str, Any]]
+) -> dict[str, Any]:
+    """A saved config with `_code`: by source, the checksums of its file and of what it imports."""
+    code = {
+        source: {Path(file).name: named[source]} | imported.get(source, {})
+        for source, file in config["_files"].items()
+        if named[source]
+    }
+    return config | {"_code": code}
 
 
 def follow_move(meta: dict[str, Any], run: Path) -> None:
     """Have the saved config name the files that lie as they did around the run's folder."""
-    files = meta.get("config", {}).get("_files", {})
+    files = meta["config"]["_files"]
     for source, file in files.items():
-        was = meta.get("folder") or _first_folder(meta["config"]["run_dir"], source, file, run)
-        beside = os.path.normpath(run / os.path.relpath(file, was))
+        beside = os.path.normpath(run / os.path.relpath(file, meta["folder"]))
         if os.path.isfile(beside):
             files[source] = beside
+    meta["launches"][-1]["_files"] = files
 
 
 def announce(meta: dict[str, Any]) -> None:
     """Say which files a restored config uses, and which of them have changed."""
-    for source, expected in meta["config"].get("_files", {}).items():
+    for source, expected in meta["config"]["_files"].items():
         imported = {} if source.endswith(".py") else source_file(f"{source}:")
         file = imported.get(source, expected)
         if now := digest(file):
-            _say_once(file, meta.get("digests", {}).get(source) not in (None, now))
+            _say_once(file, meta["digests"][source] not in (None, now))
 
 
 @functools.cache
@@ -42,15 +54,6 @@ def _say_once(file: str, has_changed: bool) -> None:
         log.warning(f"The run uses {file}, which has changed since the checkpoint was written.")
     else:
         log.info(f"The run uses {file}.")
-
-
-def _first_folder(run_dir: str | None, source: str, file: str, run: Path) -> str:
-    """Release 0.1.0 saved no folder, but a relative source tells where it was launched from."""
-    named = Path(source if source.endswith(".py") else source.replace(".", "/"))
-    depth = len(named.parts) + (Path(file).name == "__init__.py" != named.name)
-    if named.is_absolute() or {"..", "~"} & set(named.parts) or depth > len(Path(file).parents):
-        return str(run)
-    return str(Path(file).parents[depth - 1] / os.path.expanduser(run_dir or f"runs/{run.name}"))
 
 
 def digest(file: str | Path) -> str | None:

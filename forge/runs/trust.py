@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forge.config.fields import Config, is_shadowed
+from forge.config.fields import Config, given_values
 from forge.config.saved import overriding, restore_config, saved_policy
+from forge.config.table import FIELDS
 from forge.errors import UsageError
 from forge.runs import own_files
 from forge.runs.checkpoints import Checkpoint
 from forge.runs.vetting import Name, Vetting
 
-_BY_TEXT = (
-    *("_class", "_policy", "env", "trinity", "algorithm"),
-    *("mapping", "score", "optimizer", "per_population"),
-)
+_BY_TEXT = {"_class", "_policy", "per_population"}
+_BY_TEXT |= {name for name, field in FIELDS.items() if field.kind is object}
 """The keys whose text is an import path, unless it is a bare name."""
 _NO_CODE = ("$import", "$unsaved", "init_from")
 """`_imports` finds the first, and nothing imports the others."""
@@ -47,7 +46,7 @@ def trusting(config: Config | type[Config] | None, trust: bool) -> Config:
 
 def is_trusting(given: Config) -> bool:
     """Whether `trust` was given. No preset or default can say so."""
-    return vars(given).get("trust") is True and not is_shadowed(given, "trust")
+    return given_values(given).get("trust") is True
 
 
 def _checked(checkpoint: Checkpoint, keys: set[str], given: Config | None) -> dict[str, Any]:
@@ -55,7 +54,7 @@ def _checked(checkpoint: Checkpoint, keys: set[str], given: Config | None) -> di
     saved = checkpoint.meta["config"]
     if checkpoint.is_own or (given is not None and is_trusting(given)):
         return saved
-    vetting = Vetting(checkpoint.run, saved.get("_files", {}), checkpoint.meta.get("digests", {}))
+    vetting = Vetting(checkpoint.run, saved["_files"], checkpoint.meta["digests"])
     names = [name for key in saved if key in keys for name in _names_under(key, saved[key])]
     # Twice, since importing the user's files may make other names importable.
     refused = list(dict.fromkeys(name for name in names * 2 if not vetting.allows(name)))

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from forge.config.fields import LATER_SETTINGS, Config
+from forge.config.fields import Config
+from forge.config.game_names import game_prefixes, is_game_name
 from forge.config.importing import (
     import_object,
     import_path,
@@ -23,7 +24,6 @@ from forge.config.importing import (
     scheme_of,
     split_path,
 )
-from forge.config.preset import is_game_name
 from forge.runs import own_files
 
 _BASES = ("Config", "Trinity", "Pantheon", "God", "Sword", "Algorithm", "Policy", "Env")
@@ -55,14 +55,12 @@ class Vetting:
     def allows(self, name: Name) -> bool:
         if name.key == "env" and not name.is_built:
             scheme, (prefix, _, rest) = scheme_of(name.path), name.path.partition(":")
-            if is_game_name(name.path):  # a module of that name would be asked first
-                return self._may_register(prefix)
+            if is_game_name(name.path) or scheme == "pettingzoo":
+                return True
             if scheme in ("gym", "gymnasium") and rest != "make":
                 return ":" not in rest or self._may_register(rest.strip().rpartition(":")[0])
-            if scheme == "vmas":
-                return rest.strip().isidentifier() or self._allows_path(Name("env", rest.strip()))
-            if scheme in ("pettingzoo", "openspiel"):
-                return True
+            if prefix.strip().lower() in game_prefixes() and ":" in rest:  # a scenario's path
+                return self._allows_path(Name("env", rest.strip()))
         return self._allows_path(name)
 
     def _may_register(self, module: str) -> bool:
@@ -100,11 +98,7 @@ class Vetting:
         if home is None:
             return False
         if _is_forges(home.__name__):
-            is_read = hasattr(Config, name.key) or name.key in (
-                *LATER_SETTINGS,
-                "_class",
-                "_policy",
-            )
+            is_read = hasattr(Config, name.key) or name.key in ("_class", "_policy")
             return not is_read or import_path(found) in _FUNCTIONS or _extends(found, *_BASES)
         if _TORCH.fullmatch(home.__name__):
             return isinstance(found, type)

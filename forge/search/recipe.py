@@ -25,7 +25,8 @@ class Recipe:
 
             self._lineup = open_lineup(others, config)
             config = self._lineup.config
-        self.config, self._source = config, EnvSource(config)
+        self._source = EnvSource(config)
+        self.config = config = self._source.config
         self._name = f"'{self._source.name}'"
         if config.env_kwargs:
             self._name += f" with {dict(sorted(config.env_kwargs.items()))}"

@@ -5,14 +5,12 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from forge.config.fields import BUDGETS, LATER_SETTINGS
 from forge.config.importing import path_by_file
+from forge.config.settings import Affects
+from forge.config.table import BUDGETS, affecting
 from forge.runs.history import EVALUATION, Record, files_of
 
-NOT_THE_EXPERIMENT = {
-    *("seed", "run_dir", "resume", "ray", "realms", "threads", "timeout", "max_restarts"),
-    *("checkpoint_seconds", "keep_checkpoints", "render", "log", "eval_every", *BUDGETS),
-}
+NOT_THE_EXPERIMENT = {"seed", *affecting(Affects.LAUNCH | Affects.UPKEEP | Affects.BUDGET)}
 UNSET = "unset"
 
 
@@ -51,9 +49,8 @@ def in_words(value: Any) -> str:
 def _over_time(phases: Sequence[Record], ignored: set[str], spellings: dict[str, str]) -> Facts:
     last = phases[-1]
     ignored = ignored - set(last.get("_own_fields", ()))
-    defaults = {name: one.default for name, one in LATER_SETTINGS.items() if name != "trust"}
     budget = {name: last.get(name) for name in BUDGETS}  # only the last one has ended the run
-    configs = [last | defaults | phase | budget for phase in phases]
+    configs = [last | phase | budget for phase in phases]
     names = [name for name in configs[-1] if name not in ignored and not name.startswith("_")]
     settings = [_settings(config, names, spellings) for config in configs]
     unset = dict.fromkeys((name for one in settings for name in one), UNSET)

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from forge.config.budgets import budgets_of
-from forge.config.fields import BUDGETS, DEFAULT_SECONDS, WORLD_FIELDS
-from forge.runs.history import EVALUATION, Record
+from forge.config.resolving import budgets_of
+from forge.config.settings import Affects
+from forge.config.table import DEFAULT_SECONDS, affecting
+from forge.runs.history import Record
 from forge.study.facts import Facts, facts
 from forge.study.results import Result
 
@@ -14,7 +15,7 @@ Cell = tuple[str, str]
 _FITTED = ("envs", "horizon")
 """The settings whose defaults follow the size of the batch, which those of _SIZING decide."""
 _SIZING = ("envs", "realms", "agents", "slots", "env_kwargs")
-_TASK = {*WORLD_FIELDS, *BUDGETS, *EVALUATION, "score", "max_life"}
+_TASK = affecting(Affects.WORLD | Affects.BUDGET | Affects.EVALUATION | Affects.SCORE)
 """The settings that decide what is measured. They are compared between algorithms too."""
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from forge.config import Config
-from forge.config.budgets import budgets_of
+from forge.config.resolving import budgets_of
 from forge.display.text import one_line, stems
 from forge.errors import UsageError
 from forge.play.watched_match import short_names

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from forge.config.budgets import progress
-from forge.config.fields import BUDGETS, Config
+from forge.config.fields import Config
+from forge.config.resolving import progress
+from forge.config.table import BUDGETS
 from forge.display.text import one_line
 from forge.errors import UsageError, suggest
-from forge.runs import checkpoints, history
+from forge.runs import checkpoints, history, migrations
 from forge.runs.metrics import WARMING_UP, numbers, shown, whole_lines
 
 AXES = {
@@ -101,12 +102,10 @@ class Result(Curves):
         super().__init__(metrics)
         self.folder, self.update = checkpoint.run, checkpoint.update
         self.settings = settings = history.of_run(checkpoint)
-        given = {*BUDGETS, "seed"} - set(settings.get("_own_fields", ()))
-        self.budget = Config(**{name: settings.get(name) for name in sorted(given)})
+        self.budget = Config(**{name: settings[name] for name in (*BUDGETS, "seed")})
         """Holds nothing but the run's budgets and seed."""
         for _, line in whole_lines(self.folder):
-            if "env_steps" not in line and settings["algorithm"] != "lives":
-                line["env_steps"] = line["update"] * settings["envs"] * settings["horizon"]
+            migrations.upgrade_metrics(line, settings)
             self.add(line)
             if line["update"] == self.update and self.finished:
                 break  # what follows is of a launch that saved nothing, and had other settings

@@ -8,6 +8,7 @@ from forge.cluster import runtime
 from forge.cluster.closing import Closing
 from forge.cluster.cluster import object_store_bytes
 from forge.config import Config
+from forge.config.fields import as_given
 from forge.config.topology import learns_apart
 from forge.errors import UsageError
 from forge.machine import tree_memory
@@ -90,9 +91,9 @@ def refuse_closed(smith: Blacksmith) -> Resources:
 
 
 def as_config(config: Any) -> Config:
-    """A copy of a config, or an instance of a config class."""
+    """A copy of what a config was given, or an instance of a config class."""
     if isinstance(config, type) and issubclass(config, Config):
         return config()
     if config is not None and not isinstance(config, Config):
         raise UsageError(f"config must be a forge.Config, not {config!r}.")
-    return Config() if config is None else config.replace()
+    return Config() if config is None else as_given(config)

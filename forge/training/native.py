@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from forge.cluster import Lost, generators, runtime
+from forge import generators
+from forge.cluster import Lost, runtime
 from forge.cluster.seeds import mix
-from forge.config.budgets import progress
-from forge.config.fields import Config, later_value, preset_of
+from forge.config.fields import Config, preset_of
+from forge.config.resolving import progress
 from forge.config.settings import Setting
 from forge.kernels import compiling
 from forge.play.evaluation import evaluate
-from forge.play.lineup import follow_initial_architecture
+from forge.play.lineup import read_as_initial_run
 from forge.play.own_act import acting_state, with_acting_state
 from forge.runs.dashboard import Dashboard
 from forge.runs.loggers import Callback
@@ -78,16 +79,15 @@ class Native(Blacksmith):
         if trinity is not None:
             given.trinity = trinity
         resume = Resume.asked_for(given)
-        if resume is None:
-            follow_initial_architecture(given)
-        super().__init__(given if resume is None else resume.config)
+        super().__init__(read_as_initial_run(given) if resume is None else resume.config)
         self._seconds = self._seconds_at_launch = self._update_began = 0.0
         self._mid_update, self._steps_before, self._noted_calls = False, 0, False
         resources = self.resources
         with contextlib.ExitStack() as start:
             with resume.blaming_another_environment() if resume else contextlib.nullcontext():
                 probe = start.enter_context(resources.starting())
-                self._setup = setup = RunSetup(self.config, probe, resume, resources)
+                self._setup = setup = RunSetup(probe, resume, resources)
+            self.config = setup.lineup.config
             self.pantheon = pantheon = setup.pantheon
             self._scoreboard = Scoreboard(setup.config, setup.playing.players)
             self._acting_state = acting_state(setup.lineup.players) if resume else None
@@ -180,14 +180,14 @@ class Native(Blacksmith):
         if ticks is None and episodes is None:
             given = {
                 "ticks": self.config.eval_ticks,
-                "episodes": later_value(self.config, "eval_episodes"),
+                "episodes": self.config.eval_episodes,
             }
         budget: Any = {name: _COUNT.read(name, value) for name, value in given.items()}
         if deterministic is None:
-            deterministic = later_value(self.config, "eval_deterministic")
+            deterministic = self.config.eval_deterministic
         calls = list(self.realms.last_env_calls.values())
         if curriculum is None:
-            curriculum = later_value(self.config, "eval_curriculum")
+            curriculum = self.config.eval_curriculum
         if calls and curriculum is None and not self._noted_calls:
             self._noted_calls = True
             log.warning(

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from forge import generators
 from forge.algorithms.base import Algorithm
-from forge.cluster import generators
 from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.models.independence import mixes_rows

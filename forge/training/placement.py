@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from forge.algorithms.base import Algorithm
-from forge.config.fields import Config, origins, preset_of
+from forge.config.fields import Config, preset_of
 from forge.config.topology import learns_apart, workers
 from forge.envs.base import Env
 from forge.envs.sizes import refuse_oversized_run
@@ -20,7 +20,6 @@ PROCESS_BYTES = 300e6
 GPU_WORTHY_PARAMETERS = 500_000
 BFLOAT16_WORTHY_PARAMETERS = 100_000
 """On a CPU, smaller policies lose more to the casts than they gain in the products."""
-_DEFAULT_SLOTS, _DEFAULT_BATCH = 1024, 8192
 _BYTES_PER_WEIGHT = 64
 
 
@@ -37,15 +36,6 @@ def refuse_conflicts(config: Config) -> None:
         raise UsageError("resume=auto needs run_dir, the folder to look in.")
 
 
-def fit_batch(config: Config, env: Env) -> None:
-    """Shrink the default `envs` and `horizon` for many agents, unless the world has tuned them."""
-    agents, settled = len(env.agents), vars(config).keys() | preset_of(config).settings.keys()
-    if "envs" not in settled:
-        config.envs = max(config.realms or 2, min(config.envs, _DEFAULT_SLOTS // agents))
-    if "horizon" not in settled:
-        config.horizon = max(16, min(config.horizon, _DEFAULT_BATCH // (config.envs * agents)))
-
-
 def refuse_oversized(config: Config, memory: int) -> None:
     """A first estimate for the worlds and the default policies, before any is made."""
     if config.trinity is None:
@@ -59,8 +49,13 @@ def refuse_oversized_critic(config: Config, env: Env, memory: int) -> None:
     _refuse(4.0 * width * len(env.agents) * config.envs * (config.horizon + 1), memory)
 
 
-def count_realms(config: Config, data: float, weights: int, cores: int, memory: int) -> int:
-    """The realms asked for, or as many as the cores and the memory allow. Sizes are in bytes."""
+def count_realms(
+    config: Config, batch: int, data: float, weights: int, cores: int, memory: int
+) -> int:
+    """The realms asked for, or as many as the cores and the memory allow.
+
+    Worlds come `batch` at a time. Sizes are in bytes.
+    """
 
     def needed(realms: int) -> float:
         processes = 0 if config.ray == "local" else workers(config, realms) + 1
@@ -70,7 +65,7 @@ def count_realms(config: Config, data: float, weights: int, cores: int, memory: 
     realms = 1 if config.render else config.realms
     if realms is None:
         fewest = config.gods if learns_apart(config) else 1
-        realms = max(fewest, min(config.envs // origins(config).batch, cores))
+        realms = max(fewest, min(config.envs // batch, cores))
         while realms > fewest and (
             workers(config, realms) * config.threads > cores or needed(realms) > memory
         ):

@@ -4,7 +4,8 @@ import contextlib
 import functools
 from collections.abc import Iterator
 
-from forge.cluster import Cluster, generators
+from forge import generators
+from forge.cluster import Cluster
 from forge.config import Config
 from forge.config.fields import code_of
 from forge.config.garbage import collector_paused
@@ -40,6 +41,7 @@ class Resources(contextlib.ExitStack):
             placement.refuse_oversized(config, self.cores_and_memory()[1])
             with booting(config), collector_paused(), generators.seeded(config.seed):
                 self.source = EnvSource(config)
+                config = self.source.config
                 # Again, now that the world has said how large it is.
                 placement.refuse_oversized(config, self.cores_and_memory()[1])
                 placement.refuse_conflicts(config)

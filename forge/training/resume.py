@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from forge.algorithms.off_policy import REPLAYS_KEY
-from forge.config.fields import BUDGETS, WORLD_FIELDS, Config, algorithm_class, origins
+from forge.config.fields import Config, algorithm_class, origins, settings_of
 from forge.config.saved import differences, save_config, unapplied_edits
+from forge.config.settings import Affects
+from forge.config.table import BUDGETS, affecting
 from forge.errors import EnvError, UsageError
-from forge.models.policy import spec_from_json, spec_to_json
 from forge.play.lineup import Lineup
 from forge.populations.mapping import options_of
 from forge.runs import checkpoints, migrations, trust
@@ -19,12 +20,7 @@ from forge.runs.folder import holds_run
 from forge.training.realm_pool import RealmPool
 from forge.trinity.realm import Realm
 
-_SEATS = ("mapping", "per_population")
-_POLICY = ("trinity", "architecture", "hidden", "recurrent", "critic", "agent_index", "algorithm")
-_PER_LAUNCH = {*BUDGETS, "resume", "init_from", "run_dir", "render"}
-_RESOLVED = {"realms", "device", "precision", "critic"}
-"""config.json has what `auto` or None came to."""
-_LAYOUT = ("envs", "topology", "swords", "algorithm", "league", "league_size", "es_pairs")
+_PER_LAUNCH = {*affecting(Affects.BUDGET | Affects.LAUNCH), "init_from"}
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +31,11 @@ class Resume:
     def __init__(self, run: str, given: Config) -> None:
         self.checkpoint = checkpoints.find(run)
         self.config = trust.config_of(self.checkpoint, given)
+        migrations.refuse_outdated_class(type(self.config), self.checkpoint.meta["config"])
         # A class's run_dir is for new runs; only a flag or a keyword starts a branch.
-        branch = None if "run_dir" in origins(given).inherited else given.run_dir
+        branch = None if "run_dir" in origins(given).in_class else given.run_dir
         self.config.run_dir = branch or str(self.checkpoint.run)
         self.config.resume, self.config.init_from = run, None
-        self.config.render = given.render
         self.in_place = Path(self.config.run_dir).expanduser().resolve() == self.checkpoint.run
         if self.in_place and not self.checkpoint.is_latest:
             raise UsageError(
@@ -71,10 +67,8 @@ class Resume:
         if self._changed("filter_observations"):
             raise self._misfit(self._changed("filter_observations"))
         own = [name for name in self.config.fields if name not in Config.fields]
-        suspects = self._changed(*WORLD_FIELDS, *_SEATS, *_POLICY, *own)
-        # Through a Spec, so that a key which the run lacks takes its default.
-        specs = (spec_from_json(spec) for spec in self.checkpoint.meta["populations"])
-        if lineup.describe()["populations"] != list(map(spec_to_json, specs)):
+        suspects = self._changes_to(Affects.WORLD | Affects.WEIGHTS) + self._changed(*own)
+        if lineup.describe()["populations"] != self.checkpoint.meta["populations"]:
             raise self._misfit(suspects or ["the environment's spaces or teams have changed"])
         for player, saved in zip(lineup.players, self.checkpoint.read("model"), strict=True):
             player.saved = saved
@@ -87,7 +81,7 @@ class Resume:
     def trainer(self, lineup: Lineup) -> dict[str, Any]:
         """The saved trainer, without what the changed settings have outdated."""
         trainer = self.checkpoint.read("trainer")
-        if self._changed(*WORLD_FIELDS):
+        if self._changes_to(Affects.WORLD):
             trainer["window"] = []
         for index, player in enumerate(lineup.players):
             own = options_of(self.config, player.name, index)
@@ -104,11 +98,11 @@ class Resume:
         if news := self._changed(*sorted(self._changes.keys() - _PER_LAUNCH)):
             log.info(f"Changed since the checkpoint: {'; '.join(news)}.")
         start = f"Resuming at update {checkpoint.update}"
-        if new_worlds := self._changed(*WORLD_FIELDS):
+        if new_worlds := self._changes_to(Affects.WORLD):
             saved = [realm | {"worlds": []} for realm in saved]
-        if (outdated := self._changed(*WORLD_FIELDS, "team_reward")) and _drop_replays(saved):
+        if (outdated := self._changes_to(Affects.WORLD | Affects.REWARDS)) and _drop_replays(saved):
             log.warning(f"The replay is dropped, since {'; '.join(outdated)}.")
-        changes = self._changed(*_LAYOUT, *_SEATS)
+        changes = self._changes_to(Affects.LAYOUT)
         if realms != checkpoint.meta["realms"]:
             changes.append(f"realms was {checkpoint.meta['realms']} and is now {realms}")
         if saved:
@@ -124,10 +118,12 @@ class Resume:
     def _warn_of_edited_record(self, saved: dict[str, Any], now: dict[str, Any]) -> None:
         """config.json looks like a place to change settings, but is only a record."""
         fixed = algorithm_class(self.config.algorithm)(self.config).fixed_fields()
-        ignored = _PER_LAUNCH - {*BUDGETS} | _RESOLVED | fixed.keys()
+        # config.json has what these came to.
+        decided = {"realms", *fixed, *(name for name in saved if saved[name] == "auto")}
+        ignored = _PER_LAUNCH - {*BUDGETS} | decided
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             record = json.loads((self.checkpoint.run / "config.json").read_bytes())
-            migrations.migrate_config(record, self.checkpoint.meta["populations"])
+            record = migrations.upgrade_config(record, self.checkpoint.meta["populations"])
             edits = set(differences(saved, record)) & set(differences(now, record))
             for name in sorted(edits - ignored):
                 flag = "--" + name.replace("_", "-")
@@ -152,6 +148,9 @@ class Resume:
     def _changed(self, *names: str) -> list[str]:
         return [self._changes[name] for name in names if name in self._changes]
 
+    def _changes_to(self, what: Affects) -> list[str]:
+        return self._changed(*affecting(what, settings_of(self.config)))
+
     def _misfit(self, changes: list[str]) -> UsageError:
         return UsageError(
             f"The weights of {self.checkpoint.run} do not fit this config: {'; '.join(changes)}. "
@@ -162,5 +161,5 @@ class Resume:
 def _drop_replays(realms: list[dict[str, Any]]) -> bool:
     """Take the replays out of saved realms, and say whether there were any."""
     swords = [one for realm in realms for one in (*realm["god"]["swords"], realm.get("learner"))]
-    dropped = [sword.get("algorithm", {}).pop(REPLAYS_KEY, None) for sword in swords if sword]
+    dropped = [sword["algorithm"].pop(REPLAYS_KEY, None) for sword in swords if sword]
     return any(dropped)

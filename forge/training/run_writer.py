@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from forge.config.fields import WORLD_FIELDS, Config, later_value
+from forge.config.fields import Config
 from forge.config.saved import differences, save_config
+from forge.config.settings import Affects
+from forge.config.table import affecting
 from forge.errors import UsageError
 from forge.play.lineup import Lineup
 from forge.runs import checkpoints, disk, history, trees
@@ -20,7 +22,7 @@ from forge.runs.metrics import MetricsLog
 from forge.runs.trackers import Ending
 from forge.training.resume import Resume
 
-_SCALE = {"score", "eval_every", "max_life", *WORLD_FIELDS}
+_SCALE = {"eval_every", *affecting(Affects.WORLD | Affects.SCORE)}
 """The fields that must be equal for two scores to be compared, besides the game's code."""
 
 log = logging.getLogger(__name__)
@@ -41,10 +43,10 @@ class RunWriter:
         self.broken_off = False
         """Whether an update was left half done. The runner sets it before it closes."""
         self._error_at_start = sys.exception()
-        self.loggers = Loggers(later_value(config, "log"))
+        self.loggers = Loggers(config.log)
         self._resumed = resume is not None and resume.in_place
         if resume is not None:  # for reports, which tell runs apart by it
-            self._meta["config"]["init_from"] = resume.checkpoint.meta["config"].get("init_from")
+            self._meta["config"]["init_from"] = resume.checkpoint.meta["config"]["init_from"]
         if resume is not None and resume.in_place:
             self._folder = RunFolder.reopen(resume.checkpoint.run, resume.checkpoint)
             self.saved_update = resume.checkpoint.update

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 import logging
 
 import numpy as np
@@ -10,8 +9,8 @@ import torch
 
 from forge.algorithms.base import Algorithm
 from forge.cluster.cluster import require_cores
-from forge.config.fields import Config, algorithm_class, is_shadowed, later_settings, later_value
-from forge.config.settings import Setting
+from forge.config.fields import Config, algorithm_class
+from forge.config.resolving import resolve
 from forge.config.topology import gpu_share, learns_apart, workers
 from forge.device import support
 from forge.device.realm import DeviceRealm
@@ -21,7 +20,7 @@ from forge.errors import UsageError
 from forge.experience.extra_inputs import critic_in
 from forge.models.model import Model
 from forge.play.counting import refuse_persistent
-from forge.play.lineup import Lineup, follow_initial_run
+from forge.play.lineup import Lineup, with_initial_policy
 from forge.populations.copies import league_opponents, seat_copies
 from forge.populations.pbt import with_sides
 from forge.populations.players import groups_of
@@ -42,19 +41,15 @@ log = logging.getLogger(__name__)
 class RunSetup:
     """Checks a config against one world and the machine, without starting anything.
 
-    `lineup` has the populations and the config as it was asked for. `playing` adds the league's
-    opponents or the perturbed copies. `config` is what the roles follow: it has every default
-    filled in, no `auto` and no open realm count.
+    `lineup` has the populations and the resolved config, which is saved. `playing` adds the
+    league's opponents or the perturbed copies. `config` is what the roles follow: the same, but
+    with no `auto` and no open realm count, since those are decided anew on each machine.
     """
 
-    def __init__(
-        self, asked: Config, probe: Env, resume: Resume | None, resources: Resources
-    ) -> None:
+    def __init__(self, probe: Env, resume: Resume | None, resources: Resources) -> None:
         cores, memory = resources.cores_and_memory()
-        if resume is None:
-            follow_initial_run(asked)
-        _take_later_settings(asked)
-        placement.fit_batch(asked, probe)
+        asked = resources.source.config if resume else with_initial_policy(resources.source.config)
+        asked = resolve(asked, len(probe.agents), max(1, int((probe.acts & probe.alive).sum())))
         critic = critic_in(probe, asked.critic)
         if critic == "joint":
             placement.refuse_oversized_critic(asked, probe, memory)
@@ -76,9 +71,6 @@ class RunSetup:
         self.config = config = asked.replace(**algorithm.fixed_fields())
         if config.critic == "auto":
             config.critic = critic
-        for name in Config.fields:  # a user's property stays one
-            if isinstance(inspect.getattr_static(config, name), Setting):
-                vars(config)[name] = getattr(config, name)
         pantheon = role_of(trinity, "pantheon")
         self.pantheon: Pantheon = pantheon(config, self.playing.players, type(algorithm))
         check_own_code(self.lineup, self.pantheon.player_models, algorithm, probe)
@@ -97,7 +89,9 @@ class RunSetup:
         if self._on_device and config.realms is None:  # one for each card
             has_cards = config.device == "cuda" and config.ray != "local"
             config.realms = min(gpus, config.envs) if has_cards else 1
-        self.realms = config.realms = placement.count_realms(config, data, weights, cores, memory)
+        self.realms = config.realms = placement.count_realms(
+            config, resources.source.batch, data, weights, cores, memory
+        )
         config.precision = placement.choose_precision(config, models)
 
         _refuse_idle_settings(config, learning, probe)
@@ -146,22 +140,10 @@ def _refuse_idle_settings(config: Config, learning: list[Model], probe: Env) -> 
             f"recurrent is set, but {type(learning[0].policy).__name__} has no state_size, so it "
             "would have no memory. Give it one (docs/models.md), or give --no-recurrent."
         )
-    if later_value(config, "eval_episodes"):
+    if config.eval_episodes:
         refuse_persistent(probe.persistent)
         if config.eval_ticks:
             raise UsageError("Set eval_episodes or eval_ticks, not both.")
-
-
-def _take_later_settings(config: Config) -> None:
-    """Write them into the config, to be saved with it."""
-    for name, setting in later_settings(config.algorithm).items():
-        if is_shadowed(config, name):
-            log.warning(
-                f"'{name}' is your config's own, so Forge's setting of that name stays at "
-                f"{later_value(config, name, setting)}. To set that one, drop your annotation."
-            )
-        else:
-            vars(config)[name] = later_value(config, name, setting)
 
 
 def _refuse_unfit(lineup: Lineup, algorithm: Algorithm, probe: Env) -> None:

@@ -86,14 +86,15 @@ class VecEnv(Blacksmith):
             if vars(given).get(name, getattr(Config, name)) != getattr(Config, name):
                 log.warning(f"{name} belongs to Forge's learner, so it has no effect in VecEnv.")
         super().__init__(given.replace(topology="native", asynchronous=False))
-        config = self.config
         for name in "max_life", "agent_index", "team_reward":
-            if getattr(config, name):
+            if vars(given).get(name):
                 raise UsageError(f"{name} belongs to Forge's learner, and VecEnv has none.")
         with self.resources.starting() as probe:
+            self.config = config = self.resources.source.config
             self._probe, self.teams = probe, probe.teams
             self.team, self.slots = np.tile(probe.team, config.envs), probe.slots * config.envs
-            count = placement.count_realms(config, 0, 0, *self.resources.cores_and_memory())
+            batch, machine = self.resources.source.batch, self.resources.cores_and_memory()
+            count = placement.count_realms(config, batch, 0, 0, *machine)
             require_cores(self.resources.cluster, count)
             self._ranges = WorldRange(0, config.envs).split(count)
             self.resources.close_probe()

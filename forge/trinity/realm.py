@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from forge.cluster import generators
+from forge import generators
 from forge.config.fields import preset_of
 from forge.config.topology import learns_apart
 from forge.config.values import found

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from forge import generators
 from forge.algorithms.base import Algorithm
-from forge.cluster import generators, runtime
+from forge.cluster import runtime
 from forge.config import Config
 from forge.experience.minibatches import Batch, Minibatches, filter_moments
 from forge.experience.recorder import Recorder

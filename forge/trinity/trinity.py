@@ -36,9 +36,9 @@ class Trinity:
     def build_policy(self, config: Config, spec: Spec) -> nn.Module:
         """A new policy for one population: by default the one that the world brings."""
         build = found(preset_of(config).policy)
-        takes_it = "architecture" in inspect.signature(build).parameters
-        version = {"architecture": config.architecture} if takes_it else {}
-        return build(spec, config.hidden, config.recurrent, **version)
+        takes_it = "encode_entities" in inspect.signature(build).parameters
+        more = {"encode_entities": config.encode_entities} if takes_it else {}
+        return build(spec, config.hidden, config.recurrent, **more)
 
     def _saved_as(self) -> tuple[type, dict[str, Any]]:
         """The class and keywords that rebuild this instance when a run is loaded.

@@ -7,7 +7,8 @@ import time
 
 import numpy as np
 
-from forge.cluster import Ascend, generators
+from forge import generators
+from forge.cluster import Ascend
 from forge.errors import EnvError
 
 

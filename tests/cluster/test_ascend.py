@@ -11,7 +11,8 @@ import numpy as np
 import psutil
 import pytest
 
-from forge.cluster import Ascend, Cluster, Lost, generators
+from forge import generators
+from forge.cluster import Ascend, Cluster, Lost
 from forge.cluster.cluster import object_store_bytes, require_cores
 from forge.config.importing import import_object
 from forge.errors import EnvError, UsageError

@@ -9,8 +9,8 @@ import psutil
 import pytest
 import torch
 
-from forge import machine
-from forge.cluster import Ascend, Cluster, generators, runtime, timing
+from forge import generators, machine
+from forge.cluster import Ascend, Cluster, runtime, timing
 from forge.cluster.timing import take_times
 
 
@@ -42,7 +42,7 @@ def test_state_survives_as_read_only_arrays():
 
 def test_a_seed_waits_for_torch_to_be_imported():
     script = (
-        "from forge.cluster import generators\n"
+        "from forge import generators\n"
         "generators.seed(3); state = generators.get_state()\n"
         "generators.seed(4); generators.set_state(state)\n"
         "import torch; print(torch.rand(()).item())"

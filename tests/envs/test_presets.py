@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from forge import Config, Preset, UsageError, load
@@ -107,6 +109,7 @@ def test_a_flag_reaches_a_subclass_though_it_is_forges_default_and_a_run_keeps_i
     for given, played in ({}, 8), ({"agents": 128}, 128):
         with native(env=world, envs=1, hidden=16, **given) as smith:
             assert agents(smith) == played
+        assert json.loads((smith.run_dir / "config.json").read_text())["agents"] == played
         assert agents(native(resume=smith.run_dir)) == played
     assert not EnvSource(Config(env=Few, combat=False)).make(1).combat
 
@@ -118,6 +121,3 @@ def test_a_flag_that_would_go_unheeded_is_refused(native):
 
     with pytest.raises(UsageError, match="plays with agents=8, not 128"):
         EnvSource(Config(env=Insistent, agents=128))
-    (smith := native(env=Few, envs=1, hidden=16)).close()
-    with pytest.raises(UsageError, match=r"plays with agents=8, not 128.*env_kwargs"):
-        native(resume=smith.run_dir, agents=128)

@@ -8,7 +8,7 @@ from mpe2 import simple_spread_v4
 from scipy import stats
 
 import forge
-from forge.envs.checks.conformance import examine
+from forge.check import examine
 from forge.envs.source import EnvSource
 from forge.games import lbf, rware
 

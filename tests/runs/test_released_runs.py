@@ -6,14 +6,16 @@ tests/fixtures/make.py and make_later.py made them, and the expected values, wit
 import json
 import logging
 import pkgutil
+import re
 import shutil
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from forge import Config, Native, load
+from forge import Config, Native, UsageError, load
 from forge.models import GeneralPolicy
+from forge.runs import checkpoints
 from tests.fixtures import measure, researchers, users
 from tests.fixtures.measure import FIXTURES
 
@@ -78,7 +80,36 @@ def test_a_users_fields_keep_their_meaning(tmp_path):
     with Native(Config(resume=copy_of("own-classes", tmp_path))) as smith:
         config = smith.config
     assert type(config) is users.OwnConfig
-    assert (config.tau, config.log, config.optimizer) == (0.25, True, "momentum")
+    assert (config.tau, config.own_log, config.own_optimizer) == (0.25, True, "momentum")
+    assert (config.log, config.optimizer) == (None, None)
+
+
+def test_a_class_with_a_field_that_forge_has_taken_loads_but_is_told_to_rename_it(tmp_path):
+    class Unchanged(Config):
+        trinity = users.OwnTrinity
+        optimizer: str = "momentum"
+
+    folder = copy_of("own-classes", tmp_path)
+    assert type(load(folder, config=Unchanged).module) is users.Small
+    with pytest.raises(UsageError, match="Rename it to own_optimizer"):
+        Native(Unchanged(resume=folder))
+
+
+@each_run
+def test_opening_writes_nothing_and_a_resume_writes_format_2(name, tmp_path):
+    folder = copy_of(name, tmp_path)
+    before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    old = checkpoints.find(folder)
+    assert all(old.read(part) for part in ("model", "trainer", "realms"))
+    assert before == {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+    with Native(Config(resume=folder)) as smith:
+        smith.run()
+    manifest = json.loads((checkpoints.find(folder).path / checkpoints.MANIFEST).read_text())
+    assert manifest["format"] == 2
+    assert not re.search(r"forge\.(trinity|training|play|learn|config)\b", json.dumps(manifest))
+    with Native(Config(resume=folder)) as smith:
+        assert smith.run()["update"] == old.update + 2
 
 
 def test_whatever_was_public_is_found_by_its_saved_path(tmp_path):

@@ -61,9 +61,8 @@ def saved(config):
 def test_resolved_values_outlast_a_change_of_defaults(monkeypatch):
     config = Config(env="gym:CartPole-v1", seed=3)
     record, gamma = saved(config), config.gamma
-    assert {name: record[name] for name in Config.fields} == {
-        name: getattr(config, name) for name in Config.fields
-    }
+    names = Config.fields.keys() - {"trust"}
+    assert {name: record[name] for name in names} == {name: getattr(config, name) for name in names}
     monkeypatch.setattr(Config.fields["gamma"], "default", 0.123)
     assert restore_config(record).gamma == gamma
     del record["gamma"]  # as if a later version added it

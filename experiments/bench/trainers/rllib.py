@@ -30,7 +30,7 @@ class FlatGame(MultiAgentEnv):
         self.game = game = games.make_parallel(config)
         self.agents = self.possible_agents = list(game.possible_agents)
         self.encoder = None
-        if config.built_in:
+        if config.env == "survival":
             self.encoder = games.world_policy(game.world, config.hidden).encoder
             size = self.encoder.size
         else:
@@ -88,8 +88,8 @@ def _ppo(job: Job, agents: int) -> PPOConfig:
         lr = [[0, lr], [config.anneal_steps // agents, lr / 10]]
     network = DefaultModelConfig(
         fcnet_hiddens=[config.hidden] * 2,
-        fcnet_activation="relu" if config.built_in else "tanh",
-        vf_share_layers=config.built_in,
+        fcnet_activation="relu" if config.env == "survival" else "tanh",
+        vf_share_layers=config.env == "survival",
     )
     episodes_each = envs_each * config.horizon // config.env_kwargs.get("max_cycles", 1)
     return (

@@ -47,7 +47,7 @@ class TrunkPolicy(ActorCriticPolicy):
 def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
     config, layout = job.config, job.layout
     torch.set_num_threads(layout["threads"])
-    if config.built_in:
+    if config.env == "survival":
         env = WorldVecEnv(config, encoded=layout["stores"] == "floats")
         policy = TrunkPolicy
         network = {

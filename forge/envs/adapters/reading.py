@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.config.fields import Config, later_value
+from forge.config.fields import Config, origins
 from forge.envs.masks import SHORT_MASK, could_be_mask, without_mask
 from forge.spaces import ActionLayout, Padded
 
@@ -27,9 +27,8 @@ class Reading:
 
     @classmethod
     def of(cls, config: Config) -> "Reading":
-        as_released = vars(config).get("architecture") == 1
-        mask_key = False if as_released else later_value(config, "mask_key")
-        return cls(as_released, later_value(config, "max_items"), mask_key)
+        as_released = (origins(config).readings or {}).get("drops_fractions", False)
+        return cls(as_released, config.max_items, config.mask_key)
 
     def seen(self, observations: Any, actions: spaces.Space) -> spaces.Space:
         """The space without masks and text, and with each Sequence padded."""

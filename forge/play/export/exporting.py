@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import forge
-from forge.cluster import Cluster, generators
+from forge import generators
+from forge.cluster import Cluster
 from forge.config import Config
 from forge.errors import UsageError
 from forge.experience.rollout import take

@@ -10,15 +10,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forge.config.budgets import budgets_of
-from forge.config.fields import LATER_SETTINGS, Config, is_shadowed, later_settings, later_value
+from forge.config.fields import Config, algorithm_class
 from forge.config.importing import import_object
 from forge.config.preset import ALGORITHMS
+from forge.config.resolving import budgets_of
 from forge.config.saved import save_config
 from forge.config.settings import Setting
 from forge.config.topology import learns_apart, workers
 from forge.errors import UsageError, suggest
-from forge.play.lineup import follow_initial_architecture
+from forge.play.lineup import read_as_initial_run
 from forge.runs import checkpoints, history, trust
 from forge.runs.loggers import Loggers
 from forge.study.facts import facts, in_words
@@ -152,7 +152,7 @@ class Sweep(ABC):
         """The settings that there are, with the algorithm that these values choose."""
         algorithm = {**self.flags, **settings}.get("algorithm", self._class.algorithm)
         algorithm = Config.fields["algorithm"].read("algorithm", algorithm)
-        return later_settings(algorithm) | self._class.fields
+        return algorithm_class(algorithm).settings | self._class.fields
 
     def read(self, typed: Mapping[str, Any]) -> Settings:
         """The typed values of the axes as settings, without those that the algorithm lacks."""
@@ -246,10 +246,10 @@ class Sweep(ABC):
 
     def _set_up(self, settings: Settings) -> RunSetup:
         config = self._recipe(settings).config(ray="remote" if self.ray == "remote" else "local")
-        follow_initial_architecture(config)
-        Loggers(later_value(config, "log", LATER_SETTINGS["log"]))
+        config = read_as_initial_run(config)
+        Loggers(config.log)
         with Resources(config) as resources, resources.starting() as probe:
-            return RunSetup(config, probe, None, resources)
+            return RunSetup(probe, None, resources)
 
     def _recipe(self, settings: Settings, **more: Any) -> Recipe:
         known = self.known(settings)
@@ -257,15 +257,11 @@ class Sweep(ABC):
         config = self._class(**values)
         for name in settings.keys() - values.keys():
             field, _, key = name.partition(".")
-            is_later = field not in config.fields
-            rest = later_value(config, field, known[field]) if is_later else getattr(config, field)
-            values[field] = {**values.get(field, rest), key: settings[name]}
+            values[field] = {**values.get(field, getattr(config, field)), key: settings[name]}
         # One realm unless more are asked for, so that a result does not depend on the machine.
         realms = config.realms or (config.gods if learns_apart(config) else 1)
         ray = self.ray if workers(config, realms) > 1 else "local"
         budget = budgets_of(config)  # it replaces a saved one
-        if is_shadowed(config, "env_steps"):
-            del budget["env_steps"]
         place = {"realms": realms, "ray": ray, "render": False}
         return Recipe(self.class_path, values | budget | place | more)
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from forge import Spec
-from forge.envs.benchmarks.lbf import Foraging
-from forge.envs.benchmarks.mpe import SimpleSpread
-from forge.envs.benchmarks.rware import Warehouse
 from forge.envs.compiled import episodes, tensors
 from forge.envs.compiled.fields import Entry, Field
 from forge.envs.compiled.plain import PlainWorld
 from forge.envs.survival import Survival
+from forge.games.lbf import Foraging
+from forge.games.mpe import SimpleSpread
+from forge.games.rware import Warehouse
 from forge.models import SurvivalEncoder
 from projekt.berries import Berries
 from projekt.salt import Salty

@@ -11,11 +11,11 @@ import pytest
 from gymnasium import spaces
 
 import forge
-from forge.envs.benchmarks.lbf import Foraging
-from forge.envs.checks.conformance import examine
+from forge.check import examine
 from forge.envs.compiled import faults, tensors
 from forge.envs.survival import Survival
 from forge.envs.survival.rules import CHANGEABLE, LARGEST
+from forge.games.lbf import Foraging
 from projekt.berries import Berries
 from projekt.salt import Salty
 from tests.envs.compiled import devices

@@ -11,7 +11,7 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from safetensors.numpy import load, save
 
 import forge
-from forge.envs.checks.conformance import examine
+from forge.check import examine
 from projekt.berries import Berries
 from tests.envs.compiled.worlds import Chase, any_actions, assert_same, play, shown
 

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import forge
-from forge.envs.checks.conformance import examine
+from forge.check import examine
 from forge.envs.survival import Survival
 from forge.models import GeneralPolicy, SurvivalEncoder, SurvivalPolicy
 from projekt.salt import FULL, Salty

@@ -1,4 +1,4 @@
-"""Programs that worked with release 0.1.0, and that a world's preset could get in the way of."""
+"""Subclasses of `Survival` and of `Config` that a world's preset could get in the way of."""
 
 import json
 import pickle
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from forge import Config, Sword, Trinity, load
+from forge import Config, Sword, Trinity, UsageError, load
 from forge.arena import tournament
 from forge.envs.survival import Survival
 from forge.models import GeneralPolicy
@@ -22,13 +22,13 @@ SMALL = {"envs": 2, "horizon": 4, "hidden": 16}
 
 
 class FixedCounts(Survival):
-    def __init__(self, **rules):
-        super().__init__(agents=8, populations=2, **rules)
+    def __init__(self, worlds):
+        super().__init__(worlds, agents=8, populations=2)
 
 
 class FixedWorlds(Survival):
-    def __init__(self, **rules):
-        super().__init__(1, 8, 2, **rules)
+    def __init__(self):
+        super().__init__(1, 8, 2)
 
 
 class FixedTeams(Survival):
@@ -78,7 +78,16 @@ def test_a_subclass_that_sets_its_own_counts_trains_and_resumes(native, world, a
     assert list(native(resume=first.run_dir).run()["populations"]) == names
 
 
-@pytest.mark.parametrize("world", [FixedCounts, FixedWorlds, FixedTeams, OwnDefaults])
+def test_a_subclass_that_takes_any_keyword_but_sets_one_itself_is_told_to_name_them(native):
+    class Twice(Survival):
+        def __init__(self, **rules):
+            super().__init__(1, 8, 2, **rules)
+
+    with pytest.raises(UsageError, match=r"so it got worlds.*name the keywords"):
+        native(env=Twice, **SMALL)
+
+
+@pytest.mark.parametrize("world", [FixedCounts, FixedWorlds, OwnDefaults])
 def test_such_a_subclass_holds_a_tournament(world):
     result = tournament(["random", "forager"], Config(env=world), ticks=20, worlds=2, ray="local")
     random, forager = result["entrants"]
@@ -150,16 +159,13 @@ def test_the_world_and_the_algorithm_may_be_computed_from_other_fields():
     assert (Computing(combat=True).algorithm, Computing(combat=True).lr) == ("lives", 3e-3)
 
 
-def test_a_computed_field_is_read_anew_during_a_run(native):
-    now = {"clip": 0.2}
+def test_a_computed_field_reads_the_resolved_values_once(native):
+    class Computing(Config):
+        clip = property(lambda self: self.gamma / 10)
+        minibatches = property(lambda self: self.envs)
 
-    class Scheduled(Config):
-        clip = property(lambda self: now["clip"])
-
-    smith = native(Scheduled, agents=8, **SMALL)
-    assert smith.run()["clip_fraction"] < 0.1
-    now["clip"] = 1e-9
-    assert smith.run()["clip_fraction"] > 0.5
+    config = native(Computing, env="projekt.berries:Berries", envs=3, gamma=0.5).config
+    assert (vars(config)["clip"], vars(config)["minibatches"]) == (0.05, 3)
 
 
 def test_a_copy_of_a_batch_holds_its_own_rows_only(native):

@@ -1,0 +1,68 @@
+"""Gives every setting of a run its value, once, before the roles are built."""
+
+from typing import Any
+
+from forge.config.fields import Config, algorithm_class, derive, origins, preset_of, tuned
+from forge.config.table import BUDGETS, DEFAULT_SECONDS
+
+_DEFAULT_SLOTS, _DEFAULT_BATCH, _SHORTEST_HORIZON = 1024, 8192, 16
+
+
+def resolve(config: Config, agents: int, movers: int) -> Config:
+    """A config that holds a value for every field, and for every setting of its algorithm.
+
+    Each is the last of: the table's default, the world's preset, the algorithm's default, the
+    pair's, the saved run's, and what was given. `config` is an `EnvSource`'s, and so knows its
+    preset. One of its worlds has `agents`, of whom `movers` act in its first tick.
+    """
+    config = _fit_batch(config, agents)
+    config = _anneal_over_budget(config, movers)
+    values = {name: getattr(config, name) for name in config.fields}
+    for name, setting in algorithm_class(config.algorithm).settings.items():
+        values[name] = setting.read(name, getattr(config, name))
+    of_other_algorithms = vars(config).keys() - values.keys() - origins(config).own
+    return derive(config, values, without=of_other_algorithms)
+
+
+def budgets_of(config: Config) -> dict[str, float | None]:
+    """Each of `BUDGETS`, or None where it is not set."""
+    return {name: getattr(config, name) for name in BUDGETS}
+
+
+def progress(config: Config, **spent: float) -> float:
+    """The largest share of any budget that is spent. `spent` has an entry for each that is set."""
+    given = {name: budget for name, budget in budgets_of(config).items() if budget is not None}
+    return max(
+        spent[name] / budget for name, budget in (given or {"seconds": DEFAULT_SECONDS}).items()
+    )
+
+
+def _fit_batch(config: Config, agents: int) -> Config:
+    """Shrink the table's `envs` and `horizon` for a world with many agents."""
+    if _is_open(config, "envs", tuned(config)):
+        envs = max(config.realms or 2, min(config.envs, _DEFAULT_SLOTS // agents))
+        config = derive(config, {"envs": envs})
+    if _is_open(config, "horizon", tuned(config)):
+        horizon = min(config.horizon, _DEFAULT_BATCH // (config.envs * agents))
+        config = derive(config, {"horizon": max(_SHORTEST_HORIZON, horizon)})
+    return config
+
+
+def _anneal_over_budget(config: Config, movers: int) -> Config:
+    """An algorithm's `anneal_steps` guesses the run's length, and a budget in steps knows it.
+
+    A schedule that was tuned for the world stays.
+    """
+    algorithm = algorithm_class(config.algorithm)
+    paired = preset_of(config).by_algorithm.get(algorithm.name, {})
+    budgets = [config.steps, config.env_steps and config.env_steps * movers]
+    is_guessed = algorithm.defaults.get("anneal_steps") and _is_open(config, "anneal_steps", paired)
+    if is_guessed and any(budgets):
+        return derive(config, {"anneal_steps": min(filter(None, budgets))})
+    return config
+
+
+def _is_open(config: Config, name: str, settled: Any) -> bool:
+    """Whether nobody has given, saved or computed that field, and it is not among `settled`."""
+    is_computed = isinstance(getattr(type(config), name), property)
+    return not (name in vars(config) or is_computed or name in settled)
