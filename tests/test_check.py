@@ -164,7 +164,7 @@ def test_no_strict_makes_one_warning_of_what_training_can_live_with(native, capl
 def test_the_inspection_ends_and_leaves_no_world_open(native):
     smith = native(env=Walk, horizon=TICKS - 1, epochs=1)
     smith.run()
-    source = smith._resources.source
+    source = smith.resources.source
     assert len(source._sharing.in_use()) == 3
     smith.run()
     assert len(source._sharing.in_use()) == 1

@@ -97,7 +97,7 @@ def test_such_a_subclass_holds_a_tournament(world):
 def test_worlds_that_are_made_one_by_one_draw_their_own_pictures(native):
     smith = native(env=Painted, **SMALL)
     assert run(smith, 33)["restarts"] == 0
-    pictures = smith._realms.pictures()
+    pictures = smith.realms.pictures()
     assert pictures.keys() == {"frame", "exploration"} and (pictures["frame"] == 7).all()
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from forge.algorithms.base import refuse_box_actions
 from forge.algorithms.off_policy import OffPolicy
 from forge.config.settings import setting
-from forge.experience.minibatches import Batch, replay
+from forge.experience.minibatches import Batch, rerun
 from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout
 from forge.models.distribution import sample
@@ -95,7 +95,7 @@ class IQL(OffPolicy):
         model = self.models[population]
         taken, best = np.zeros((2, rollout.size), np.float32)
         whole_piece = self.config.horizon + 2
-        for batch, outputs, rows in replay(population, model, rollout, whole_piece):
+        for batch, outputs, rows in rerun(population, model, rollout, whole_piece):
             params = outputs.params.contiguous().cpu().numpy()
             greedy, _, _ = sample(model.spec.actions, params, rollout["mask"][rows], None)
             target = batch.outputs_of("target")

@@ -11,7 +11,7 @@ from forge.config import Config
 from forge.config.settings import setting
 from forge.config.topology import learns_apart, workers
 from forge.errors import UsageError
-from forge.experience.replay import Replay, row_bytes
+from forge.experience.replay_buffer import ReplayBuffer, row_bytes
 from forge.experience.returns import advantages
 from forge.experience.rollout import Rollout
 from forge.models.model import Model
@@ -42,7 +42,7 @@ class OffPolicy(Algorithm):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._replays: dict[int, Replay] = {}
+        self._replays: dict[int, ReplayBuffer] = {}
         self._saved: dict[str, Any] = {}
 
     def keep(self, rollout: Rollout, lagged: bool) -> Rollout:
@@ -72,14 +72,14 @@ class OffPolicy(Algorithm):
         fading = self.config.gamma, self.config.gae_lambda
         return advantages(errors.astype(np.float32), zeros, following, closed, ones, *fading)
 
-    def _replay(self, population: int) -> Replay:
+    def _replay(self, population: int) -> ReplayBuffer:
         """Every Sword that learns has an equal share of `replay_size` for each population."""
         if population not in self._replays:
             config = self.config
             swords = config.gods if learns_apart(config) else workers(config, config.realms or 1)
             capacity = max(1, self.replay_size // (swords * len(self.entropy)))
             by_team = self.by_team or self.models[population].by_team
-            self._replays[population] = Replay(capacity, by_team)
+            self._replays[population] = ReplayBuffer(capacity, by_team)
             if saved := self._saved.pop(str(population), None):
                 self._replays[population].set_state(saved)
         return self._replays[population]

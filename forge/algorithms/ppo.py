@@ -10,7 +10,7 @@ from torch import Tensor
 
 from forge.algorithms.base import Algorithm
 from forge.config.settings import setting
-from forge.experience.minibatches import Batch, replay
+from forge.experience.minibatches import Batch, rerun
 from forge.experience.rollout import Rollout
 from forge.kernels.guard import can_compile
 from forge.kernels.ppo_loss import ppo_loss
@@ -36,7 +36,7 @@ class PPO(Algorithm):
         weight = np.ones(rollout.size, np.float32)
         for population in self.entropy if lagged else ():
             model = self.models[population]
-            for batch, outputs, rows in replay(population, model, rollout, self.config.bptt):
+            for batch, outputs, rows in rerun(population, model, rollout, self.config.bptt):
                 log_prob, _ = self.log_prob_and_entropy(batch, outputs)
                 weight[rows] = (log_prob - batch.log_prob).clamp(max=0).exp().cpu().numpy()
                 rollout["value"][rows] = outputs.value.cpu().numpy()

@@ -12,7 +12,7 @@ from forge.config import Config
 from forge.config.settings import setting
 from forge.errors import UsageError
 from forge.experience.minibatches import Batch
-from forge.experience.replay import team_ticks
+from forge.experience.replay_buffer import team_ticks
 from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout, take
 from forge.models.distribution import LOG_STD_RANGE, sample

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from forge.algorithms.iql import IQL
 from forge.experience.minibatches import Batch
-from forge.experience.replay import team_ticks
+from forge.experience.replay_buffer import team_ticks
 from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout, take
 from forge.models.model import Model

@@ -237,8 +237,8 @@ class _Field(Codec):
         if path := import_path(value):
             self.files.update(source_file(path))
             return {"$import": path}
-        if hasattr(type(value), "_saved_as"):
-            cls, kwargs = value._saved_as()
+        if hasattr(type(value), "saved_form"):
+            cls, kwargs = value.saved_form()
             return {"$instance": self.write(cls), "kwargs": self.write(kwargs)}
         return {"$unsaved": getattr(value, "__qualname__", f"a {type(value).__name__} object")}
 

@@ -208,7 +208,7 @@ def filter_moments(
 
 
 @torch.no_grad()
-def replay(
+def rerun(
     population: int, model: Model, rollout: Rollout, bptt: int
 ) -> Iterator[tuple[Batch, Outputs, np.ndarray]]:
     """All of a population's rows, last observations too, with the current outputs for them."""

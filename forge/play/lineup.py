@@ -25,6 +25,7 @@ from forge.populations.map_sizes import same_but_for_size
 from forge.populations.mapping import divide, options_of, refuse_unknown_populations
 from forge.populations.players import Player, scripted
 from forge.runs import checkpoints, trust
+from forge.trinity.role import overrides
 from forge.trinity.sword import Sword
 from forge.trinity.trinity import role_of, trinity_of
 
@@ -77,7 +78,7 @@ class Lineup:
             if self.needs_sword:
                 raise
             return self
-        if sword.act is Sword.act:
+        if not overrides(sword, Sword.act):
             return self
         players = [
             dataclasses.replace(one, own_act=OwnAct(sword, self.config, self.players, index))
@@ -96,8 +97,8 @@ class Lineup:
     def describe(self) -> dict[str, Any]:
         """What `open` needs in a checkpoint's meta, besides the config."""
         specs = [spec_to_json(player.spec) for player in self.players]
-        overrides = role_of(trinity_of(self.config), "sword").act is not Sword.act
-        return {"populations": specs, "seats": self.seats.tolist(), "overrides_act": overrides}
+        has_own_act = overrides(role_of(trinity_of(self.config), "sword"), Sword.act)
+        return {"populations": specs, "seats": self.seats.tolist(), "overrides_act": has_own_act}
 
     def take_initial_weights(self) -> None:
         """Follow `init_from`: the population of the same name, or else each in turn."""
@@ -132,7 +133,7 @@ class Lineup:
 
 def _warn_of_other_choosing(trained_by: Any, player: Player, run: str) -> None:
     known = isinstance(trained_by, str) and trained_by in ALGORITHMS
-    if known and algorithm_class(trained_by).choose is not type(player.algorithm).choose:
+    if known and algorithm_class(trained_by).action_rule != player.algorithm.action_rule:
         log.warning(
             f"'{player.name}' has the weights of {run}, but {player.algorithm.name} does not turn "
             f"them into actions as {trained_by} did."

@@ -40,7 +40,7 @@ class Trinity:
         more = {"encode_entities": config.encode_entities} if takes_it else {}
         return build(spec, config.hidden, config.recurrent, **more)
 
-    def _saved_as(self) -> tuple[type, dict[str, Any]]:
+    def saved_form(self) -> tuple[type, dict[str, Any]]:
         """The class and keywords that rebuild this instance when a run is loaded.
 
         By default, the attributes that are named like a parameter of `__init__`."""

@@ -12,7 +12,9 @@ def test_the_magnet_keeps_self_play_from_becoming_exploitable(native):
         sizes = {"envs": 512, "horizon": 4, "hidden": 16, "anneal_steps": 250_000}
         smith = native(algorithm="mmd", env=Kuhn, **sizes, **settings)
         run(smith, 120)
-        params = smith.pantheon._models[0]({"obs": torch.arange(12)}, torch.empty(12, 0)).params
+        params = smith.pantheon.player_models[0](
+            {"obs": torch.arange(12)}, torch.empty(12, 0)
+        ).params
         return Kuhn.exploitability(params.softmax(1)[:, 1].detach().numpy().reshape(3, 4))
 
     assert Kuhn.exploitability(np.full((3, 4), 0.5)) == pytest.approx(11 / 24)

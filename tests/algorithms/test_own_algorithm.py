@@ -83,7 +83,7 @@ def test_a_users_own_field_keeps_its_meaning_beside_a_setting_of_that_name(nativ
     smith = native(Mine, env=Cue, envs=2)
     smith.run()
     assert (smith.config.tau, smith.config.log, smith.config.optimizer) == ("turn", True, 3)
-    assert swords(smith)[0]._algorithm.tau == 0.5
+    assert swords(smith)[0].algorithm.tau == 0.5
     assert "'tau' is your config's own" in caplog.text
 
 

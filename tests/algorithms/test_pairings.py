@@ -44,9 +44,9 @@ def test_a_central_critic_takes_the_state_or_else_all_observations(
 ):
     smith = native(algorithm=algorithm, env=env, horizon=4)
     smith.run()
-    spec = smith.pantheon._models[0].spec
+    spec = smith.pantheon.player_models[0].spec
     assert (smith.pantheon.config.critic, spec.critic_size) == (critic, size)
-    assert spec.indices == len(smith._realms.local[0].god.env.agents)
+    assert spec.indices == len(smith.realms.local[0].god.env.agents)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_frozen_population_neither_explores_nor_fills_the_replay(native):
     rollout = sword._recorders[0].rollout
     opening = rollout["closed"] & (rollout.obs["obs"][: rollout.size] == 0)
     tried = [len(np.unique(rollout["choices"][opening & (rollout["player"] == i)])) for i in (0, 1)]
-    assert tried == [2, 1] and list(sword._algorithm._replays) == [0]
+    assert tried == [2, 1] and list(sword.algorithm._replays) == [0]
 
 
 def test_a_q_learner_plays_greedily_in_tournaments_and_the_viewer(native):

@@ -21,7 +21,7 @@ def test_q_values_match_the_closed_form_though_the_play_is_random(native):
         algorithm="iql", env=Ladder, gamma=0.5, anneal_steps=5000, **EXPLORING | {"hidden": 48}
     )
     run(smith, 50)
-    model = smith.pantheon._models[0]
+    model = smith.pantheon.player_models[0]
     outputs = model({"obs": torch.arange(3).repeat(2)}, torch.empty(6, 0))
     mask, choices = torch.tensor([[True, True, False]] * 6), torch.arange(6)[:, None] // 3
     leave, climb = q_values(model, outputs, mask, choices).view(2, 3).tolist()

@@ -7,7 +7,7 @@ import pytest
 
 from forge import Config, UsageError, train
 from forge.algorithms import IQL, VDN
-from forge.experience.replay import row_bytes
+from forge.experience.replay_buffer import row_bytes
 from forge.experience.returns import NOTHING
 from tests.envs.toys import Counter, Play, Relay
 from tests.helpers import run, swords, weights
@@ -33,7 +33,7 @@ class KnownVDN(Known, VDN):
 
 def replayed(smith):
     """The whole replay's (observation, reward, next observation or None, target)."""
-    algorithm = swords(smith)[0]._algorithm
+    algorithm = swords(smith)[0].algorithm
     rollout = algorithm._replays[0].sample(1e9, algorithm.generator)
     algorithm.set_targets(0, rollout)
     seen, after = rollout.obs["obs"][:, 0].tolist(), rollout["following"]
@@ -112,7 +112,7 @@ def test_the_ring_keeps_the_newest_rollouts_that_fit_and_at_least_one(native, si
     run(smith, 14)
     assert [row[:3] for row in replayed(smith)] == [(t, 1, t + 1) for t in range(oldest, 56)]
     (sword,) = swords(smith)
-    arrays = [array for table in sword._algorithm._replays[0]._tables for array in table.values()]
+    arrays = [array for table in sword.algorithm._replays[0]._tables for array in table.values()]
     held = sum(array.nbytes for array in arrays)
     assert held == pytest.approx(max(size, 5) * row_bytes(sword.models[0]), rel=0.03)
 

@@ -34,7 +34,7 @@ def test_masac_gives_each_agent_its_own_part(native):
 
 
 def test_a_central_critic_sees_the_actions_of_teammates_only(native):
-    model = native(algorithm="masac", env=Balance).pantheon._models[0]
+    model = native(algorithm="masac", env=Balance).pantheon.player_models[0]
     obs = {"obs": torch.zeros(3, 1), "@critic": torch.zeros(3, 2)}
     team = torch.tensor([0, 1, 0])
     judge = _Critic(model, obs | {"agent_index": torch.tensor([0, 0, 1])}, team)
@@ -45,7 +45,7 @@ def test_a_central_critic_sees_the_actions_of_teammates_only(native):
 def test_the_log_probability_is_that_of_a_squashed_gaussian(native):
     (sword,) = swords(native(algorithm="sac", env=Aim))
     params = torch.tensor([[0.3, -1.0, -0.5, 0.0]] * 20)
-    actions, log_prob = sword._algorithm._draw(sword.models[0], params)
+    actions, log_prob = sword.algorithm._draw(sword.models[0], params)
     gaussian = torch.distributions.Normal(params[:, :2], params[:, 2:].exp())
     expected = gaussian.log_prob(actions.atanh()) - (1 - actions**2).log()
     assert log_prob.numpy() == pytest.approx(expected.sum(1).numpy(), abs=1e-2)

@@ -104,7 +104,7 @@ class Modest(Survival):
 @pytest.mark.parametrize("world", [Few, Modest])
 def test_a_flag_reaches_a_subclass_though_it_is_forges_default_and_a_run_keeps_it(native, world):
     def agents(smith):
-        return len(smith._realms.local[0].god.env.agents)
+        return len(smith.realms.local[0].god.env.agents)
 
     for given, played in ({}, 8), ({"agents": 128}, 128):
         with native(env=world, envs=1, hidden=16, **given) as smith:

@@ -133,7 +133,7 @@ def test_train_goes_on_after_ctrl_c_and_repeats_its_last_metrics(native):
     smith = native(updates=4)
     with pytest.raises(KeyboardInterrupt):
         smith.train(callback=lambda _: signal.raise_signal(signal.SIGINT))
-    assert run(smith, 1)["update"] == 2 and smith._resources.signals.received is None
+    assert run(smith, 1)["update"] == 2 and smith.resources.signals.received is None
     last = smith.train()
     assert last["update"] == 4 and smith.train()["lifetime"] == last["lifetime"]
 

@@ -128,7 +128,7 @@ def test_a_subclass_of_survival_keeps_the_general_policy_and_one_population(tmp_
 
 
 def test_a_variant_keeps_the_rules_that_were_set(native, tmp_path):
-    world = native(resume=copy_of("variant", tmp_path))._realms.local[0].god.env
+    world = native(resume=copy_of("variant", tmp_path)).realms.local[0].god.env
     assert type(world) is researchers.Weary
     assert (world.inspect(1).hunger, world.inspect(1).regrowth) == (3, 0.5)
 

@@ -22,7 +22,7 @@ def make(): return "made"
 
 class Roles:
     def __init__(self, sword=None): self.sword = sword
-    def _saved_as(self): return type(self), {"sword": self.sword}
+    def saved_form(self): return type(self), {"sword": self.sword}
 
 class Mine(Config):
     heads: int = 4

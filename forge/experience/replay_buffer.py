@@ -14,7 +14,7 @@ from forge.spaces import Table
 _FIXED_COLUMNS_BYTES = 40
 
 
-class Replay:
+class ReplayBuffer:
     """A ring of rows, which come and go in pieces.
 
     A piece is all that one slot did in one rollout, or with `by_team` one team in one world. No
