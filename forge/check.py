@@ -34,8 +34,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 def examine(config: Config, ticks: int = 300, seconds: float = 10.0) -> dict[str, Any]:
     """The findings as JSON values. Problems stop training too; warnings do not."""
     from forge.envs.checks import conformance
+    from forge.envs.source import EnvSource
 
-    return conformance.examine(config, ticks, seconds)
+    def choose() -> tuple[EnvSource, int]:
+        source = EnvSource(config)
+        if source.needs_copies(source.config.envs):
+            source.refuse_sharing()
+        return source, min(2, source.config.envs)
+
+    return conformance.examine(choose, ticks, seconds)
 
 
 def _summary(result: dict[str, Any]) -> Iterator[str]:

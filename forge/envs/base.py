@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from forge.envs.on_device import OnDevice
 
 _FLAGS = ("terminated", "truncated", "alive", "acts")
+SLOT_ARRAYS = ("reward", "life", *_FLAGS)
+"""The names of the arrays of an `Env` that have one number for each slot."""
 
 
 @dataclass(frozen=True)
 class Team:
-    """Agents that an environment regards as one side. They share their spaces."""
+    """Agents with one name and the same spaces."""
 
     name: str
     observation_space: spaces.Space
@@ -115,7 +117,7 @@ class Env(ABC):
         return None
 
     def final_global_state(self) -> np.ndarray | None:
-        """The same, but from before the restart in worlds whose episode has just ended."""
+        """As `global_state`, but from before the restart in worlds whose episode has just ended."""
         return self.global_state()
 
     def render(self, world: int = 0) -> np.ndarray | None:
@@ -145,13 +147,13 @@ class Env(ABC):
 
     @property
     def why_not_saved(self) -> str | None:
-        """A sentence on why they do not, or None."""
+        """Why `get_state` and `set_state` do not work, as a sentence, or None."""
         kind = type(self)
         if kind.get_state is Env.get_state or kind.set_state is Env.set_state:
             return f"{kind.__name__} has no get_state() and set_state()."
         return None
 
-    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+    def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         """Call a method on every underlying environment and list the results."""
         if not callable(getattr(self, method, None)):
             raise EnvError(f"{type(self).__name__} has no method '{method}'.")
@@ -182,9 +184,9 @@ def message(agent: object, tick: int, what: str) -> str:
 
 
 def shape_problems(env: Env, tick: int) -> Iterator[str]:
-    """Arrays that the environment replaced with ones of another shape or kind."""
+    """A message for each array that the environment replaced with one of another shape or kind."""
     rows = (env.slots,)
-    for name in ("reward", "life", *_FLAGS):
+    for name in SLOT_ARRAYS:
         array = getattr(env, name)
         if getattr(array, "shape", None) != rows:
             yield _misshapen(env, tick, 0, f"key '{name}'", array, rows)

@@ -36,6 +36,10 @@ def split_observation(observation: Any, info: Any = None) -> tuple[Any, Any]:
     return observation, mask
 
 
+def has_mask(observation: Any, info: Any) -> bool:
+    return split_observation(observation, info)[1] is not None
+
+
 def could_be_mask(space: spaces.Space, actions: ActionLayout) -> bool:
     """Whether a space has one flag or number for every choice."""
     if space.dtype is not None and np.dtype(space.dtype).kind == "U":

@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import logging
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from forge.config.fields import Config, derive, preset_of
+from forge.config.fields import Config, derive, origins, preset_of
 from forge.config.preset import PACKAGED, Preset
 from forge.envs.adapters.games.recognition import is_playable
 from forge.envs.adapters.games.vector import parts_of
@@ -16,9 +16,9 @@ from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.wrapping import Wrapping
 from forge.envs.base import Env
 from forge.envs.builder import Builder
+from forge.envs.checks.sharing import Sharing, refuse_shared_rows
 from forge.envs.processes.child import Child
 from forge.envs.processes.isolated import Isolated
-from forge.envs.processes.sharing import Sharing, refuse_shared_rows
 from forge.envs.sizes import refuse_oversized_worlds, world_bytes
 from forge.envs.stack import Stack
 from forge.errors import EnvError, UsageError
@@ -29,17 +29,20 @@ log = logging.getLogger(__name__)
 class EnvSource:
     """Made once, in the driver, which tries the environment out. Workers get a pickled copy.
 
-    Its `config` is the given one, with the preset that the environment brings.
+    Its `config` is the given one, with the preset that the environment brings. `readings` impose
+    those of an earlier source, by default those of the run that the config comes from.
     """
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, readings: Mapping[str, Any] | None = None) -> None:
         self._builder = builder = Builder(config)
         self.config = config = builder.config
         self.name = builder.name
         """Short text for messages and folder names."""
         self._isolates, self.is_strict = config.isolate, config.strict
         self._timeout, self._takes_worlds = config.timeout, builder.takes_worlds
-        self.reading = Reading.of(config)
+        self._reading = Reading.of(
+            config, origins(config).readings if readings is None else readings
+        )
         self._wrapping: Wrapping | None = None
         self._sharing = Sharing()
         self._draws = "render_mode" in builder.parameters
@@ -68,9 +71,14 @@ class EnvSource:
         return self._wrapping.kind if self._wrapping else "array-native"
 
     @property
+    def readings(self) -> dict[str, Any]:
+        """How a wrapped environment is read, as JSON values that a resume passes back."""
+        return self._wrapping.roster.reading.saved() if self._wrapping else {}
+
+    @property
     def is_batched(self) -> bool:
         """Whether one object holds all the worlds of a realm."""
-        return self._wrapping.game is None if self._wrapping else self._takes_worlds
+        return self._wrapping.is_vector if self._wrapping else self._takes_worlds
 
     def make(self, worlds: int, render: bool = False) -> Env:
         """New worlds, yet to be reset. With `render`, they draw pictures if they can."""
@@ -117,7 +125,7 @@ class EnvSource:
     def _objection(self) -> str | None:
         """Why two copies cannot share a process. A `forge.Env` that takes `worlds` is trusted."""
         is_trusted = self._takes_worlds and not self._wrapping
-        if self._isolates is not None or is_trusted or self.reading.as_released:
+        if self._isolates is not None or is_trusted:
             return None
         return self._sharing.objection(functools.partial(self._make_here, 1, False))
 
@@ -132,8 +140,8 @@ class EnvSource:
         with _closing(self._build(1)) as trial:
             self.config = config = self._builder.config_for(trial)
             if not isinstance(trial, Env):
-                self._wrapping = Wrapping.of(trial, config.slots, self.reading)
-                self._takes_rows = self._wrapping.game is None and (
+                self._wrapping = Wrapping.of(trial, config.slots, self._reading)
+                self._takes_rows = self._wrapping.is_vector and (
                     "num_envs" in self._builder.parameters.keys() - config.env_kwargs.keys()
                 )
                 self._try_rows(trial, config.slots)
@@ -142,8 +150,7 @@ class EnvSource:
     def _try_rows(self, trial: Any, slots: int) -> None:
         """With isolate too, the rows of one vector environment are in one process."""
         assert self._wrapping is not None
-        is_trusted = self._isolates is False or self.reading.as_released
-        if is_trusted or self._wrapping.game or not parts_of(trial):
+        if self._isolates is False or not (self._wrapping.is_vector and parts_of(trial)):
             return
         if not self._takes_rows:
             refuse_shared_rows(trial, slots, self._wrapping.roster.reading)
@@ -162,7 +169,7 @@ class EnvSource:
         preset, wrapping = preset_of(self.config), self._wrapping
         if wrapping and self.config.use_preset and not preset.settings:
             preset = dataclasses.replace(preset, settings=PACKAGED.get(wrapping.module, {}))
-        if wrapping and wrapping.game is None and not self._takes_rows:
+        if wrapping and wrapping.is_vector and not self._takes_rows:
             envs = self.batch * max(2, Config.fields["envs"].default // self.batch)
             preset = dataclasses.replace(preset, settings={"envs": envs, **preset.settings})
             if vars(self.config).get("envs", 0) % self.batch:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forge.envs.base import Env, shape_problems
+from forge.envs.base import SLOT_ARRAYS, Env, shape_problems
 from forge.errors import EnvError
 from forge.spaces import Table
 
@@ -66,7 +66,7 @@ class Stack(Env):
     def render(self, world: int = 0) -> np.ndarray | None:
         return self.envs[world].render(0)
 
-    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+    def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         return [result for part in self.envs for result in part.call(method, *args, **kwargs)]
 
     def agent_name(self, slot: int) -> str:
@@ -79,7 +79,7 @@ class Stack(Env):
         for problem in shape_problems(part, self._tick):
             raise EnvError(problem)
         self.has_masks |= part.has_masks
-        for name in ("reward", "terminated", "truncated", "alive", "acts", "life"):
+        for name in SLOT_ARRAYS:
             getattr(self, name)[rows] = getattr(part, name)
         for group in self.groups:
             self.masks[group][rows] = part.masks[group]

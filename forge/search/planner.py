@@ -7,9 +7,9 @@ import numpy as np
 
 from forge.config import Config
 from forge.errors import UsageError
-from forge.search.pool import Pool, recipe_of
+from forge.search.pool import Pool
 from forge.search.problems import BoxProblem
-from forge.search.search import Search, Swarms, search_from
+from forge.search.search import Search, Swarms
 from forge.search.settings import TICKS, open_cluster, read_settings
 from forge.search.simulator import State
 
@@ -26,12 +26,12 @@ class Plan(NamedTuple):
 
 def plan(pool: Pool, ticks: int | None = None, seed: int = 0, **settings: Any) -> Plan:
     """Play on from the pool's current state, until an end or for `ticks` actions."""
-    ticks = TICKS.__get__(recipe_of(pool).config) if ticks is None else TICKS.read("ticks", ticks)
+    ticks = TICKS.__get__(pool.recipe.config) if ticks is None else TICKS.read("ticks", ticks)
     actions: list[Any] = []
     reward, played = 0.0, None
     with Search(pool, seed, **settings) as search:
         while len(actions) < ticks and not pool.get_state().ended:
-            search_from(search, pool.get_state(), played)
+            search.search_from(pool.get_state(), played)
             action = search.decide()
             earned = pool.step(action).reward
             actions.append(action)
@@ -56,7 +56,7 @@ def minimize(
     problem, read = BoxProblem(function, low, high), read_settings(_BOX_DEFAULTS | settings, None)
     cluster = open_cluster(ray, read.swarms, Config(), function)
     with Swarms(lambda: problem, read, cluster, seed) as swarms:
-        best = search_from(swarms, None)
+        best = swarms.search_from(None)
     if best.dead:
         raise UsageError("The function was not finite at any point tried. Narrow the box.")
     return best.state, -best.reward

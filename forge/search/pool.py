@@ -11,14 +11,13 @@ from forge.cluster import Ascend, Cluster
 from forge.cluster.closing import Closing
 from forge.config import Config
 from forge.errors import UsageError
-from forge.search.problems import Stepper
 from forge.search.recipe import Recipe
 from forge.search.settings import WORKERS, open_cluster
 from forge.search.simulator import State, Step, checked
 
 
-class Batch(NamedTuple):
-    """What `Pool.step_batch` gives, in the order of its actions."""
+class Steps(NamedTuple):
+    """The results of `Pool.step_batch`, in the order of its actions."""
 
     states: list[State] | None
     observations: list[Any]
@@ -32,8 +31,9 @@ class Batch(NamedTuple):
 
 
 class Pool(Closing):
-    """`env` is any form that a config takes, or a Config; other keywords are config fields.
+    """Copies of an environment that step from saved states.
 
+    `env` is any form that a config takes, or a Config; other keywords are config fields.
     With `others` (random, forager or a RUN) an action steers one `agent` and they play the rest.
     `ray` is local, default or remote; None uses Ray only for more than one worker.
     """
@@ -54,7 +54,7 @@ class Pool(Closing):
         else:
             config = Config(**fields) if env is None else Config(env=env, **fields)
         with Cluster("local", config.threads):
-            self._recipe = recipe = Recipe(config, others, agent)
+            self.recipe = recipe = Recipe(config, others, agent)
         self.agents = recipe.agents
         self.action_space = recipe.actions.space
         """The steered agent's, or the first agent's."""
@@ -80,19 +80,19 @@ class Pool(Closing):
 
     def set_state(self, state: State) -> None:
         """Make `state` the current state."""
-        self._copies.step("restore", checked(state, self._recipe.identity), to=[0])
+        self._copies.step("restore", checked(state, self.recipe.identity), to=[0])
         self._state = state
 
     def sync_states(self, state: State | None = None) -> None:
         """Put every copy in one state, by default the current one, for `call` to look at."""
-        state = self._state if state is None else checked(state, self._recipe.identity)
+        state = self._state if state is None else checked(state, self.recipe.identity)
         self._copies.step("restore", state)
         self._state = state
 
     def step(self, action: Any, dt: int = 1) -> Step:
         """Play one action from the current state, and move the current state on."""
-        (step,) = self._steps([action], None, dt, True)
-        self._state = checked(step.state, self._recipe.identity)
+        (step,) = self.steps(True, [action], None, dt)
+        self._state = checked(step.state, self.recipe.identity)
         return step
 
     def step_batch(
@@ -101,13 +101,13 @@ class Pool(Closing):
         states: Sequence[State] | State | None = None,
         dt: int | Sequence[int] = 1,
         return_state: bool = True,
-    ) -> Batch:
+    ) -> Steps:
         """Play each action `dt` times from its state, or until an end. An ended state stays."""
-        steps = self._steps(actions, states, dt, return_state)
+        steps = self.steps(return_state, actions, states, dt)
         columns: list[Any] = [[step[i] for step in steps] for i in range(len(Step._fields))]
         after, observations, rewards, terminated, truncated, infos, ticks = columns
-        shape = (len(steps),) if self._recipe.slot is not None else (len(steps), len(self.agents))
-        return Batch(
+        shape = (len(steps),) if self.recipe.slot is not None else (len(steps), len(self.agents))
+        return Steps(
             after if return_state else None,
             observations,
             np.array(rewards, float).reshape(shape),
@@ -125,7 +125,7 @@ class Pool(Closing):
         return self._apply(method, batches, keywords)
 
     def map(self, function: Callable[..., Any], /, *batches: Any, **keywords: Any) -> Any:
-        """The same as `call`, for a function."""
+        """As `call`, with a function in place of the method."""
         return self._apply(function, batches, keywords)
 
     def _apply(self, function: Any, batches: tuple, keywords: dict[str, Any]) -> Any:
@@ -133,10 +133,10 @@ class Pool(Closing):
             return list(self._copies.step("apply", function, keywords).values())
         if len(sizes := {_length("Each batch", batch) for batch in batches}) > 1:
             raise UsageError(f"The batches must be equally long, not {sorted(sizes)}.")
-        chunks = [tuple(batch[part] for batch in batches) for part in self._split(sizes.pop())]
-        return _merge(self._over(chunks, "apply", function, keywords))
+        return self._over_chunks("apply", (function, keywords), *batches)
 
-    def _steps(self, actions: Any, states: Any, dt: Any, return_state: bool) -> list[Step]:
+    def steps(self, return_state: bool, actions: Any, states: Any, dt: Any) -> list[Step]:
+        """As `step_batch`, with a `Step` for each action."""
         count = _length("actions", actions)
         if states is None or isinstance(states, State):
             states = [states or self._state] * count
@@ -149,28 +149,17 @@ class Pool(Closing):
                 f"not {len(states)} and {repeats.size}."
             )
         times = np.broadcast_to(repeats, count).tolist()
-        states = [checked(state, self._recipe.identity) for state in states]
-        items = list(zip(actions, states, times, strict=True))
-        chunks = [(items[part],) for part in self._split(count)]
-        return _merge(self._over(chunks, "step_chunk", return_state))
+        states = [checked(state, self.recipe.identity) for state in states]
+        return self._over_chunks("steps", (return_state,), list(actions), states, times)
 
-    def _split(self, count: int) -> list[slice]:
-        """Near-equal chunks. Only an empty batch gives an empty one."""
+    def _over_chunks(self, method: str, shared: tuple, *batches: Any) -> Any:
+        """Give each worker a near-equal chunk. Only an empty batch makes an empty one."""
+        count = len(batches[0])
         parts = max(1, min(self.workers, count))
-        edges = [count * part // parts for part in range(parts + 1)]
-        return [slice(*pair) for pair in itertools.pairwise(edges)]
-
-    def _over(self, chunks: Sequence[tuple], method: str, *args: Any) -> list[Any]:
-        return list(self._copies.step(method, *args, each=chunks, to=range(len(chunks))).values())
-
-
-def recipe_of(pool: Pool) -> Recipe:
-    return pool._recipe
-
-
-def stepper_of(pool: Pool) -> Stepper:
-    """`step_batch`, giving a Step for each item."""
-    return pool._steps
+        edges = itertools.pairwise(count * part // parts for part in range(parts + 1))
+        chunks = [tuple(batch[start:stop] for batch in batches) for start, stop in edges]
+        results = self._copies.step(method, *shared, each=chunks, to=range(parts))
+        return _merge(list(results.values()))
 
 
 def _length(name: str, batch: Any) -> int:

@@ -15,18 +15,16 @@ from forge.spaces import Table
 
 HOLD_CHANCE = 0.93
 
-Stepper = Callable[[list[Any], list[State], int, bool], list[Step]]
-"""Actions, states, dt and return_state -> steps."""
+Stepper = Callable[[bool, list[Any], list[State], list[int]], list[Step]]
+"""`Pool.steps` or `Simulator.steps`."""
 
 
 class EnvProblem:
-    """Sampled legal actions. Without a pool's `stepper`, it builds a copy of its own."""
+    """Moves walkers by sampled legal actions. Without a `stepper`, it builds its own simulator."""
 
     def __init__(self, recipe: Recipe, dt: int, imitate: float, stepper: Stepper | None) -> None:
-        self._recipe, self._dt, self._stepper = recipe, dt, stepper
+        self._recipe, self._dt, self._stepper = recipe, dt, stepper or recipe.build().steps
         self._imitate = imitate if recipe.has_others else 0
-        if stepper is None:
-            self._simulator = recipe.build()
 
     def start(self, root: State, count: int, rng: np.random.Generator) -> list[Walker]:
         position = self._position(root.observation)
@@ -47,7 +45,8 @@ class EnvProblem:
         ]
         rows = {key: row for row, key in enumerate(keys)}
         actions = [None if imitates[row] else layout.read(table, row) for row in rows.values()]
-        steps = self._step(actions, [states[row] for row in rows.values()])
+        starts = [states[row] for row in rows.values()]
+        steps = self._stepper(True, actions, starts, [self._dt] * len(rows))
         moved = {
             key: self._after(walkers[row], action, step)
             for (key, row), action, step in zip(rows.items(), actions, steps, strict=True)
@@ -55,7 +54,7 @@ class EnvProblem:
         return [moved[key] for key in keys]
 
     def _hold_actions(self, walkers: list[Walker], table: Table, rng: np.random.Generator) -> None:
-        """Most repeat their last action, since fresh draws cancel out and get nowhere."""
+        """Have most walkers repeat their last action, since fresh draws cancel out."""
         for row in np.flatnonzero(rng.random(len(walkers)) < HOLD_CHANCE):
             if walkers[row].actions and walkers[row].state.mask.all():
                 self._recipe.actions.write(table, row, walkers[row].actions[-1])
@@ -80,11 +79,6 @@ class EnvProblem:
             step.terminated,
             step.terminated or step.truncated,
         )
-
-    def _step(self, actions: list[Any], states: list[State]) -> list[Step]:
-        if self._stepper is not None:
-            return self._stepper(actions, states, self._dt, True)
-        return [self._simulator.step(*item, self._dt) for item in zip(actions, states, strict=True)]
 
     def _position(self, observation: Any) -> np.ndarray:
         seen, _ = split_observation(observation)

@@ -1,12 +1,13 @@
-"""What a pool's environment is: settled once in the driver, and built in every worker."""
+"""A pool's environment: settled once in the driver, and built in every worker."""
 
 import contextlib
 import os
 
 from forge.config import Config
 from forge.envs.adapters.adapter import Adapter
-from forge.envs.adapters.games import GymGame
+from forge.envs.adapters.games.single import GymGame
 from forge.envs.base import Env
+from forge.envs.checks.twins import lost_by_state
 from forge.envs.source import EnvSource
 from forge.errors import EnvError, UsageError, suggest
 from forge.search.simulator import GymSimulator, Simulator
@@ -14,7 +15,7 @@ from forge.search.worlds import SteeredSimulator, WorldSimulator
 
 
 class Recipe:
-    """Tries the environment out, so that one that cannot be forked is refused before Ray starts."""
+    """Builds a pool's simulators. It refuses what cannot be forked, before Ray starts."""
 
     def __init__(
         self, config: Config, others: str | os.PathLike[str] | None, agent: int | str | None
@@ -41,15 +42,12 @@ class Recipe:
                 self._name += f", steering {env.agents[self.slot or 0]} among {os.fspath(others)}"
             team = env.team[self.slot or 0]
             self.actions, self.observations = env.action_layouts[team], env.obs_layouts[team]
+            simulator = self._around(env)
+            self.identity = simulator.identity
             try:
-                # A Gymnasium environment's state need only pickle; the trial finds out.
-                if not _is_gym(env) and env.why_not_saved:
-                    raise EnvError(env.why_not_saved)
-                trial = self._around(env)
-                trial.check_states()
+                _refuse_unforkable(simulator)
             except EnvError as error:
                 raise EnvError(f"'{self._source.name}' cannot be forked: {error}") from None
-            self.identity = trial.identity
 
     def build(self) -> Simulator:
         simulator = self._around(self._source.make(1))
@@ -62,6 +60,22 @@ class Recipe:
         if isinstance(env, Adapter) and _is_gym(env):
             return GymSimulator(env, self._name)
         return WorldSimulator(env, self._name, self.slot)
+
+
+def _refuse_unforkable(simulator: Simulator) -> None:
+    env = simulator.env
+    if isinstance(env, Adapter) and _is_gym(env):  # its state need only pickle
+        simulator.reset(0)
+        lost = lost_by_state(env, env.capture, env.restore)
+    elif env.why_not_saved:
+        raise EnvError(env.why_not_saved)
+    else:
+        lost = lost_by_state(env, env.get_state, env.set_state)
+    if lost:
+        raise EnvError(
+            f"it plays differently after set_state(). {lost} get_state() must hold all that "
+            "decides the future, every generator included."
+        )
 
 
 def _is_gym(env: Env) -> bool:

@@ -12,7 +12,7 @@ from forge.cluster import Ascend, Cluster
 from forge.cluster.closing import Closing
 from forge.config import Config
 from forge.errors import UsageError
-from forge.search.pool import Pool, recipe_of, stepper_of
+from forge.search.pool import Pool
 from forge.search.problems import EnvProblem
 from forge.search.settings import CONTINUOUS_EPOCHS, open_cluster, read_settings
 from forge.search.simulator import State, checked
@@ -69,34 +69,33 @@ class Swarms(Closing):
     def close(self) -> None:
         self._cluster.close()
 
+    def search_from(self, root: Any, played: tuple[Any, float] | None = None) -> Walker:
+        """Run the swarms from `root`, and give the best walker. `played` is as in `Swarm.start`."""
+        settings, swarms = self._settings, self._swarms
+        server = ParameterServer(settings.max_len, settings.share_best, self._rng)
+        seeds = self._rng.integers(2**63, size=len(swarms)).tolist()
+        swarms.step("start", root, each=[(seed, played) for seed in seeds])
+        calls, outcomes = swarms.distribute("iterate"), set()
+        while calls:
+            # Whichever swarm is ready gets its answer and goes on; none waits for another.
+            for call in swarms.ready(calls):
+                calls.remove(call)
+                exports, outcome = swarms.synchronize([call])[call.index]
+                imports = server.exchange(exports) if len(swarms) > 1 else []
+                outcomes.add(outcome)
+                if outcome is None and "reward" not in outcomes:
+                    calls += swarms.distribute("iterate", imports, to=[call.index])
+        living, bests, dead = zip(*swarms.step("report").values(), strict=True)
+        self.survivors = [walker for walkers in living for walker in walkers]
+        self._best, self._best_dead = best_of(bests), best_of(dead)
+        self.outcome = next(outcome for outcome in _OUTCOMES if outcome in outcomes)
+        return self.get_best()
+
     def get_best(self) -> Walker:
         """The walker with the most reward at any time in the last search, living or not."""
         if self._best is None:
             raise UsageError("There is no best walker yet. Call run() first.")
         return self._best
-
-
-def search_from(search: Swarms, root: Any, played: tuple[Any, float] | None = None) -> Walker:
-    """Run the swarms from `root`, and give the best walker. `played` is as in `Swarm.start`."""
-    settings, swarms = search._settings, search._swarms
-    server = ParameterServer(settings.max_len, settings.share_best, search._rng)
-    seeds = search._rng.integers(2**63, size=len(swarms)).tolist()
-    swarms.step("start", root, each=[(seed, played) for seed in seeds])
-    calls, outcomes = swarms.distribute("iterate"), set()
-    while calls:
-        # Whichever swarm is ready gets its answer and goes on; none waits for another.
-        for call in swarms.ready(calls):
-            calls.remove(call)
-            exports, outcome = swarms.synchronize([call])[call.index]
-            imports = server.exchange(exports) if len(swarms) > 1 else []
-            outcomes.add(outcome)
-            if outcome is None and "reward" not in outcomes:
-                calls += swarms.distribute("iterate", imports, to=[call.index])
-    living, bests, dead = zip(*swarms.step("report").values(), strict=True)
-    search.survivors = [walker for walkers in living for walker in walkers]
-    search._best, search._best_dead = best_of(bests), best_of(dead)
-    search.outcome = next(outcome for outcome in _OUTCOMES if outcome in outcomes)
-    return search.get_best()
 
 
 class Search(Swarms):
@@ -106,7 +105,7 @@ class Search(Swarms):
     """
 
     def __init__(self, pool: Pool, seed: int = 0, **settings: Any) -> None:
-        self._pool, recipe = pool, recipe_of(pool)
+        self._pool, recipe = pool, pool.recipe
         if recipe.slot is None:
             raise UsageError(
                 f"A search steers one agent, and this environment has {len(pool.agents)}. "
@@ -116,7 +115,7 @@ class Search(Swarms):
             settings.setdefault("epochs", CONTINUOUS_EPOCHS)
         read = read_settings(settings, recipe.config)
         alone = read.swarms == 1
-        stepper = stepper_of(pool) if alone else None
+        stepper = pool.steps if alone else None
         problem = functools.partial(EnvProblem, recipe, read.dt, read.imitate, stepper)
         cluster = open_cluster("local" if alone else pool.ray, read.swarms, recipe.config)
         super().__init__(problem, read, cluster, seed)
@@ -124,7 +123,7 @@ class Search(Swarms):
     def run(self, state: State | None = None) -> Walker:
         """Search from `state`, by default the pool's current one, and give the best walker."""
         root = self._pool.get_state() if state is None else state
-        return search_from(self, checked(root, recipe_of(self._pool).identity))
+        return self.search_from(checked(root, self._pool.recipe.identity))
 
     def decide(self) -> Any:
         """The survivors' most common first action, with continuous parts averaged."""
@@ -134,7 +133,7 @@ class Search(Swarms):
         ending = self._best_dead
         if ending and self._outdoes_survivors(ending):
             return ending.actions[0]
-        layout = recipe_of(self._pool).actions
+        layout = self._pool.recipe.actions
         table = layout.allocate(len(self.survivors))
         for row, walker in enumerate(self.survivors):
             layout.write(table, row, walker.actions[0])

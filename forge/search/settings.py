@@ -57,6 +57,6 @@ def read_settings(given: dict[str, Any], config: Config | None) -> SimpleNamespa
 
 
 def open_cluster(ray: str | None, actors: int, config: Config, *ship: object) -> Cluster:
-    """With no mode given, a lone actor stays in this process, which spares the round trips."""
+    """The cluster for that many actors. With no mode given, a lone one stays in this process."""
     mode = ray if ray is not None else "local" if actors == 1 else "default"
     return Cluster(mode, config.threads, [*code_of(config), *ship])

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forge.envs.adapters import reach, snapshots
+from forge.envs.adapters import snapshots
+from forge.envs.adapters.actions import with_discrete_actions
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.base import Env
 from forge.envs.masks import flat_mask, split_observation
-from forge.envs.sampling import random_actions
 from forge.errors import EnvError, UsageError
 from forge.spaces import ActionLayout
 
@@ -38,7 +38,7 @@ class State:
 
 
 def checked(state: Any, identity: str) -> State:
-    """`state`, if it is one of the environment with this identity."""
+    """`state`, or a UsageError unless it belongs to the environment with this identity."""
     if not isinstance(state, State):
         raise UsageError(f"A state must come from a Pool. This is a {type(state).__name__}.")
     if state._identity != identity:
@@ -49,7 +49,7 @@ def checked(state: Any, identity: str) -> State:
 
 
 class Step(NamedTuple):
-    """One item of a `Batch`."""
+    """The result of one action, played up to `dt` times."""
 
     state: State | None
     observation: Any
@@ -61,7 +61,7 @@ class Step(NamedTuple):
 
 
 class Simulator(ABC):
-    """A subclass plays one kind of environment. This class repeats actions and stops at ends."""
+    """Repeats actions from saved states, and stops at ends. A subclass plays the environment."""
 
     def __init__(self, env: Env, name: str, slot: int | None) -> None:
         """`slot` is the one agent that actions are for, or None for all of them."""
@@ -83,7 +83,7 @@ class Simulator(ABC):
 
     @abstractmethod
     def save(self) -> Any:
-        """All that decides the future. It may share the environment's arrays."""
+        """The world's state. It may share the environment's arrays."""
 
     @abstractmethod
     def load(self, saved: Any) -> None:
@@ -118,48 +118,18 @@ class Simulator(ABC):
         observation = after.observation if after else self.look()[0]
         return Step(after, observation, total, terminated, truncated, info, ticks)
 
-    def step_chunk(self, return_state: bool, items: Sequence[tuple[Any, State, int]]) -> list[Step]:
-        return [self.step(*item, return_state) for item in items]
+    def steps(
+        self, return_state: bool, actions: Sequence[Any], states: Sequence[State], dt: Sequence[int]
+    ) -> list[Step]:
+        """`step` for each item."""
+        return [self.step(*item, return_state) for item in zip(actions, states, dt, strict=True)]
 
     def apply(self, function: str | Callable[..., Any], keywords: dict, *chunks: Any) -> Any:
         """Call a function, or the environment's method of that name."""
         if not isinstance(function, str):
             return function(*chunks, **keywords)
-        if isinstance(self.env, Adapter):
-            result = reach.method(self.env.envs[0], function)(*chunks, **keywords)
-        else:
-            (result,) = self.env.call(function, *chunks, **keywords)
+        (result,) = self.env.call(function, *chunks, **keywords)
         return copy.deepcopy(result)  # in local mode it could be the environment's own array
-
-    def check_states(self, steps: int = 8) -> None:
-        """Refuse an environment whose states leave something out, as far as a short trial shows."""
-        rng, states = np.random.default_rng(0), [self.reset(0)]
-        played: list[tuple[Any, Any]] = []
-        while len(played) < steps and not states[-1].ended:
-            action = self._random_action(states[-1].mask, rng)
-            # No restoring here, so that this is how the original plays.
-            reward, terminated, truncated, _ = self.advance(action)
-            states.append(self._state(terminated, truncated))
-            played.append((action, reward))
-        self.start(1)
-        for index in reversed(range(len(played))):
-            (action, reward), after = played[index], states[index + 1]
-            again = self.step(action, states[index])
-            expected = after.observation, reward, after.terminated, after.truncated
-            if not same(expected, again[1:5]):
-                raise EnvError(
-                    f"{self.identity} plays differently after set_state(). get_state() must "
-                    "hold all that decides the future, every generator included."
-                )
-
-    def _random_action(self, mask: Any, rng: np.random.Generator) -> Any:
-        def draw(slot: int, legal: np.ndarray) -> Any:
-            layout = self.env.action_layouts[self.env.team[slot]]
-            return layout.read(random_actions(layout, legal[None], rng), 0)
-
-        if self.slot is not None:
-            return draw(self.slot, mask)
-        return [draw(slot, mask[name]) for slot, name in enumerate(self.env.agents)]
 
 
 class GymSimulator(Simulator):
@@ -175,7 +145,7 @@ class GymSimulator(Simulator):
         self._observation, self._info = self._gym.reset(seed=seed)
 
     def advance(self, action: Any) -> tuple[Any, bool, bool, dict[str, Any]]:
-        result = self._gym.step(fitted(self._layout, action))
+        result = self._gym.step(with_discrete_actions(fitted(self._layout, action)))
         self._observation, reward, terminated, truncated, info = result
         self._info = copy.deepcopy(info) if info else {}
         return float(np.asarray(reward).item()), bool(terminated), bool(truncated), self._info

@@ -67,7 +67,7 @@ def clones(own: np.ndarray, companion: np.ndarray, rng: np.random.Generator) -> 
 
 
 def best_of(walkers: Iterable[Walker | None]) -> Walker | None:
-    """The most reward; among equals the living, and then the one that got furthest."""
+    """The walker with the most reward; among equals a living one, and then the furthest."""
     present = (walker for walker in walkers if walker is not None)
     return max(present, key=lambda w: (w.reward, not w.dead, len(w.actions)), default=None)
 
@@ -83,7 +83,7 @@ def pick(
 
 
 class Swarm:
-    """Lives in the driver when it is alone, and else in an actor."""
+    """One swarm of walkers: in the driver when it is alone, and else in an actor."""
 
     def __init__(self, make_problem: Callable[[], Problem], settings: SimpleNamespace) -> None:
         self._problem, self._settings = make_problem(), settings
@@ -91,9 +91,10 @@ class Swarm:
         self.best_dead: Walker | None = None
 
     def start(self, root: Any, seed: int, played: tuple[Any, float] | None = None) -> None:
-        """`played` is the action, with its reward, that led from the last root to this one.
+        """Begin a search from `root`.
 
-        The walkers that began with it are still true futures, so the search goes on from them.
+        `played` is the action, with its reward, that led from the last root to this one. The
+        walkers that began with it are still true futures, so the search goes on from them.
         """
         count, self._rng = self._settings.walkers, np.random.default_rng(seed)
         earlier = [*self.walkers, self.best_dead] if self._settings.reuse else []
@@ -160,7 +161,7 @@ class Swarm:
 
 
 def _after(played: tuple[Any, float], walkers: Iterable[Walker | None]) -> list[Walker]:
-    """Those that began with the action that was played, as seen from the state it led to."""
+    """The walkers that began with the action that was played, as seen from where it led."""
     action, reward = played
     return [
         replace(walker, reward=walker.reward - reward, actions=walker.actions[1:])

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from forge.envs.adapters.adapter import Adapter
-from forge.envs.adapters.games import Report
 from forge.envs.base import Env, endings
 from forge.envs.masks import split_observation
 from forge.errors import UsageError, suggest
@@ -28,10 +27,11 @@ class WorldSimulator(Simulator):
         self._slots = list(range(env.slots)) if slot is None else [slot]
         self._actions = env.new_actions()
         self._last_seen: dict[int, Any] = {}
-        """Of the lives that the last tick ended, if it ended the play."""
-        self._finals: dict[str, Any] = {}
+        """By slot, the last observations if the last tick ended the play."""
+        self._finals: dict[int, Any] = {}
+        """By slot, what a wrapped game showed the lives that the last tick ended."""
         if isinstance(env, Adapter):
-            self._listen_for_finals(env.games[0])
+            env.on_end = self._keep_final
 
     def start(self, seed: int) -> None:
         self.env.reset(seed)
@@ -42,13 +42,14 @@ class WorldSimulator(Simulator):
         lived, life = env.alive.copy(), env.life.copy()
         # Only an episodic world, or one agent's life, can end.
         can_end = self.slot is not None or not env.persistent
-        before = [(env.agent_name(slot), self._seen(slot)) for slot in mine] if can_end else []
+        before = {slot: self._seen(slot) for slot in mine} if can_end else {}
+        self._finals.clear()
         self._tick(action)
         gone, cut_short = endings(env, lived, life)
         ended = bool(can_end and gone[mine].any() and (gone == lived)[mine].all())
         truncated = ended and bool(cut_short[mine].any())
         if ended:
-            self._last_seen = {s: self._final(s, *was) for s, was in zip(mine, before, strict=True)}
+            self._last_seen = {slot: self._final(slot, before[slot]) for slot in mine}
         if self.slot is None:
             info = {**env.infos, "terminated": env.terminated, "truncated": env.truncated}
             return env.reward.astype(float), ended and not truncated, truncated, copy.deepcopy(info)
@@ -88,23 +89,14 @@ class WorldSimulator(Simulator):
         env, team = self.env, self.env.team[slot]
         return env.obs_layouts[team].read((env.final_obs if final else env.obs)[team], slot)
 
-    def _final(self, slot: int, name: str, before: Any) -> Any:
+    def _final(self, slot: int, before: Any) -> Any:
         """The last observation if the environment gave one, and else the one before the end."""
-        if self.env.truncated[slot]:
-            return self._seen(slot, final=True)
-        return split_observation(self._finals[name])[0] if name in self._finals else before
+        return (
+            self._seen(slot, True) if self.env.truncated[slot] else self._finals.get(slot, before)
+        )
 
-    def _listen_for_finals(self, game: Any) -> None:
-        """The adapter drops what a terminated agent saw last, since training has no use for it."""
-        advance = game.advance
-
-        def listening(actions: dict) -> Report:
-            report = advance(actions)
-            seen = report.final_observations
-            self._finals = {str(a): copy.deepcopy(seen[a]) for a in report.ended if a in seen}
-            return report
-
-        game.advance = listening
+    def _keep_final(self, slot: int, observation: Any) -> None:
+        self._finals[slot] = copy.deepcopy(split_observation(observation)[0])
 
     def look(self) -> tuple[Any, Any]:
         env, last = self.env, self._last_seen

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 
 import gymnasium
 import numpy as np
@@ -10,8 +11,11 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from pettingzoo.utils import BaseParallelWrapper, aec_to_parallel, turn_based_aec_to_parallel
 
-from forge import EnvError
+from forge import Config, EnvError
+from forge.check import examine
+from forge.envs.adapters.packing import pack, unpack
 from forge.envs.adapters.shortcuts import TupleAdapter
+from forge.envs.source import EnvSource
 from tests.envs.digits import (
     ByName,
     Old,
@@ -215,13 +219,6 @@ def test_what_the_first_release_read_rightly_is_not_refused(make):
     assert set(lives(start(make))) == {(5, 5)}
 
 
-def test_a_released_run_keeps_its_reading():
-    assert lives(start(lambda: Turns("stale"), architecture=1))
-    assert lives(start(edited(Parallel, reward=lambda r: r | {"team": 7}), architecture=1))
-    lives(env := start(Single, architecture=1), 1)
-    assert type(env.envs[0].action) is int
-
-
 def test_observations_under_other_keys_than_the_agents_are_refused():
     class Numbered(Parallel):
         def deal(self):
@@ -248,34 +245,58 @@ def test_the_sums_that_last_is_held_to_are_saved(pays):
         Dict(a=Discrete(2), b=Tuple([Discrete(2), LINE])),
     ],
 )
-def test_actions_have_the_types_of_a_sample(space):
+def test_actions_pass_for_the_types_of_a_sample(space):
     def types(value):
         parts = value.values() if isinstance(value, dict) else value
         is_nested = isinstance(value, dict | tuple)
-        return list(map(types, parts)) if is_nested else (type(value), value.dtype)
+        return list(map(types, parts)) if is_nested else (value.__class__, value.dtype)
 
     env = start(lambda: Fixed(LINE, [0.0], space))
     step(env)
     assert types(env.envs[0].actions[0]) == types(space.sample())
 
 
-def test_a_game_that_insists_on_pythons_integers_still_gets_them():
-    class Strict(Single):
+def using_its_action(use):
+    class Picky(Single):
         def pay(self, action):
-            assert isinstance(action, int)
+            assert use(action)
             return super().pay(action)
 
-    assert set(lives(start(Strict, 2))) == {(5, 5)}
+    return Picky
 
 
-def test_a_game_that_needs_them_only_later_is_stopped_and_no_episode_is_cut():
-    class Logged(Single):
-        def pay(self, action):
-            json.dumps(action if self.steps == 3 else None)
-            return super().pay(action)
+@pytest.mark.parametrize("worlds", [1, 2])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda action: isinstance(action, int) and isinstance(action, np.integer),
+        lambda action: json.loads(json.dumps(action)) == action,
+        lambda action: action.item() == action.astype(float) and action.shape == (),
+        lambda action: np.array(action).dtype == np.int64 and torch.tensor(action) == action,
+        lambda action: unpack(pack(action)).item() == pickle.loads(pickle.dumps(action)).item(),
+    ],
+)
+def test_a_discrete_action_is_both_pythons_integer_and_numpys(use, worlds):
+    assert set(lives(start(using_its_action(use), worlds))) == {(5, 5)}
 
-    with pytest.raises(EnvError, match=r"tick 4 .*int\(action\)"):
-        lives(start(Logged, 2))
+
+def test_a_game_that_needs_the_exact_type_is_told_the_fix():
+    picky = using_its_action(lambda action: type(action) is int)
+    with pytest.raises(AssertionError, match=r"write int\(action\)"):
+        lives(start(picky))
+    assert "write int(action)" in examine(Config(env=picky))["problems"][0]
+
+
+def test_a_step_that_decides_the_interface_raises_its_own_error_unless_the_reading_is_given():
+    broken = Config(env=edited(Pair, reward=lambda _: 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        EnvSource(broken)
+    assert EnvSource(broken, {"interface": "tuple"}).make(1).agents == ("agent_0", "agent_1")
+
+
+def test_one_agent_may_have_dicts_with_equal_keys():
+    env = start(edited(ByName, reward=lambda each: sum(each.values()), dead=any, cut=bool))
+    assert env.agents == ("agent",) and list(env.obs[0]) == ["blue", "red"]
 
 
 def test_a_teams_plain_steps_are_copied_as_the_general_path_would():

@@ -128,7 +128,24 @@ class Board(Single):
 def test_generators_do_not_hide_shared_state_and_a_setting_overrules_the_trial():
     assert not EnvSource(Config(env=Board)).allows_copies()
     assert EnvSource(Config(env=Board, isolate=False)).allows_copies()
-    assert EnvSource(Config(env=Board, architecture=1)).allows_copies()
+
+
+def test_a_world_that_fails_by_itself_is_reported_and_not_taken_for_sharing(caplog):
+    assert EnvSource(Config(env=lambda: Single(lambda *_: 1 / 0))).allows_copies()
+    assert "ZeroDivisionError" in caplog.text and "not tried for shared state" in caplog.text
+
+
+def test_a_world_that_fails_only_beside_another_shares_state():
+    class Owned(Single):
+        def reset(self, *, seed=None, options=None):
+            Owned.owner = self
+            return super().reset(seed=seed)
+
+        def pay(self, action):
+            assert Owned.owner is self
+            return 0.0
+
+    assert not EnvSource(Config(env=Owned)).allows_copies()
 
 
 class Alternating(Single):

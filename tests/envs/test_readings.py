@@ -1,5 +1,7 @@
 """Masks under other names, text, sequences and casts."""
 
+import json
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from pettingzoo.utils import OrderEnforcingWrapper
 import forge
 from forge import EnvError
 from forge.check import examine
+from forge.envs.source import EnvSource
 from tests.envs.digits import Pair, Parallel, Single, Turns
-from tests.envs.toys import LINE, Fixed, start, step
+from tests.envs.toys import LINE, Fixed, Tally, start, step
 
 MASK, BYTE = np.int8([0, 1, 0]), Box(0, 255, (1,), np.uint8)
 WITH_MASK = Dict(obs=LINE, mask=MultiBinary(3)), {"obs": [0.0], "mask": MASK}
@@ -51,11 +54,11 @@ class Computed(Single):
         lambda: Fixed(LINE, [0.0], info={"mask": MASK}),
     ],
 )
-def test_masks_come_from_the_game_or_a_short_key_but_not_in_released_runs(make):
+def test_masks_come_from_the_game_or_a_short_key_unless_a_saved_reading_says_otherwise(make):
     env = start(make, mask_key=True)
     step(env, np.random.default_rng(0))
     assert (env.masks[0][env.acts] == MASK).all() and "mask" not in env.obs[0]
-    assert start(make, architecture=1, mask_key=True).masks[0].all()
+    assert start(make, readings={"mask_method": False, "mask_key": False}).masks[0].all()
 
 
 @pytest.mark.parametrize("game", [Unlucky, Computed])
@@ -142,7 +145,7 @@ def test_a_boolean_mask_for_switches_is_refused():
 
 @pytest.mark.parametrize(
     ("settings", "taken"),
-    [({"mask_key": True}, {1}), ({"mask_key": False}, {0, 1, 2}), ({"architecture": 1}, {0, 1, 2})],
+    [({"mask_key": True}, {1}), ({"mask_key": False}, {0, 1, 2})],
 )
 @pytest.mark.parametrize("game", [WITH_MASK, (Dict(mask=MultiBinary(3)), {"mask": MASK})])
 def test_a_loaded_agent_reads_the_short_key_as_its_run_did(native, game, settings, taken):
@@ -213,10 +216,23 @@ def test_a_picture_drops_its_fractions_unless_they_are_all_it_has(shade, stored)
     assert (env.obs[0]["obs"] == stored).all()
 
 
-def test_whole_numbers_may_come_as_floats_and_released_runs_keep_their_cast():
+def test_whole_numbers_may_come_as_floats_and_a_saved_reading_may_drop_fractions():
     space = Box(0, 255, (1,), np.uint8)
     assert start(lambda: Fixed(space, np.array([7.0]))).obs[0]["obs"] == 7
-    assert start(lambda: Fixed(space, np.array([7.5])), architecture=1).obs[0]["obs"] == 7
+    readings = {"floats": [], "drops_fractions": True}
+    assert start(lambda: Fixed(space, np.array([7.5])), readings=readings).obs[0]["obs"] == 7
+
+
+def test_saved_readings_keep_the_spaces_whatever_the_first_observation_holds():
+    def source(value, readings=None):
+        config = forge.Config(env=lambda: Fixed(Dict(a=BYTE, b=BYTE), {"a": [value], "b": [1]}))
+        return EnvSource(config, readings)
+
+    saved = json.loads(json.dumps(source(0.5).readings))
+    assert saved["floats"] == ["a"] and source(1).readings["floats"] == []
+    assert source(1, saved).readings == saved
+    assert source(1, saved).make(1).obs_layouts == source(0.5).make(1).obs_layouts
+    assert EnvSource(forge.Config(env=Tally)).readings == {}
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -100,16 +100,6 @@ def test_what_would_come_back_as_another_type_is_refused(value):
         pack(value)
 
 
-def test_the_released_form_of_a_state_still_reads():
-    pairs = [
-        [1, ["array", ["array0", []]]],
-        ["x", ["tuple", [["scalar", ["array1", []]], math.inf]]],
-    ]
-    structure = np.frombuffer(json.dumps(["dict", pairs]).encode(), np.uint8)
-    table = {"structure": structure, "array0": np.ones(1), "array1": np.int8([3])}
-    assert repr(unpack(table)) == repr({1: np.array(1.0), "x": (np.int8(3), math.inf)})
-
-
 def test_a_state_imports_nothing():
     def table(tree):
         return {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)}

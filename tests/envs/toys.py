@@ -12,9 +12,9 @@ from forge.envs.source import EnvSource
 LINE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 
-def start(env, worlds=1, seed=0, **settings):
+def start(env, worlds=1, seed=0, readings=None, **settings):
     """A `forge.Env` that has been reset."""
-    made = EnvSource(Config(env=env, **settings)).make(worlds)
+    made = EnvSource(Config(env=env, **settings), readings).make(worlds)
     made.reset(seed)
     return made
 

@@ -2,16 +2,15 @@
 
 import contextlib
 import math
-import traceback
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from forge.envs.adapters import reach, snapshots
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, as_sampled
+from forge.envs.adapters.actions import TYPE_NOTE, action_reader
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, StepResult
 from forge.envs.adapters.packing import pack, unpack
 from forge.envs.adapters.roster import Roster
 from forge.envs.adapters.seating import MOST_INFOS, Seating
@@ -25,15 +24,14 @@ from forge.envs.masks import (
     split_observation,
     undecided,
 )
-from forge.errors import EnvError
+from forge.errors import EnvError, UsageError
 from forge.spaces import Table
 
-Moves = dict[Agent, Any]
 _OFFERED = f". It comes from the game's {' or '.join(reach.MASK_NAMES)}"
 
 
 class Adapter(Env):
-    """Gives each life a slot, copies what the games report, and restarts finished episodes."""
+    """Gives each life a slot, copies what the games give, and restarts finished episodes."""
 
     def __init__(self, games: Sequence[Game], roster: Roster) -> None:
         super().__init__(roster.teams, len(games))
@@ -42,6 +40,8 @@ class Adapter(Env):
         """The wrapped environments, one per world."""
         self.screen: Callable[[Agent, int, Any], Any] | None = None
         """If set, it gets each (agent, team, observation) and returns the observation to store."""
+        self.on_end: Callable[[int, Any], None] | None = None
+        """If set, it gets the slot and the last observation of each life that ends with one."""
         self.persistent = reach.metadata(self.envs[0], "persistent") is True
         self.is_closed = False
         self._size = len(self.agents)
@@ -53,11 +53,9 @@ class Adapter(Env):
         self.write, self._write_final = (self._writers(t) for t in (self.obs, self.final_obs))
         self._states = reach.GlobalStates(self.envs)
         self.tick = 0
-        self.has_masks = roster.calls_masks or roster.declares_mask
-        self._calls_masks, self._has_stepped = roster.calls_masks, False
-        self._wants_ints = roster.reading.as_released
+        self.has_masks = roster.reading.mask_method or roster.declares_mask
         for game in games:
-            roster.instruct(game)
+            game.reading = roster.reading
         self._sees_mask = list(map(sees_short_mask, self.obs_layouts, self.action_layouts))
         layouts = [layout.description for layout in self.obs_layouts + self.action_layouts]
         self._signature = zlib.crc32(repr((self.agents, layouts)).encode())
@@ -80,37 +78,42 @@ class Adapter(Env):
             self.play(actions)
         except Fault as fault:
             raise EnvError(message(fault.agent, self.tick, fault.what)) from None
-        except TypeError as error:
-            if self._wants_ints or "int64" not in str(error) or self.games[0].kind == "vector":
-                raise
-            # Unlike in `_first`, the game may hold earlier actions, so it cannot go on with others.
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"line {frame.lineno} of {frame.filename}, in {frame.name}()"
-            raise EnvError(
-                f"At tick {self.tick} the environment raised {error!r} at {place}. Actions have "
-                "the types that the space's sample() gives, such as np.int64. Where the game needs "
-                "Python's own, write int(action)."
-            ) from error
+        except (AssertionError, AttributeError, TypeError, ValueError) as error:
+            has_choices = any(layout.logits for layout in self.action_layouts)
+            if has_choices and not isinstance(error, UsageError):
+                error.add_note(f"The step raised {type(error).__name__}: {error}. {TYPE_NOTE}")
+            raise
 
     def play(self, actions: Sequence[Table]) -> None:
-        """Step every game, and `take` its report."""
-        moves = self._moves(actions)
-        reports = self.advance(moves) if self._has_stepped else self._first(moves, actions)
-        for world, report in enumerate(reports):
-            self.take(world, report)
+        """Step every game, and `take` each result before the next game can touch its arrays."""
+        for world, moves in enumerate(self.moves(actions)):
+            self.take(world, self.games[world].advance(moves))
 
-    def take(self, world: int, report: Report) -> None:
+    def moves(self, actions: Sequence[Table]) -> list[dict[Agent, Any]]:
+        """For each world, its agents' actions as values of their spaces."""
+        readers: list[Callable[[int], Any]] = []
+        for team, group in enumerate(self.group_of_team):
+            if group < team and actions[team] is actions[group]:
+                readers.append(readers[group])
+            else:
+                readers.append(action_reader(self.action_layouts[team], actions[team]))
+        team_of, first, all_moves = self._team_of_seat, 0, []
+        for seating in self._seatings:
+            moves, seats = seating.fillers.copy(), seating.seats
+            for agent in seating.moving:
+                seat = seats[agent]
+                moves[agent] = readers[team_of[seat]](first + seat)
+            all_moves.append(moves)
+            first += self._size
+        return all_moves
+
+    def take(self, world: int, result: StepResult) -> None:
         """Write one world's step into the arrays."""
-        self._settle(world, report)
-        if report.over:
-            self._finish(world, report)
+        self._settle(world, result)
+        if result.over:
+            self._finish(world, result)
         else:
-            self._show(world, report)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the games are known to take numpy's actions, and nothing watches their steps."""
-        return self._has_stepped and not (self.screen or self._calls_masks)
+            self._show(world, result)
 
     def close(self) -> None:
         self.is_closed = True
@@ -126,7 +129,7 @@ class Adapter(Env):
     def render(self, world: int = 0) -> np.ndarray | None:
         return reach.picture(self.envs[world])
 
-    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+    def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         return [reach.method(env, method)(*args, **kwargs) for env in self.envs]
 
     def agent_name(self, slot: int) -> str:
@@ -137,14 +140,21 @@ class Adapter(Env):
         return self.roster.why_not_saved
 
     def get_state(self, world: int) -> Table:
+        return pack(self.capture(world))
+
+    def set_state(self, world: int, state: Table) -> None:
+        self.restore(world, unpack(state))
+
+    def capture(self, world: int) -> list[Any]:
+        """A world's state before it is packed. It may share the game's arrays."""
         if not self._seatings[world].episodes:
             raise EnvError("The environment has no state before its first reset.")
         snapshot, arrays = snapshots.capture(self.envs[world]), self._saved_arrays(world)
         seating = vars(self._seatings[world]) | {"memo": self.games[world].memo}
-        return pack([self._signature, snapshot, seating, arrays])
+        return [self._signature, snapshot, seating, arrays]
 
-    def set_state(self, world: int, state: Table) -> None:
-        saved = unpack(state)
+    def restore(self, world: int, saved: Any) -> None:
+        """Put back a copy of what `capture` gave."""
         if not isinstance(saved, list) or saved[:1] != [self._signature]:
             raise EnvError("The state comes from another environment, with other agents or spaces.")
         _, snapshot, seating, arrays = saved
@@ -174,77 +184,24 @@ class Adapter(Env):
         self._states.forget()
 
     def _writers(self, tables: list[Table]) -> list[Write]:
-        exact = not self.roster.reading.as_released
+        exact = not self.roster.reading.drops_fractions
         return [writer(*pair, exact) for pair in zip(self.obs_layouts, tables, strict=True)]
 
-    # Actions
-
-    def _moves(self, actions: Sequence[Table]) -> list[Moves]:
-        """For each world, its agents' actions as values of their spaces."""
-        by_group = {group: self.reader(group, actions[group]) for group in self.groups}
-        readers = [
-            by_group[group] if actions[team] is actions[group] else self.reader(team, actions[team])
-            for team, group in enumerate(self.group_of_team)
-        ]
-        team_of, first, all_moves = self._team_of_seat, 0, []
-        for seating in self._seatings:
-            moves, seats = seating.fillers.copy(), seating.seats
-            for agent in seating.moving:
-                seat = seats[agent]
-                moves[agent] = readers[team_of[seat]](first + seat)
-            all_moves.append(moves)
-            first += self._size
-        return all_moves
-
-    def reader(self, team: int, table: Table) -> Callable[[int], Any]:
-        """A function from a slot to its action, in the types that the space's `sample()` gives."""
-        layout = self.action_layouts[team]
-        leaf = layout.leaves[0]
-        if self._wants_ints and isinstance(layout.space, Discrete):
-            return table[leaf.key].tolist().__getitem__
-        if self._wants_ints:
-            return lambda slot: layout.read(table, slot)
-        if not leaf.path and (leaf.shape or isinstance(layout.space, Discrete)):
-            return table[leaf.key].astype(leaf.dtype).__getitem__
-        return lambda slot: as_sampled(layout, table, slot)
-
-    def advance(self, moves: list[Moves]) -> Iterable[Report]:
-        """Lazily, so that each report is read before the next world can touch its arrays."""
-        return (game.advance(own) for game, own in zip(self.games, moves, strict=True))
-
-    def _first(self, moves: list[Moves], actions: Sequence[Table]) -> Iterable[Report]:
-        """The first release gave Python's integers, and a game that needs those still gets them."""
-        self._has_stepped = True
-        try:
-            reports = iter(self.advance(moves))
-            yield next(reports)
-        except Exception as error:
-            kinds = {leaf.categorical for lay in self.action_layouts for leaf in lay.leaves}
-            if isinstance(error, EnvError) or self._wants_ints or True not in kinds:
-                raise
-            self._wants_ints = True
-            try:
-                reports = iter(self.advance(self._moves(actions)))
-                yield next(reports)
-            except Exception:
-                raise error from None
-        yield from reports
-
-    # Reports
+    # Results
 
     def _restart(self, world: int) -> None:
-        report = self.games[world].start(self._seatings[world].next_seed())
-        if report.over:
+        result = self.games[world].start(self._seatings[world].next_seed())
+        if result.over:
             raise EnvError(f"At tick {self.tick} the environment has no agents after a reset.")
-        self._show(world, report)
+        self._show(world, result)
 
-    def _settle(self, world: int, report: Report) -> None:
-        """Write what a step did to the lives that held the slots before it."""
+    def _settle(self, world: int, result: StepResult) -> None:
+        """Write the rewards, infos and ends of the lives that held the slots before a step."""
         seating, first = self._seatings[world], world * self._size
         seats = seating.seats
-        for agent, reward in report.rewards.items():
+        for agent, reward in result.rewards.items():
             if agent not in seats:
-                self._refuse_stray(world, agent, report)
+                self._refuse_stray(world, agent, result)
                 continue
             try:
                 self.reward[first + seats[agent]] = (
@@ -252,31 +209,31 @@ class Adapter(Env):
                 )
             except EnvError as error:
                 raise Fault(agent, str(error)) from None
-        if report.infos is not NOTHING:
-            for agent, info in report.infos.items():
+        if result.infos is not NOTHING:
+            for agent, info in result.infos.items():
                 if info and agent in seats:
                     seating.note(agent, info)
-        if report.ended:
-            for agent in report.ended.keys() - seats.keys():
-                self._refuse_stray(world, agent, report)
-            for agent in [agent for agent in report.ended if agent in seats]:
-                self._end(world, agent, report.ended[agent], report)
+        if result.ended:
+            for agent in result.ended.keys() - seats.keys():
+                self._refuse_stray(world, agent, result)
+            for agent in [agent for agent in result.ended if agent in seats]:
+                self._end(world, agent, result.ended[agent], result)
 
-    def _refuse_stray(self, world: int, key: Any, report: Report) -> None:
-        """What an id without a slot gets is lost, which suits only the unborn or the dead."""
-        is_flagged, reward = key in report.ended, report.rewards.get(key, 0)
+    def _refuse_stray(self, world: int, key: Any, result: StepResult) -> None:
+        """Refuse a reward or an end flag for an id without a slot, unless it is unborn or dead."""
+        is_flagged, reward = key in result.ended, result.rewards.get(key, 0)
         is_paid = not (reward is None or (np.isscalar(reward) and not reward))
-        if key in report.living or self.roster.reading.as_released or not (is_paid or is_flagged):
+        if key in result.living or not (is_paid or is_flagged):
             return
         if self.roster.may_be_agent(self.games[world], key):
             return
         seats = self._seatings[world].seats
-        others = [reward for agent, reward in report.rewards.items() if agent in seats]
-        if is_flagged and (key in report.final_observations or (others and key in report.rewards)):
+        others = [reward for agent, reward in result.rewards.items() if agent in seats]
+        if is_flagged and (key in result.final_observations or (others and key in result.rewards)):
             return  # born and dead in one step
         if is_paid and not _is_summary(reward, others):
             what, fix = "rewards", "Add the reward to those of the agents that earn it"
-        elif is_flagged and not report.over:
+        elif is_flagged and not result.over:
             what, fix = "end flags", "Set each agent's own flag, or '__all__'"
         else:
             return
@@ -285,24 +242,27 @@ class Adapter(Env):
             f"(those are {list(seats)[:4]}). {fix}."
         )
 
-    def _finish(self, world: int, report: Report) -> None:
+    def _finish(self, world: int, result: StepResult) -> None:
         """End an episode, and start the next."""
         # Agents that were resting share the episode's fate.
         for agent in list(self._seatings[world].seats):
-            self._end(world, agent, report.cut, report)
+            self._end(world, agent, result.cut, result)
         # After a termination nothing is bootstrapped, and some games have no state left.
-        is_cut = report.cut or any(report.ended.values())
+        is_cut = result.cut or any(result.ended.values())
         with contextlib.suppress(*([] if is_cut else [Exception])):
             self._states.keep_final(world)
         self._restart(world)
 
-    def _end(self, world: int, agent: Agent, truncated: bool, report: Report) -> None:
+    def _end(self, world: int, agent: Agent, truncated: bool, result: StepResult) -> None:
         seating = self._seatings[world]
         seat = seating.seats.pop(agent)
         slot, team = world * self._size + seat, self._team_of_seat[seat]
         self.alive[slot] = False
         (self.truncated if truncated else self.terminated)[slot] = True
-        if truncated and (last := report.final_observations.get(agent)) is not None:
+        last = result.final_observations.get(agent)
+        if self.on_end and last is not None:
+            self.on_end(slot, last)
+        if truncated and last is not None:
             self._store(self._write_final, agent, team, slot, split_observation(last)[0])
         elif truncated:
             for key, array in self.obs[team].items():
@@ -313,21 +273,21 @@ class Adapter(Env):
             if name in self.infos:
                 self.infos[name][slot] = value
 
-    def _show(self, world: int, report: Report) -> None:
-        """Seat the newborn, and write what the agents that move next can see and do."""
+    def _show(self, world: int, result: StepResult) -> None:
+        """Seat the newborn, and write the observations and masks of the agents that move next."""
         seating, first = self._seatings[world], world * self._size
         seats = seating.seats
-        for agent in report.living:
+        for agent in result.living:
             if agent not in seats:
-                self._admit(world, agent, report)
-        seating.moving, seating.fillers = list(report.observations), report.fillers
-        infos = report.infos
-        offered = self.games[world].masks(seating.moving) if self._calls_masks else NOTHING
-        for agent, seen in report.observations.items():
+                self._admit(world, agent, result)
+        seating.moving, seating.fillers = list(result.observations), result.fillers
+        infos = result.infos
+        offered = self.games[world].masks(seating.moving) if self.has_masks else NOTHING
+        for agent, seen in result.observations.items():
             seat = seats[agent]
             slot, team = first + seat, self._team_of_seat[seat]
             info = None if infos is NOTHING else infos.get(agent)
-            if info or self.has_masks or offered or type(seen) is not np.ndarray:
+            if info or self.has_masks or type(seen) is not np.ndarray:
                 seen, mask = split_observation(seen, info)
                 source = ""
                 if mask is None and (mask := offered.get(agent)) is not None:
@@ -366,16 +326,16 @@ class Adapter(Env):
 
     # Seats
 
-    def _admit(self, world: int, agent: Agent, report: Report) -> None:
+    def _admit(self, world: int, agent: Agent, result: StepResult) -> None:
         seat = self._free_seat(world, agent)
         slot, team = world * self._size + seat, self._team_of_seat[seat]
         self._seatings[world].seats[agent] = seat
         self._names[slot] = str(agent)
         self.alive[slot] = True
         self.life[slot] += 1
-        if info := report.infos.get(agent):
+        if info := result.infos.get(agent):
             self._seatings[world].note(agent, info)
-        if agent not in report.observations:
+        if agent not in result.observations:
             self.masks[team][slot] = True
             for key, blank in self._blank[team].items():
                 self.obs[team][key][slot] = blank[0]

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from forge.envs.adapters.snapshots import layers
+from forge.envs.adapters.reach import layers
 from forge.errors import EnvError
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from forge.config.codec import Codec
+from forge.envs.adapters.actions import DiscreteAction
 from forge.errors import EnvError
 from forge.spaces import Table
 
@@ -24,11 +25,9 @@ def pack(value: Any) -> Table:
 
 def unpack(table: Table) -> Any:
     """A fresh copy of the value that was packed, with the same types."""
-    is_old = "structure" in table
     table = {name: np.array(array) for name, array in table.items()}
     try:
-        tree = json.loads(table["structure" if is_old else "tree"].tobytes())
-        return _State(table).read(_from_pairs(tree, table) if is_old else tree)
+        return _State(table).read(json.loads(table["tree"].tobytes()))
     except (KeyError, IndexError, TypeError, ValueError, AttributeError):
         raise EnvError("The state is damaged, or comes from another environment.") from None
 
@@ -45,6 +44,8 @@ class _State(Codec):
         kind = type(value)
         if kind is np.random.Generator and type(value.bit_generator).__name__ in _BIT_GENERATORS:
             return {"$generator": self.write(value.bit_generator.state, where)}
+        if kind is DiscreteAction:
+            return {"$action": int(value)}
         if kind is bytes:
             return {"$bytes": self.write(np.frombuffer(value, np.uint8), where)}
         if isinstance(value, np.generic) and value.dtype.kind in "biuf":
@@ -59,6 +60,8 @@ class _State(Codec):
         match node:
             case {"$scalar": array}:
                 return self.read(array)[()]
+            case {"$action": number}:
+                return DiscreteAction(number)
             case {"$bytes": array}:
                 return self.read(array).tobytes()
             case {"$generator": saved}:
@@ -69,19 +72,3 @@ class _State(Codec):
                 bits.state = state
                 return np.random.Generator(bits)
         return super().read_object(node)
-
-
-def _from_pairs(node: Any, table: Table) -> Any:
-    """Release 0.1.0 wrote [kind, content] for all but plain values, and gave scalars an axis."""
-    match node:
-        case ["list" | "tuple" as kind, items]:
-            items = [_from_pairs(item, table) for item in items]
-            return items if kind == "list" else {"$tuple": items}
-        case ["dict", pairs]:
-            return {"$items": [[_from_pairs(side, table) for side in pair] for pair in pairs]}
-        case ["array" | "scalar" as kind, [name, shape]]:
-            table[name] = table[name].reshape(shape)
-            return {"$array": name} if kind == "array" else {"$scalar": {"$array": name}}
-        case [kind, content]:
-            return {f"${kind}": _from_pairs(content, table)}
-    return node

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from forge.envs.adapters.snapshots import layers
 from forge.errors import EnvError, suggest
 from forge.spaces import as_array
 
@@ -14,17 +13,31 @@ MASK_NAMES = ("action_masks", "get_avail_actions")
 """As sb3-contrib and EPyMARL call it."""
 
 
+def layers(env: Any) -> list[Any]:
+    """The wrappers from the outside in, then the environment itself."""
+    found = [env]
+    while getattr(env, "unwrapped", env) is not env:
+        env = vars(env).get("env", vars(env).get("aec_env", env.unwrapped))
+        found.append(env)
+    return found
+
+
+def core(env: Any) -> Any:
+    """The environment inside all wrappers."""
+    return layers(env)[-1]
+
+
 def method(env: Any, name: str) -> Callable[..., Any]:
-    """The outermost method of that name."""
+    """The outermost method of that name. An EnvError names the nearest if there is none."""
     if found := find(env, name):
         return found
-    inner = layers(env)[-1]
+    inner = core(env)
     public = [known for known in dir(type(inner)) if not known.startswith("_")]
     raise EnvError(f"{type(inner).__name__} has no method '{name}'.{suggest(name, public)}")
 
 
 def find(env: Any, name: str) -> Callable[..., Any] | None:
-    """The same, or None."""
+    """The outermost method of that name, or None."""
     # PettingZoo's wrappers forward state() even to a game whose `state` is a plain attribute.
     *wrappers, inner = layers(env)
     if name == "state":
@@ -36,9 +49,9 @@ def find(env: Any, name: str) -> Callable[..., Any] | None:
 
 
 def mask_source(env: Any) -> Callable[..., Any] | None:
-    """What gives the legal actions of an environment that has been reset, or None.
+    """The function that gives the legal actions of an environment that has been reset, or None.
 
-    That is its method, or a function that reads its property or attribute.
+    That is its method, or a reader of its property or attribute.
     """
     for name in MASK_NAMES:
         for layer in layers(env):
@@ -108,7 +121,7 @@ class GlobalStates:
         return self._current
 
     def final(self) -> np.ndarray | None:
-        """The same, from before this tick's restarts."""
+        """As `current`, but from before this tick's restarts."""
         states = self.current()
         if states is not None and self._finals:
             states = states.copy()

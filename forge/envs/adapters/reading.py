@@ -1,34 +1,44 @@
-"""From the observation space that an environment declares to the one that a policy sees."""
+"""How a wrapped environment is read, and the observation space that a policy then sees."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from forge.config.fields import Config, origins
+from forge.config.fields import Config
 from forge.envs.masks import SHORT_MASK, could_be_mask, without_mask
-from forge.spaces import ActionLayout, Padded
+from forge.spaces import ActionLayout, Layout, Padded
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Reading:
-    """How a run reads its environment."""
+    """All that decides a network's shape besides the declared spaces. None is not yet decided."""
 
-    as_released: bool = False
-    """With architecture 1: only "action_mask" is a mask, integer spaces drop fractions, discrete
-    actions are Python's integers, and what that release let pass stops nothing."""
     max_items: int = 64
-    mask_key: bool | None = False
+    interface: str | None = None
+    """For Gymnasium's methods: "gym" is one agent, and "tuple" and "by_agent" are several."""
+    mask_method: bool | None = None
+    """Whether the legal actions come from a method or an attribute."""
+    mask_key: bool | None = None
     """Whether a key "mask" that fits the actions is theirs. With None, such a key is refused."""
-    floats: frozenset[tuple[Any, ...]] = frozenset()
-    """The paths of the integer Boxes whose values turned out not to fit them."""
+    floats: Sequence[str] | None = None
+    """The keys of the integer Boxes that are read as floats."""
+    drops_fractions: bool = False
+    """Whether a value is cast to its space's integers even if that changes it."""
 
     @classmethod
-    def of(cls, config: Config) -> "Reading":
-        as_released = (origins(config).readings or {}).get("drops_fractions", False)
-        return cls(as_released, config.max_items, config.mask_key)
+    def of(cls, config: Config, saved: Mapping[str, Any] | None) -> "Reading":
+        """What the settings decide, and then what a run has saved."""
+        reading = cls(config.max_items, **(saved or {}))
+        if config.mask_key is not None:
+            return dataclasses.replace(reading, mask_key=config.mask_key)
+        return reading
+
+    def saved(self) -> dict[str, Any]:
+        """JSON values for `of`."""
+        return {name: value for name, value in vars(self).items() if name != "max_items"}
 
     def seen(self, observations: Any, actions: spaces.Space) -> spaces.Space:
         """The space without masks and text, and with each Sequence padded."""
@@ -46,7 +56,9 @@ class Reading:
         if isinstance(space, spaces.Dict):
             kept = [pair for pair in space.items() if not _is_text(pair[1])] or space.items()
             return spaces.Dict([(key, self._numeric(part, (*path, key))) for key, part in kept])
-        if path in self.floats and isinstance(space, spaces.Box) and space.dtype != np.float32:
+        key = ".".join(map(str, path)) or Layout.root
+        is_widened = key in (self.floats or ()) and isinstance(space, spaces.Box)
+        if is_widened and space.dtype != np.float32:
             return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
         return space
 

@@ -1,20 +1,19 @@
 """Sort a wrapped environment's agents into teams, and find the team of a newcomer."""
 
 import contextlib
-import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gymnasium import spaces
 
 from forge.envs.adapters import snapshots
-from forge.envs.adapters.games.game import Agent, Fault, Game, Report
+from forge.envs.adapters.games.game import Agent, Fault, Game, StepResult
 from forge.envs.adapters.reading import Reading, declares_short_mask, text_keys
 from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Team
-from forge.envs.masks import split_observation, undecided, without_mask
+from forge.envs.masks import has_mask, split_observation, undecided, without_mask
 from forge.errors import EnvError, UsageError
 from forge.spaces import ActionLayout, Layout
 
@@ -27,7 +26,7 @@ MOST_PREFIXES = 8
 
 @dataclass(frozen=True)
 class Roster:
-    """What one trial reset showed. It is found once and sent to every process."""
+    """The teams and the reading that one reset showed."""
 
     teams: tuple[Team, ...]
     reserved: bool
@@ -36,18 +35,10 @@ class Roster:
     """Whether the ids have no prefixes to go by."""
     why_not_saved: str | None
     reading: Reading
-    calls_masks: bool
-    """Whether the legal actions come from a method or an attribute."""
     declares_mask: bool
     """Whether an observation space has a key "mask" that is the legal actions."""
-    notes: tuple[str, ...]
+    notes: Sequence[str]
     """Where the policy sees something else than the space declares."""
-
-    def instruct(self, game: Game) -> None:
-        """Have a game read its environment as the trial did."""
-        game.as_released, game.mask_key = self.reading.as_released, bool(self.reading.mask_key)
-        if not self.calls_masks:
-            game.mask_source = None
 
     def team_of(self, game: Game, agent: Agent) -> int:
         """The team with the agent's spaces, and with its prefix if there is one."""
@@ -85,14 +76,9 @@ class Roster:
 
 def discover(game: Game, slots: int, reading: Reading) -> Roster:
     """Reset the game once and make a team for each name prefix and pair of spaces."""
-    report = game.start(DISCOVERY_SEED)
-    living, has_masks = report.living, _has_masks(report)
-    offered = None if reading.as_released or has_masks else _offered_masks(game, report)
-    if reading.mask_key is None and (has_masks or offered):  # so "mask" is something else
-        reading = dataclasses.replace(reading, mask_key=False)
-    floats = frozenset(() if reading.as_released else _lossy_paths(game, report, reading))
-    reading = dataclasses.replace(reading, floats=floats)
-    declared = game.possible_agents()
+    first = game.start(DISCOVERY_SEED)
+    reading = _decided(reading, game, first)
+    living, declared = first.living, game.possible_agents()
     is_supply = len(declared) > max(MOST_RESERVED, slots, 4 * len(living))
     reserved = bool(declared) and not is_supply and set(living) <= set(declared)
     agents = list(dict.fromkeys([*declared, *living]))
@@ -103,10 +89,9 @@ def discover(game: Game, slots: int, reading: Reading) -> Roster:
     if not agents:
         raise EnvError("The environment has no agents after reset, and no possible_agents.")
 
-    teams = []
+    teams, texts, declares_mask = [], set[str](), False
     names: Counter[str] = Counter()
-    alike = _sort(game, agents, name_of, reading)
-    for (name, observation, action), members in alike.items():
+    for (name, observation, action), members in _sort(game, agents, name_of, reading).items():
         names[name] += 1
         name += f"#{names[name]}" if names[name] > 1 else ""
         slot_names = [str(agent) for agent in members]
@@ -114,52 +99,55 @@ def discover(game: Game, slots: int, reading: Reading) -> Roster:
             size = max(slots, len(members)) if declared else slots
             slot_names = [f"{name}_{index}" for index in range(size)]
         teams.append(Team(name, observation.space, action.space, tuple(slot_names)))
+        own_space = game.spaces(members[0])[0]
+        texts.update(text_keys(without_mask(own_space)))
+        if declares_short_mask(own_space, action.space):
+            if reading.mask_key is None:
+                raise Fault(members[0], undecided("observation key", action))
+            declares_mask = reading.mask_key
+    notes = [f"'{key}' is text, and is left out of what the policy sees" for key in sorted(texts)]
+    for key in reading.floats or ():
+        notes.append(f"'{key}' does not fit its Box's dtype, and is read as floats")
     why_not_saved = snapshots.why_not_saved(game.env, agents)
-    pairs = {agent: game.spaces(agent) for agent, *_ in alike.values()}
-    masked = [agent for agent, pair in pairs.items() if declares_short_mask(*pair)]
-    if masked and reading.mask_key is None:
-        raise Fault(masked[0], undecided("observation key", ActionLayout(pairs[masked[0]][1])))
-    texts = {key for seen, _ in pairs.values() for key in text_keys(without_mask(seen))}
-    widened = [".".join(map(str, path)) or Layout.root for path in floats]
-    notes = (
-        *(f"'{key}' is text, and is left out of what the policy sees" for key in sorted(texts)),
-        *(
-            f"'{key}' does not fit its Box's dtype, and is read as floats"
-            for key in sorted(widened)
-        ),
-    )
-    masks = offered is not None, bool(masked and reading.mask_key)
-    return Roster(tuple(teams), reserved, arbitrary, why_not_saved, reading, *masks, notes)
+    return Roster(tuple(teams), reserved, arbitrary, why_not_saved, reading, declares_mask, notes)
 
 
 def prefix(agent: Agent) -> str:
-    """'red_0' is on the side 'red'."""
+    """The name of an agent's team: 'red' for 'red_0'."""
     return str(agent).rstrip("0123456789_- ") or "agent"
 
 
-def _has_masks(report: Report) -> bool:
-    masks = (split_observation(o, report.infos.get(a))[1] for a, o in report.observations.items())
-    return any(mask is not None for mask in masks)
+def _decided(reading: Reading, game: Game, first: StepResult) -> Reading:
+    """The reading, with what it left open taken from the first observations."""
+    has_masks = any(has_mask(seen, first.infos.get(a)) for a, seen in first.observations.items())
+    offered = None if has_masks or reading.mask_method is False else _offered_masks(game, first)
+    if reading.mask_method is None:
+        reading = replace(reading, mask_method=offered is not None)
+    if reading.mask_key is None and (has_masks or offered):  # so "mask" is something else
+        reading = replace(reading, mask_key=False)
+    if reading.floats is None:
+        reading = replace(reading, floats=sorted(set(_lossy_keys(game, first, reading))))
+    return reading
 
 
-def _offered_masks(game: Game, report: Report) -> list[Any] | None:
+def _offered_masks(game: Game, first: StepResult) -> list[Any] | None:
     """The first masks from a method or an attribute, or None if the game has neither."""
     try:
-        masks = game.masks(report.observations) if game.mask_source else None
+        masks = game.masks(first.observations) if game.mask_source else None
     except NotImplementedError:  # a base class's
         return None
     return None if masks is None else [mask for mask in masks.values() if mask is not None]
 
 
-def _lossy_paths(game: Game, report: Report, reading: Reading) -> Iterator[tuple[Any, ...]]:
-    """The integer Boxes that cannot hold the first observations."""
-    for agent, observation in report.observations.items():
+def _lossy_keys(game: Game, first: StepResult, reading: Reading) -> Iterator[str]:
+    """The keys of the integer Boxes that cannot hold the first observations."""
+    for agent, observation in first.observations.items():
         # Whatever is wrong here is found again, and named, when the game is played.
         with contextlib.suppress(UsageError):
             for leaf in Layout(reading.seen(*game.spaces(agent))).leaves:
                 array = leaf.take(split_observation(observation)[0])
                 if not leaf.categorical and loss_in_cast(leaf, array):
-                    yield leaf.path
+                    yield leaf.key
 
 
 def _sort(

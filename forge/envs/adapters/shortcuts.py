@@ -1,4 +1,4 @@
-"""Adapters for Gymnasium's games, whose steps can be as short as the general path."""
+"""Faster adapters for Gymnasium's games, whose steps take no longer than the general path."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from forge.envs.adapters import snapshots
+from forge.envs.adapters.actions import action_reader
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.games.game import Fault, Game
 from forge.envs.adapters.games.single import GymGame
@@ -18,14 +20,23 @@ _NO = np.False_
 
 
 class SingleAdapter(Adapter):
-    """A step that brings an array and a number, and nothing else, is copied without a report."""
+    """Copies a step that brings an array and a number, and nothing else, without a `StepResult`."""
 
     games: list[GymGame]  # type: ignore[assignment]
 
+    def __init__(self, games: Sequence[Game], roster: Roster) -> None:
+        super().__init__(games, roster)
+        # These take either integer, and Gymnasium checks numpy's sooner.
+        self._takes_numpys = snapshots.is_known(self.envs[0])
+
     def play(self, actions: Sequence[Table]) -> None:
-        if not self.is_plain or self.has_masks:
+        if self.screen or self.has_masks:
             return super().play(actions)
-        action_of, write, rewards = self.reader(0, actions[0]), self.write[0], self.reward
+        layout, write, rewards = self.action_layouts[0], self.write[0], self.reward
+        if self._takes_numpys:
+            action_of = actions[0][layout.root].astype(layout.leaves[0].dtype).__getitem__
+        else:
+            action_of = action_reader(layout, actions[0])
         self.acts.fill(True)
         for world, env in enumerate(self.envs):
             result = env.step(action_of(world))
@@ -36,18 +47,18 @@ class SingleAdapter(Adapter):
                     raise Fault(self.agents[0], f"observation {error}") from None
                 rewards[world] = result[1]
             else:
-                self.take(world, self.games[world].report(result))
+                self.take(world, self.games[world].read(result))
 
 
 class TupleAdapter(Adapter):
-    """The same for a step that brings an array and a number for each agent of one team."""
+    """Copies a step that brings an array and a number for each agent of one team in one piece."""
 
     games: list[TupleGame]  # type: ignore[assignment]
 
     def play(self, actions: Sequence[Table]) -> None:
-        if not self.is_plain or self.has_masks or not self.alive.all():
+        if self.screen or self.has_masks or not self.alive.all():
             return super().play(actions)
-        size, action_of = len(self.agents), self.reader(0, actions[0])
+        size, action_of = len(self.agents), action_reader(self.action_layouts[0], actions[0])
         (stored,) = self.obs[0].values()
         blocks = stored.reshape(self.worlds, size, *stored.shape[1:])
         shape, rewards = blocks.shape[1:], self.reward.reshape(self.worlds, size)
@@ -58,7 +69,7 @@ class TupleAdapter(Adapter):
                 blocks[world], rewards[world] = arrays
                 self.acts[slots.start : slots.stop] = True
             else:
-                self.take(world, game.report(result))
+                self.take(world, game.read(result))
 
 
 def adapter_for(game: Game, roster: Roster, worlds: int) -> type[Adapter]:
@@ -80,7 +91,7 @@ def _goes_on(result: Any) -> bool:
 
 
 def _as_arrays(seen: Any, reward: Any, shape: tuple[int, ...]) -> tuple[Any, Any] | None:
-    """None where the general path must read them, or say what is wrong."""
+    """The observations and rewards as arrays, or None where the general path must read them."""
     try:
         block, paid = np.asarray(seen), np.asarray(reward)
     except (TypeError, ValueError, RuntimeError):

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium
 
 from forge.envs.adapters.packing import pack
+from forge.envs.adapters.reach import layers
 from forge.errors import EnvError
 
 _LIBRARIES = ("gymnasium.", "pettingzoo.")
@@ -39,13 +40,9 @@ _WRAPPERS = {
 _KNOWN = _TASKS | _WRAPPERS
 
 
-def layers(env: Any) -> list[Any]:
-    """The wrappers from the outside in, then the environment itself."""
-    found = [env]
-    while getattr(env, "unwrapped", env) is not env:
-        env = vars(env).get("env", vars(env).get("aec_env", env.unwrapped))
-        found.append(env)
-    return found
+def is_known(env: Any) -> bool:
+    """Whether it is one of Gymnasium's classic control tasks, in the libraries' own wrappers."""
+    return all(_attributes(layer) is not None for layer in layers(env))
 
 
 def why_not_saved(env: Any, extra: Any = None) -> str | None:

@@ -1,30 +1,26 @@
 """How copies of one foreign environment become an `Env`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from forge.envs.adapters import reach
 from forge.envs.adapters.adapter import Adapter
-from forge.envs.adapters.batch_adapter import BatchAdapter
-from forge.envs.adapters.games.game import Game
-from forge.envs.adapters.games.recognition import recognise
-from forge.envs.adapters.games.vector import Batch, is_vector
+from forge.envs.adapters.games.recognition import game_for, gym_interface
+from forge.envs.adapters.games.vector import Rows, is_vector
 from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.roster import Roster, discover
 from forge.envs.adapters.shortcuts import adapter_for
-from forge.envs.adapters.snapshots import layers
-from forge.errors import EnvError
+from forge.envs.adapters.vector_adapter import VectorAdapter
 
 
 @dataclass(frozen=True)
 class Wrapping:
-    """What a trial of one copy showed. It is found once and sent to every process."""
+    """What one copy showed. It is found once and sent to every process."""
 
     kind: str
     roster: Roster
-    game: Callable[[Any], Game] | None
-    """None for a vector environment."""
+    is_vector: bool
     worlds: int
     """In one copy."""
     render_modes: Any
@@ -33,25 +29,18 @@ class Wrapping:
 
     @classmethod
     def of(cls, env: Any, slots: int, reading: Reading) -> "Wrapping":
-        make_game = None if is_vector(env) else recognise(env)
-        games = [make_game(env)] if make_game else Batch(env).games()
+        if is_vector(env):
+            games: list[Any] = Rows(env).games()
+        else:
+            reading = replace(reading, interface=reading.interface or gym_interface(env, reading))
+            games = [game_for(env, reading.interface)]
         roster = discover(games[0], slots, reading)
-        modes = reach.metadata(env, "render_modes")
-        return cls(
-            games[0].kind, roster, make_game, len(games), modes, type(layers(env)[-1]).__module__
-        )
+        modes, module = reach.metadata(env, "render_modes"), type(reach.core(env)).__module__
+        return cls(games[0].kind, roster, is_vector(env), len(games), modes, module)
 
     def adapt(self, build: Callable[[], Any], worlds: int) -> Adapter:
-        """`build` gives a new copy each time."""
-        if self.game:
-            games = [self.game(build()) for _ in range(worlds)]
-            return adapter_for(games[0], self.roster, worlds)(games, self.roster)
-        batches: list[Batch] = []
-        while sum(batch.rows // batch.width for batch in batches) < worlds:
-            batches.append(Batch(build()))
-            if len({id(batch.env) for batch in batches}) < len(batches):
-                raise EnvError(
-                    "The function gives the same vector environment each time, but every batch "
-                    "needs its own. Have it make a new one."
-                )
-        return BatchAdapter(batches, worlds, self.roster)
+        """That many worlds. `build` gives a new copy each time."""
+        if self.is_vector:
+            return VectorAdapter(build, worlds, self.roster)
+        games = [game_for(build(), self.roster.reading.interface) for _ in range(worlds)]
+        return adapter_for(games[0], self.roster, worlds)(games, self.roster)

@@ -1,4 +1,4 @@
-"""Copy what an environment reports into arrays: quickly where it is plain, and never lossily."""
+"""Copy a game's observations into arrays: quickly where they are plain, and never lossily."""
 
 import functools
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def writer(layout: Layout, table: Table, exact: bool) -> Write:
 
 
 def loss_in_cast(leaf: Leaf, array: np.ndarray) -> str | None:
-    """What storing an array as the leaf's integers would do to it, and the fix."""
+    """A complaint, with the fix, if the leaf's integers cannot hold an array. Else None."""
     if leaf.dtype.kind == "f" or np.can_cast(array.dtype, leaf.dtype):
         return None
     # Shades of grey lose nothing that matters, unless they were scaled to 0..1.

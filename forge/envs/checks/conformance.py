@@ -5,20 +5,18 @@ import logging
 import re
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from forge.config import Config
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Env, message, shape_problems
-from forge.envs.checks.inspection import TICKS, Inspection
+from forge.envs.checks.inspection import Inspection, Source
 from forge.envs.checks.validate import problems
 from forge.envs.processes.watchdog import Hung, patience
 from forge.envs.sampling import random_tables
-from forge.envs.source import EnvSource
 from forge.errors import EnvError, UsageError
 
 AGENTS_PER_FAULT = 3
@@ -27,28 +25,30 @@ GRACE = {"step": 5.0, "close": 5.0, "reset": 20.0, "__init__": 60.0}
 """By how many seconds one call of the environment may outlast the whole check."""
 
 
-def examine(config: Config, ticks: int = TICKS, seconds: float = 10.0) -> dict[str, Any]:
-    """The findings as JSON values. Problems stop training too; warnings do not."""
-    trial, opened = _Trial(), contextlib.ExitStack()
+def examine(choose: Callable[[], tuple[Source, int]], ticks: int, seconds: float) -> dict[str, Any]:
+    """The findings as JSON values. `choose` gives the source, and how many worlds to play."""
+    check, opened = _Check(), contextlib.ExitStack()
     limits = {name: seconds + grace for name, grace in GRACE.items()}
-    with trial.listening():
-        with trial.catching():
+    with check.listening():
+        with check.catching():
             with patience(limits):
-                trial.open(EnvSource(config), config.envs, ticks, opened)
-            trial.play(ticks, seconds, limits)
-        with trial.catching(), patience(limits):
+                check.open(*choose(), ticks, opened)
+            check.play(ticks, seconds, limits)
+        with check.catching(), patience(limits):
             opened.close()
     return {
-        "ok": not trial.found["problems"],
-        **trial.found,
-        **trial.facts,
-        "ticks": trial.tick,
-        "lives_ended": trial.inspection.lives_ended if trial.inspection else 0,
-        "agent_steps_per_s": trial.speed(),
+        "ok": not check.found["problems"],
+        **check.found,
+        **check.facts,
+        "ticks": check.tick,
+        "lives_ended": check.inspection.lives_ended if check.inspection else 0,
+        "agent_steps_per_s": check.speed(),
     }
 
 
-class _Trial:
+class _Check:
+    """The findings so far, and the play that makes them."""
+
     def __init__(self) -> None:
         self.found: dict[str, list[str]] = {"problems": [], "warnings": []}
         self.facts: dict[str, Any] = {"groups": []}
@@ -68,7 +68,7 @@ class _Trial:
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """What training would log as a warning becomes a finding."""
+        """Make a finding of each warning that training would log."""
         handler, logger = logging.Handler(), logging.getLogger("forge.envs")
         handler.emit = lambda record: self.add("warnings", record.getMessage())  # type: ignore[method-assign]
         logger.addHandler(handler)
@@ -81,6 +81,7 @@ class _Trial:
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:
+        """Make a problem of an error or a hang."""
         try:
             yield
         except UsageError as error:
@@ -90,13 +91,12 @@ class _Trial:
             self.add("problems", f"{what} If it is only slow, raise --seconds.")
         except Exception as error:
             traceback.print_exc()
-            self.add("problems", f"At tick {self.tick} the environment raised {error!r}.")
+            what = f"At tick {self.tick} the environment raised {error!r}."
+            self.add("problems", " ".join([what, *getattr(error, "__notes__", ())]))
 
-    def open(self, source: EnvSource, envs: int, ticks: int, opened: contextlib.ExitStack) -> None:
-        if source.needs_copies(envs):
-            source.refuse_sharing()
-        self.env = env = opened.enter_context(contextlib.closing(source.make(min(2, envs))))
-        self.facts, self._source = _facts(env, source.kind), source
+    def open(self, source: Source, worlds: int, ticks: int, opened: contextlib.ExitStack) -> None:
+        self.env = env = opened.enter_context(contextlib.closing(source.make(worlds)))
+        self.facts = _facts(env, source.kind)
         self.inspection = Inspection(env, source, ticks, self.add)
         opened.callback(self.inspection.close)
 
@@ -120,12 +120,12 @@ class _Trial:
         return self._agent_steps / seconds if seconds > 0 else None
 
     def _is_playable(self) -> bool:
-        """Note what training checks on every tick. With no legal move, a step breaks the rules."""
+        """Whether a step can follow. Notes the problems that training looks for on every tick."""
         found = list(problems(self.env, self.tick))
         for problem in found:
             self.add("problems", problem)
         if self.found["problems"]:
-            self.inspection.shadows.close()
+            self.inspection.twins.close()
         is_stuck = any("allows no choice" in problem for problem in found)
         return not (is_stuck or any(shape_problems(self.env, self.tick)))
 
@@ -151,7 +151,7 @@ class _Trial:
                 stored = layout.read(layout.allocate(1), 0)
                 continue
             self.inspection.check_bounds(agent, leaf, array)
-            if not self._source.reading.as_released and (loss := loss_in_cast(leaf, array)):
+            if loss := loss_in_cast(leaf, array):
                 self.add("problems", message(agent, self.tick, f"observation {loss}"))
                 stored = layout.read(layout.allocate(1), 0)
             elif array.dtype != leaf.dtype and array.ndim and not leaf.categorical:

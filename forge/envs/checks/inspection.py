@@ -1,27 +1,49 @@
 """The checks that are too costly for every tick, for `forge.check` and a run's first ticks."""
 
-import functools
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from forge.envs.adapters.packing import pack
 from forge.envs.base import Env, message, shape_problems
-from forge.envs.checks.shadows import Shadows
-from forge.envs.source import EnvSource
+from forge.envs.checks.twins import Record, complaint, kept_generators, own_actions
 from forge.errors import EnvError
 from forge.spaces import Leaf, Table
 
 TICKS = 300
+SAVE_TICK = 7
 IDLE_TICKS = 64
 MOST_STILL_TICKS = 10_000
-"""With nobody to move. A budget of agent-steps would never be spent."""
+"""In a row with nobody to move, in which a budget of agent-steps is never spent."""
 MOST_SLOTS = 256
-"""Or two worlds, if those have more. The others are not looked at."""
+"""How many slots are inspected, or two worlds' if those are more."""
+_UNSEEDED = (
+    "differs between two copies with the same seed, one alone and one in a batch, so results "
+    "may not repeat. Draw only from a generator of the world's own, seeded in reset"
+)
+_UNRESTORED = (
+    "differs after set_state, so a resumed run would too. "
+    "Have get_state copy all that decides the future, the generator included"
+)
 
 log = logging.getLogger(__name__)
+
+
+class Source(Protocol):
+    """What the checks use of an `EnvSource`."""
+
+    is_strict: bool
+
+    @property
+    def kind(self) -> str: ...
+
+    def make(self, worlds: int) -> Env: ...
+
+    def allows_copies(self) -> bool: ...
 
 
 class Inspection:
@@ -33,7 +55,7 @@ class Inspection:
     def __init__(
         self,
         env: Env,
-        source: EnvSource,
+        source: Source,
         ticks: int = TICKS,
         found: Callable[[str, str], None] | None = None,
     ) -> None:
@@ -48,20 +70,18 @@ class Inspection:
         self._flagged, self._counts_lives = np.zeros((2, self._rows.stop), bool)
         self._idleness = _Idleness(env, self._rows)
         # A run looks only for what would stop it, and many good games ignore their seed.
-        warn = log.debug if found is None else functools.partial(found, "warnings")
         is_wanted = ticks and (found is not None or (source.is_strict and _may_forget(env)))
         # The rows of a vector environment may draw from one generator.
-        self._is_shadowed = is_wanted and source.kind != "vector" and source.allows_copies()
-        make, blame = functools.partial(source.make, 1), functools.partial(self._lapse, "state")
-        self.shadows = Shadows(env, make, warn, blame)
+        self._has_twins = is_wanted and source.kind != "vector" and source.allows_copies()
+        self.twins = _Twins(env, source, self._note_disagreement)
 
     def reset(self, seed: int) -> None:
-        self.shadows.close()
+        self.twins.close()
         self.env.reset(seed)
         if self.tick < self._ticks and not any(shape_problems(self.env, 0)):
             self._look_at_observations()
-            if self._is_shadowed and not self.tick:
-                self.shadows.reset(seed)
+            if self._has_twins and not self.tick:
+                self.twins.start(seed + self.env.worlds - 1)
 
     def step(self, actions: Sequence[Table]) -> None:
         env = self.env
@@ -77,7 +97,7 @@ class Inspection:
         self.tick += 1
         lived, life = env.alive[self._rows].copy(), env.life[self._rows].copy()
         self._idleness.count()
-        follow = self.shadows.before_step(actions)
+        played = own_actions(env, actions)
         started = time.perf_counter()
         env.step(actions)
         self.seconds += time.perf_counter() - started
@@ -85,7 +105,7 @@ class Inspection:
             return None
         self._look_at_lives(lived, life)
         self._look_at_observations()
-        follow()
+        self.twins.follow(played, self.tick)
         if self.tick == self._ticks:
             self.close()
         elif self.tick == max(IDLE_TICKS, 4 * len(env.agents)):
@@ -94,11 +114,11 @@ class Inspection:
     def close(self) -> None:
         """End the inspection. The environment stays open."""
         self._ticks = 0
-        self.shadows.close()
+        self.twins.close()
         self._report_idleness()
 
     def check_bounds(self, agent: Any, leaf: Leaf, array: np.ndarray) -> None:
-        """Of one agent's observation."""
+        """Report a value of one agent's observation that lies outside its leaf's bounds."""
         if not (outside := _outside(leaf, array)).any():
             return
         at = int(outside.argmax())
@@ -113,12 +133,20 @@ class Inspection:
             self._lapse("bounds", text)
 
     def _lapse(self, topic: str, text: str) -> None:
-        """A problem that training can live with. A run has no need to repeat its warning."""
+        """Report a problem that `strict=False` makes a warning, which a run gives only once."""
         if self._is_strict:
             self._found("problems", f"{text} --no-strict goes on regardless.")
         elif not (self._is_training and topic in self._warned):
             self._found("warnings", text)
         self._warned.add(topic)
+
+    def _note_disagreement(self, text: str, blames_state: bool) -> None:
+        if blames_state:
+            self._lapse("state", text)
+        elif self._is_training:
+            log.debug(text)
+        else:
+            self._found("warnings", text)
 
     def _report_idleness(self) -> None:
         for agent, what in self._idleness.findings():
@@ -156,7 +184,9 @@ class Inspection:
                     what = f"observation key '{leaf.key}' is not its group's array. Write in place"
                     self._blame(env.team == team, what)
         for tables, read in (env.obs, env.acts[rows]), (env.final_obs, env.truncated[rows]):
-            for group in env.groups if read.any() else ():
+            if not read.any():
+                continue
+            for group in env.groups:
                 for leaf in env.obs_layouts[group].leaves:
                     array = tables[group][leaf.key][rows]
                     if not ((array < leaf.low) | (array > leaf.high)).any():
@@ -170,6 +200,64 @@ class Inspection:
             self._found(
                 "problems", message(self.env.agent_name(int(slots.argmax())), self.tick, what)
             )
+
+
+class _Twins:
+    """Copies that follow the last world of `env`: one from its seed, and one from its state.
+
+    `found` gets a message, and whether the state is to blame.
+    """
+
+    def __init__(self, env: Env, source: Source, found: Callable[[str, bool], None]) -> None:
+        self._env, self._source, self._found = env, source, found
+        self._opened = contextlib.ExitStack()
+        self._agreeing: dict[str, Env] = {}
+        """The twins that have agreed so far, by what a disagreement means."""
+
+    @kept_generators()
+    def start(self, seed: int) -> None:
+        """Call it after that world's reset, with its seed."""
+        twin = self._agreeing[_UNSEEDED] = self._open()
+        self._judge(_UNSEEDED, 0, Record.of(self._env, seed).replay(twin))
+
+    def follow(self, actions: Sequence[Table], tick: int) -> None:
+        """Call it after every step, with that world's actions."""
+        if not self._agreeing:
+            return
+        record = Record.of(self._env, actions=actions)
+        with kept_generators():
+            for meaning, twin in list(self._agreeing.items()):
+                self._judge(meaning, tick, record.replay(twin))
+            # No get_state can make up for a world that does not repeat itself.
+            if tick == SAVE_TICK and self._agreeing and self._env.can_save:
+                self._restore_a_twin()
+
+    def close(self) -> None:
+        self._agreeing = {}
+        self._opened.close()
+
+    def _open(self) -> Env:
+        return self._opened.enter_context(contextlib.closing(self._source.make(1)))
+
+    def _restore_a_twin(self) -> None:
+        try:
+            state = self._env.get_state(self._env.worlds - 1)
+            if not isinstance(state, dict) or {*map(type, state.values())} - {np.ndarray}:
+                raise EnvError("A forge.Env's get_state must return a dict of numpy arrays.")
+            pack(state)  # Refuses arrays that are not numeric.
+            twin = self._open()
+            twin.reset(self._env.worlds)
+            twin.set_state(0, state)
+        except Exception as error:  # Training does without it.
+            return self._found(f"Saving a world raised {error!r}, so resuming is inexact.", False)
+        self._agreeing[_UNRESTORED] = twin
+        self._judge(_UNRESTORED, SAVE_TICK, Record.of(self._env).compare(twin))
+
+    def _judge(self, meaning: str, tick: int, disagreement: tuple[int, str] | None) -> None:
+        if disagreement:
+            del self._agreeing[meaning]
+            text = complaint(self._env, tick, disagreement, meaning)
+            self._found(text, _UNSEEDED in self._agreeing)
 
 
 class _Idleness:
@@ -223,7 +311,7 @@ def _may_forget(env: Env) -> bool:
 
 
 def _outside(leaf: Leaf, array: np.ndarray) -> np.ndarray:
-    """Finite values past a bound, by more than the bound's own rounding."""
+    """Which values are finite and past a bound, by more than the bound's own rounding."""
     if array.dtype.kind != "f":
         return (array < leaf.low) | (array > leaf.high)
     slack = 1e-6 * np.abs(np.where(np.isfinite(array), array, np.nan))

@@ -2,33 +2,23 @@
 
 import contextlib
 import operator
+import random
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from forge.envs.base import Env
+from forge.envs.base import SLOT_ARRAYS, Env
 from forge.envs.processes.child import Child, close_all
-from forge.envs.processes.sharing import seed_generators
 from forge.envs.stack import Stack
 from forge.spaces import Table
 
-_MIRRORED = (
-    "reward",
-    "terminated",
-    "truncated",
-    "alive",
-    "acts",
-    "life",
-    "infos",
-    "obs",
-    "masks",
-    "has_masks",
-)
+_MIRRORED = (*SLOT_ARRAYS, "infos", "obs", "masks", "has_masks")
 
 
 class Isolated(Stack):
-    """Its worlds start, and step, at the same time."""
+    """Worlds in child processes, which start and step at the same time."""
 
     def __init__(self, make: Callable[[], Env], worlds: int, timeout: float) -> None:
         self._children: list[Child] = []
@@ -87,7 +77,7 @@ class _Mirror(Env):
     def render(self, world: int = 0) -> np.ndarray | None:
         return self._call("render", world)
 
-    def call(self, method: str, *args: object, **kwargs: object) -> list[object]:
+    def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         self._has_calls = True
         return self._call("call", method, *args, **kwargs)
 
@@ -96,6 +86,14 @@ class _Mirror(Env):
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return self.child.ask(operator.methodcaller(name, *args, **kwargs))
+
+
+def seed_generators(seed: int) -> None:
+    """Give the global generators of `random`, numpy and torch this very seed."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
 
 
 def _reset(env: Env, seed: int) -> dict[str, Any]:

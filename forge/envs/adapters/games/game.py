@@ -1,4 +1,4 @@
-"""What every interface is reduced to: `start` and `advance`, which each give a `Report`."""
+"""The one form of all interfaces: `start` and `advance`, which each give a `StepResult`."""
 
 import functools
 import inspect
@@ -12,6 +12,8 @@ import gymnasium
 import numpy as np
 
 from forge.envs.adapters import old_gym, reach
+from forge.envs.adapters.actions import action_reader
+from forge.envs.adapters.reading import Reading
 from forge.envs.base import message
 from forge.envs.masks import flat_mask, short_mask, split_observation
 from forge.envs.sampling import random_actions
@@ -24,7 +26,7 @@ NOTHING: Mapping[Agent, Any] = MappingProxyType({})
 
 
 class Fault(EnvError):
-    """What an environment did wrong to one agent. The adapter knows the tick."""
+    """An error that concerns one agent. The adapter adds the tick."""
 
     def __init__(self, agent: Agent, what: str) -> None:
         super().__init__(agent, what)
@@ -35,8 +37,8 @@ class Fault(EnvError):
 
 
 @dataclass(slots=True)
-class Report:
-    """What a reset or a step did. It may hold the environment's own arrays: read it at once."""
+class StepResult:
+    """The result of a reset or a step. It may hold the game's own arrays: read it at once."""
 
     living: Sequence[Agent]
     """An agent that is neither here nor in `ended` rests."""
@@ -56,13 +58,11 @@ class Report:
 
 
 class Game(ABC):
-    """Plays one environment."""
+    """Plays one environment, of the interface that `kind` names."""
 
     kind: str
-    as_released = False
-    """With architecture 1, turn-based rewards come from `rewards`, whatever `last()` says."""
-    mask_key = False
-    """Whether a key "mask" that fits the actions is theirs."""
+    reading = Reading()
+    """Whoever plays the game sets it."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -72,11 +72,11 @@ class Game(ABC):
         self._filled: ActionLayout | None = None
 
     @abstractmethod
-    def start(self, seed: int) -> Report:
+    def start(self, seed: int) -> StepResult:
         """Begin an episode."""
 
     @abstractmethod
-    def advance(self, actions: dict[Agent, Any]) -> Report:
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
         """Play the actions of the agents that were to move."""
 
     def possible_agents(self) -> Sequence[Agent]:
@@ -88,15 +88,15 @@ class Game(ABC):
 
     @functools.cached_property
     def mask_source(self) -> Callable[..., Any] | None:
-        """Ask for it only after a reset, which may be what sets the attribute."""
-        return reach.mask_source(self.env)
+        """The function that gives the legal actions. Only a reset may set its attribute."""
+        return None if self.reading.mask_method is False else self._find_mask_source()
 
     @functools.cached_property
     def _mask_takes_agent(self) -> bool:
         return _needs_argument(self.mask_source)
 
     def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
-        """What `mask_source` gives for the agents that are to move."""
+        """The masks from `mask_source`, for the agents that are to move."""
         if self.mask_source is None:
             return NOTHING
         if self._mask_takes_agent:
@@ -113,10 +113,10 @@ class Game(ABC):
         seen, mask = split_observation(observation, info)
         if mask is None:
             mask = self.masks([agent]).get(agent)
-        if mask is None and self.mask_key:
+        if mask is None and self.reading.mask_key:
             mask = short_mask(layout, seen, info)
         legal = flat_mask(layout, mask)[None]
-        return as_sampled(layout, random_actions(layout, legal, np.random.default_rng(0)), 0)
+        return action_reader(layout, random_actions(layout, legal, np.random.default_rng(0)))(0)
 
     def close(self) -> None:
         if close := getattr(self.env, "close", None):
@@ -137,6 +137,9 @@ class Game(ABC):
         if (space := getattr(self.env, name, None)) is None:
             raise EnvError(f"{type(self.env).__name__} must set self.{name}.")
         return old_gym.modern_space(space)
+
+    def _find_mask_source(self) -> Callable[..., Any] | None:
+        return reach.mask_source(self.env)
 
     def _own_id(self, agent: Agent) -> Any:
         return agent
@@ -160,11 +163,6 @@ def agents_in(env: Any, name: str) -> list[Agent] | None:
         return list(dict.fromkeys(agents))
     except TypeError:
         raise EnvError(f"self.{name} is {agents!r:.80}. Give a list of the agents' ids.") from None
-
-
-def as_sampled(layout: ActionLayout, table: dict[str, np.ndarray], row: int) -> Any:
-    """A copy of one action, in the types that the space's `sample()` gives."""
-    return _with_numpy_integers(layout.space, layout.read(table, row))
 
 
 def is_many(value: Any) -> bool:
@@ -195,14 +193,6 @@ def is_set(flag: Any, agent: Agent, key: str) -> bool:
             f"Give one, such as any({key}) or all({key})",
         )
     return bool(flags.any())
-
-
-def _with_numpy_integers(space: gymnasium.Space, value: Any) -> Any:
-    if isinstance(space, gymnasium.spaces.Dict):
-        return {key: _with_numpy_integers(space[key], part) for key, part in value.items()}
-    if isinstance(space, gymnasium.spaces.Tuple):
-        return tuple(map(_with_numpy_integers, space.spaces, value))
-    return np.dtype(space.dtype).type(value) if type(value) is int else value
 
 
 def _needs_argument(method: Any) -> bool:

@@ -11,7 +11,7 @@ from forge.envs.adapters.games.game import (
     Agent,
     Fault,
     Game,
-    Report,
+    StepResult,
     agents_in,
     is_many,
     is_set,
@@ -33,17 +33,17 @@ class ParallelGame(Game):
     _first_keys: frozenset[Any] = frozenset()
     _empty_steps = 0
 
-    def start(self, seed: int) -> Report:
+    def start(self, seed: int) -> StepResult:
         seen, infos = reset_result(self.reset_env(seed))
-        report = self._report(seen, NOTHING, NOTHING, NOTHING, infos)
-        _require_own_ids(report.living, seen)
+        result = self._read(seen, NOTHING, NOTHING, NOTHING, infos)
+        _require_own_ids(result.living, seen)
         self._first_keys = frozenset(seen)
-        return report
+        return result
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
-        result = step_result(self.env.step(actions))
-        report = self._report(*result)
-        is_empty = not report.final_observations and not any(result)
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
+        parts = step_result(self.env.step(actions))
+        result = self._read(*parts)
+        is_empty = not result.final_observations and not any(parts)
         self._empty_steps = self._empty_steps + 1 if is_empty else 0
         if self._empty_steps >= MOST_EMPTY_STEPS:
             raise EnvError(
@@ -51,9 +51,9 @@ class ParallelGame(Game):
                 "row, so there is nothing to learn from. Return an observation, a reward and the "
                 "flags for every agent that moved."
             )
-        return report
+        return result
 
-    def _report(self, seen: Any, rewards: Any, dead: Any, cut: Any, infos: Any) -> Report:
+    def _read(self, seen: Any, rewards: Any, dead: Any, cut: Any, infos: Any) -> StepResult:
         listed = agents_in(self.env, "agents")
         if listed is None:
             raise EnvError("A parallel environment must list the living agents in self.agents.")
@@ -62,15 +62,16 @@ class ParallelGame(Game):
         living = [agent for agent in listed if agent not in ended] if ended else list(listed)
         if fate is not None or not living:
             is_cut = any(ended.values()) if fate is None else fate
-            return Report((), NOTHING, infos, rewards, ended, seen, True, is_cut)
+            return StepResult((), NOTHING, infos, rewards, ended, seen, True, is_cut)
         moving = {agent: value for agent in living if (value := seen.get(agent)) is not None}
         # All may be resting, unless there is a strange key for each.
         if not moving and len(seen.keys() - self._first_keys - ended.keys()) == len(listed):
             _require_own_ids(listed, seen)
-        report = Report(living, moving, infos, rewards, ended, seen)
-        for agent in filter(ended.__contains__, listed) if len(living) < len(listed) else ():
-            report.fillers[agent] = self.filler(agent, seen.get(agent), infos.get(agent))
-        return report
+        result = StepResult(living, moving, infos, rewards, ended, seen)
+        if len(living) < len(listed):
+            for agent in filter(ended.__contains__, listed):
+                result.fillers[agent] = self.filler(agent, seen.get(agent), infos.get(agent))
+        return result
 
 
 class CycleGame(ParallelGame):
@@ -84,7 +85,7 @@ class CycleGame(ParallelGame):
         super().__init__(env)
         self._inner = inner
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
         game, rewards = self._inner, defaultdict[Agent, Any](int)
         for agent in game.agents:
             if game.agent_selection != agent:
@@ -95,14 +96,14 @@ class CycleGame(ParallelGame):
             game.step(actions[agent])
             for other in game.agents:
                 rewards[other] += game.rewards[other]
-        if not (self.memo or self.as_released):
+        if not self.memo:
             self._check_payment(rewards)
         ends = dict(game.terminations), dict(game.truncations), dict(game.infos)
         seen = {agent: game.observe(agent) for agent in game.agents}
         while game.agents and is_done(game, game.agent_selection):
             game.step(None)
         self.env.agents = game.agents
-        return self._report(seen, rewards, *ends)
+        return self._read(seen, rewards, *ends)
 
     def _check_payment(self, rewards: dict[Agent, Any]) -> None:
         if any(rewards.values()):
@@ -126,10 +127,10 @@ class ActiveGame(ParallelGame):
         super().__init__(env)
         self._turns = turns
 
-    def _report(self, *parts: Any) -> Report:  # type: ignore[override]
-        report, active = super()._report(*parts), self._turns.agent_selection
-        report.observations = {a: seen for a, seen in report.observations.items() if a == active}
-        return report
+    def _read(self, *parts: Any) -> StepResult:  # type: ignore[override]
+        result, active = super()._read(*parts), self._turns.agent_selection
+        result.observations = {a: seen for a, seen in result.observations.items() if a == active}
+        return result
 
 
 def _require_own_ids(agents: Any, seen: Any) -> None:
@@ -156,7 +157,7 @@ def require_dicts(agents: Any, **parts: Any) -> None:
 
 
 def read_ends(dead: Any, cut: Any, agents: Any) -> tuple[dict[Agent, bool], bool | None]:
-    """Who ended, and whether by truncation. Then the same for all at once, or None."""
+    """`StepResult.ended`, and the same flag for the whole episode or None if it goes on."""
     ended: dict[Agent, bool] = {}
     for key, flags in ("truncated", cut), ("terminated", dead):  # the later one wins
         if type(flags) is not dict and not isinstance(flags, Mapping):

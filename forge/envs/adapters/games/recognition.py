@@ -1,12 +1,13 @@
-"""Which interface an environment has: by its type, its methods or, at last, a trial step."""
+"""Which interface an environment has, by its types and its methods."""
 
 import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
-from gymnasium.spaces import Dict, Tuple
+from gymnasium.spaces import Dict, Sequence, Tuple
 
 from forge.envs.adapters.games.game import Game, is_many
 from forge.envs.adapters.games.parallel import ActiveGame, CycleGame, ParallelGame
@@ -15,8 +16,12 @@ from forge.envs.adapters.games.single import GymGame
 from forge.envs.adapters.games.tuples import TupleGame
 from forge.envs.adapters.games.turns import TurnGame
 from forge.envs.adapters.old_gym import step_result
-from forge.envs.adapters.snapshots import layers
+from forge.envs.adapters.reach import core, layers
+from forge.envs.adapters.reading import Reading
+from forge.envs.masks import split_observation, without_mask
+from forge.errors import UsageError
 
+_GYM_INTERFACES = {"gym": GymGame, "tuple": TupleGame, "by_agent": RllibGame}
 _GUARDS = {"OrderEnforcingWrapper", "AssertOutOfBoundsWrapper"}
 _TAKING_TURNS = "turn_based_aec_to_parallel_wrapper"
 
@@ -29,72 +34,80 @@ def is_playable(env: object) -> bool:
     return not isinstance(env, type) and all(map(callable, methods))
 
 
-def game_for(env: Any) -> Game:
-    """The game that an environment's type and methods suggest."""
-    if isinstance(env, gymnasium.Env) and not callable(getattr(env, "action_space", None)):
+def game_for(env: Any, interface: str | None = None) -> Game:
+    """The game that plays an environment. `interface` is as in `Reading`."""
+    gym_game = _GYM_INTERFACES[interface or "gym"]
+    action_space = getattr(env, "action_space", None)
+    if isinstance(env, gymnasium.Env) and not callable(action_space):
         names = ("get_action_space", "action_spaces")
-        by_agent = any(getattr(layers(env)[-1], name, None) for name in names)
-        is_rllib = any(kind.__module__.startswith("ray.") for kind in type(layers(env)[-1]).__mro__)
-        has_none = getattr(env, "action_space", None) is None
-        return RllibGame(env) if by_agent and (is_rllib or has_none) else GymGame(env)
-    # PettingZoo is optional, and whoever made one of its environments has imported it.
-    is_parallel = isinstance(env, getattr(sys.modules.get("pettingzoo"), "ParallelEnv", ()))
-    if not is_parallel and callable(getattr(env, "observe", None)) and _has_spaces_by_agent(env):
-        return TurnGame(env)
-    if is_parallel or _has_spaces_by_agent(env):
+        by_agent = any(getattr(core(env), name, None) for name in names)
+        is_rllib = any(kind.__module__.startswith("ray.") for kind in type(core(env)).__mro__)
+        return RllibGame(env) if by_agent and (is_rllib or action_space is None) else gym_game(env)
+    if _is_pettingzoos(env, "ParallelEnv"):
         return _parallel_game(env)
-    return GymGame(env)
+    if _is_pettingzoos(env, "AECEnv") or callable(action_space) or hasattr(env, "action_spaces"):
+        return TurnGame(env) if callable(getattr(env, "observe", None)) else _parallel_game(env)
+    return gym_game(env)
 
 
-def recognise(env: Any) -> Callable[[Any], Game]:
-    """What makes the game for environments like this one, which may be reset and stepped.
+def gym_interface(env: Any, reading: Reading) -> str | None:
+    """How many agents Gymnasium's methods serve, as `Reading.interface`. None for other methods.
 
-    Gymnasium's interface has several agents where its step gives several rewards.
+    Equal Tuples, or Dicts with equal keys, suit one agent as well as several. There the type of
+    the first reward decides.
     """
     game = game_for(env)
     if not isinstance(game, GymGame):
-        return game_for
+        return None
     (seen,) = game.start(0).observations.values()
     observations, actions = game.spaces(None)
     if isinstance(observations, Tuple) and isinstance(actions, Tuple):
-        if len(observations) == len(actions) and is_many(_trial_reward(TupleGame(env))):
-            return TupleGame
-        if getattr(layers(env)[-1], "n_agents", 0) == len(actions) > 1:
+        if len(observations) == len(actions) and is_many(_first_reward(TupleGame(env), reading)):
+            return "tuple"
+        if getattr(core(env), "n_agents", 0) == len(actions) > 1:
             log.warning(
                 f"The environment has {len(actions)} agents but one reward, so one policy chooses "
                 "all their actions. For agents of their own, give a list of rewards: "
                 f"gymnasium.wrappers.TransformReward(env, lambda r: [r] * {len(actions)})."
             )
-    elif _may_be_by_agent(seen, observations, actions):
-        return RllibGame if isinstance(_trial_reward(RllibGame(env)), Mapping) else game_for
-    return game_for
+    return "by_agent" if _is_by_agent(env, seen, observations, actions, reading) else "gym"
 
 
-def _trial_reward(game: Game) -> Any:
-    """None after an error, which comes again, with its tick, when the environment is played."""
-    try:
-        report = game.start(0)
-        moves = {
-            agent: game.filler(agent, seen, report.infos.get(agent))
-            for agent, seen in report.observations.items()
-        }
-        joined = game.joined(moves.values()) if isinstance(game, TupleGame) else moves
-        return step_result(game.env.step(joined))[1]
-    except Exception:
-        return None
-
-
-def _may_be_by_agent(seen: Any, observations: gymnasium.Space, actions: gymnasium.Space) -> bool:
+def _is_by_agent(env: Any, seen: Any, observations: Any, actions: Any, reading: Reading) -> bool:
+    """Whether the keys of the first observation are agents, as in RLlib."""
+    seen, space = split_observation(seen)[0], without_mask(observations)
     if not isinstance(seen, Mapping):
         return False
-    fits = isinstance(observations, Dict) and observations.keys() <= seen.keys()
-    return not fits or (isinstance(actions, Dict) and seen.keys() <= actions.keys())
-
-
-def _has_spaces_by_agent(env: Any) -> bool:
-    if isinstance(env, getattr(sys.modules.get("pettingzoo"), "AECEnv", ())):
+    if isinstance(space, Sequence) and space.stack:
+        space = space.feature_space
+    keys = space.keys() if isinstance(space, Dict) else set()
+    if not seen.keys() & keys:  # the space is each agent's
         return True
-    return callable(getattr(env, "action_space", None)) or hasattr(env, "action_spaces")
+    movers = actions.keys() if isinstance(actions, Dict) else getattr(env, "possible_agents", ())
+    if not keys <= seen.keys():  # some wait for their turn
+        return seen.keys() <= set(movers)
+    is_open = isinstance(actions, Dict) and seen.keys() == actions.keys()
+    return is_open and isinstance(_first_reward(RllibGame(env), reading), Mapping)
+
+
+def _first_reward(game: TupleGame | RllibGame, reading: Reading) -> Any:
+    """The reward for a legal action that suits both readings. An error in the step stops a run."""
+    game.reading = replace(reading, mask_key=reading.mask_key is not False)
+    try:
+        first = game.start(0)
+        moves = {
+            agent: game.filler(agent, seen, first.infos.get(agent))
+            for agent, seen in first.observations.items()
+        }
+    except (UsageError, NotImplementedError):  # its observations or masks are not by agent
+        return None
+    action = game.joined(moves.values()) if isinstance(game, TupleGame) else moves
+    return step_result(game.env.step(action))[1]
+
+
+def _is_pettingzoos(env: Any, base: str) -> bool:
+    # PettingZoo is optional, and whoever made one of its environments has imported it.
+    return isinstance(env, getattr(sys.modules.get("pettingzoo"), base, ()))
 
 
 def _parallel_game(env: Any) -> Game:

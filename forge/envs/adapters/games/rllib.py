@@ -6,10 +6,9 @@ from typing import Any
 import gymnasium
 
 from forge.envs.adapters import reach
-from forge.envs.adapters.games.game import NOTHING, Agent, Game, Report
+from forge.envs.adapters.games.game import NOTHING, Agent, Game, StepResult
 from forge.envs.adapters.games.parallel import any_infos, read_ends, require_dicts
 from forge.envs.adapters.old_gym import modern_space, reset_result, step_result
-from forge.envs.adapters.snapshots import layers
 
 
 class RllibGame(Game):
@@ -29,14 +28,14 @@ class RllibGame(Game):
         is_by_agent = isinstance(parts, Mapping) and self.memo["living"].keys() <= parts.keys()
         return list(parts) if is_by_agent else []  # type: ignore[arg-type]
 
-    def start(self, seed: int) -> Report:
+    def start(self, seed: int) -> StepResult:
         seen, infos = reset_result(self.reset_env(seed))
         require_dicts((), observation=seen, info=infos)
         # A player may be paid before its first turn.
         living = self.memo["living"] = dict.fromkeys([*(self._attribute("agents") or ()), *seen])
-        return Report(list(living), seen, infos, NOTHING, NOTHING, NOTHING, not living)
+        return StepResult(list(living), seen, infos, NOTHING, NOTHING, NOTHING, not living)
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
         seen, rewards, dead, cut, infos = step_result(self.env.step(actions))
         require_dicts(actions, observation=seen, reward=rewards, info=(infos := any_infos(infos)))
         ended, fate = read_ends(dead, cut, actions)
@@ -46,8 +45,8 @@ class RllibGame(Game):
         for agent in ended:
             living.pop(agent, None)
         if fate is None and living:
-            return Report(list(moving), moving, infos, rewards, ended, seen)
-        return Report((), NOTHING, infos, rewards, ended, seen, True, bool(fate))
+            return StepResult(list(moving), moving, infos, rewards, ended, seen)
+        return StepResult((), NOTHING, infos, rewards, ended, seen, True, bool(fate))
 
     def _space(self, name: str, agent: Agent) -> gymnasium.Space:
         """From `get_x_space(agent)`, `x_spaces[agent]`, `x_space[agent]`, or else `x_space`."""
@@ -61,5 +60,5 @@ class RllibGame(Game):
         return space[agent] if is_by_agent else space  # type: ignore[index]
 
     def _attribute(self, name: str) -> Any:
-        found = (getattr(layer, name, None) for layer in layers(self.env))
+        found = (getattr(layer, name, None) for layer in reach.layers(self.env))
         return next((value for value in found if value is not None), None)

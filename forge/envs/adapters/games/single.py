@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from forge.envs.adapters.games.game import NOTHING, Agent, Game, Report, is_many, is_set
+from forge.envs.adapters.games.game import NOTHING, Agent, Game, StepResult, is_many, is_set
 from forge.envs.adapters.old_gym import reset_result, step_result
 from forge.spaces import as_array
 
@@ -27,25 +27,23 @@ class GymGame(Game):
         # Not those from before the first reset, in which some environments set them anew.
         return self.own_space("observation_space"), self.own_space("action_space")
 
-    def start(self, seed: int) -> Report:
+    def start(self, seed: int) -> StepResult:
         seen, info = reset_result(self.reset_env(seed), self._spaces[0])
-        return Report(_ONLY_ME, {_ME: seen}, {_ME: info}, NOTHING, NOTHING, NOTHING)
+        return StepResult(_ONLY_ME, {_ME: seen}, {_ME: info}, NOTHING, NOTHING, NOTHING)
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
-        return self.report(self.env.step(actions[_ME]))
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
+        return self.read(self.env.step(actions[_ME]))
 
-    def report(self, result: Any) -> Report:
-        """Read what a step returned."""
-        if type(result) is not tuple or len(result) != 5:
-            result = step_result(result)
-        seen, reward, terminated, truncated, info = result
+    def read(self, returned: Any) -> StepResult:
+        """The result of a step, from the tuple that it returned."""
+        seen, reward, terminated, truncated, info = step_result(returned)
         infos = {_ME: info} if isinstance(info, dict) and info else NOTHING
         if terminated is not False or truncated is not False:
             terminated, truncated = self._flags(terminated, truncated)
             if terminated or truncated:
                 ended = {_ME: not terminated}
-                return Report((), NOTHING, infos, {_ME: reward}, ended, {_ME: seen}, True)
-        return Report(_ONLY_ME, {_ME: seen}, infos, {_ME: reward}, NOTHING, NOTHING)
+                return StepResult((), NOTHING, infos, {_ME: reward}, ended, {_ME: seen}, True)
+        return StepResult(_ONLY_ME, {_ME: seen}, infos, {_ME: reward}, NOTHING, NOTHING)
 
     def _flags(self, terminated: Any, truncated: Any) -> tuple[bool, bool]:
         """One agent may move a team, with a flag for each member. It plays until all are done."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium
 
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, is_many, is_set
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, StepResult, is_many, is_set
 from forge.envs.adapters.old_gym import reset_result, step_result
 
 
@@ -27,28 +27,28 @@ class TupleGame(Game):
     def spaces(self, agent: Agent) -> tuple[gymnasium.Space, gymnasium.Space]:
         return self._seen[self._own_id(agent)], self._moves[self._own_id(agent)]
 
-    def start(self, seed: int) -> Report:
+    def start(self, seed: int) -> StepResult:
         observations, info = reset_result(self.reset_env(seed), self._seen)
         seen = self._by_agent(observations, "observation")
-        return Report(self._agents, seen, self._infos(info), NOTHING, NOTHING, NOTHING)
+        return StepResult(self._agents, seen, self._infos(info), NOTHING, NOTHING, NOTHING)
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
-        return self.report(self.env.step(self.joined([actions[agent] for agent in self._agents])))
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
+        return self.read(self.env.step(self.joined([actions[agent] for agent in self._agents])))
 
-    def report(self, result: Any) -> Report:
-        """Read what a step returned."""
-        observations, reward, terminated, truncated, info = step_result(result)
+    def read(self, returned: Any) -> StepResult:
+        """The result of a step, from the tuple that it returned."""
+        observations, reward, terminated, truncated, info = step_result(returned)
         seen, infos = self._by_agent(observations, "observation"), self._infos(info)
         rewards = self._by_agent(reward, "reward")
         if terminated is False and truncated is False:
-            return Report(self._agents, seen, infos, rewards, NOTHING, NOTHING)
+            return StepResult(self._agents, seen, infos, rewards, NOTHING, NOTHING)
         ended = dict.fromkeys(self._flagged(truncated, "truncated"), True)
         ended |= dict.fromkeys(self._flagged(terminated, "terminated"), False)
         moving = {agent: value for agent, value in seen.items() if agent not in ended}
-        report = Report(list(moving), moving, infos, rewards, ended, seen, not moving)
-        for agent in ended if moving else ():
-            report.fillers[agent] = self.filler(agent, seen[agent], infos.get(agent))
-        return report
+        result = StepResult(list(moving), moving, infos, rewards, ended, seen, not moving)
+        if moving:
+            result.fillers = {one: self.filler(one, seen[one], infos.get(one)) for one in ended}
+        return result
 
     def _by_agent(self, values: Any, key: str) -> dict[Agent, Any]:
         try:

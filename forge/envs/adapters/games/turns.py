@@ -5,7 +5,15 @@ import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, agents_in, is_set
+from forge.envs.adapters.games.game import (
+    NOTHING,
+    Agent,
+    Fault,
+    Game,
+    StepResult,
+    agents_in,
+    is_set,
+)
 from forge.envs.adapters.writing import number
 from forge.errors import EnvError
 
@@ -19,13 +27,13 @@ class TurnGame(Game):
 
     kind = "PettingZoo turn-based"
 
-    def start(self, seed: int) -> Report:
+    def start(self, seed: int) -> StepResult:
         self.reset_env(seed)
         self.memo |= {"due": {}, "total": {}}
         self._require_attributes()
         return self._next_turn({})
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
         ((mover, action),) = actions.items()
         self.env.step(action)
         self.memo.get("due", {}).pop(mover, None)
@@ -48,7 +56,7 @@ class TurnGame(Game):
         if not isinstance(getattr(env, "agent_selection", []), Hashable):
             raise EnvError("A turn-based environment must name its mover in self.agent_selection.")
 
-    def _next_turn(self, rewards: dict[Agent, float]) -> Report:
+    def _next_turn(self, rewards: dict[Agent, float]) -> StepResult:
         env = self.env
         ended: dict[Agent, bool] = {}
         final, infos = {}, dict(env.infos or NOTHING)
@@ -76,11 +84,11 @@ class TurnGame(Game):
             if agent not in living and is_done(env, agent):
                 ended.setdefault(agent, not env.terminations[agent])
         if not living:
-            return Report((), NOTHING, infos, rewards, ended, final, True, any(ended.values()))
+            return StepResult((), NOTHING, infos, rewards, ended, final, True, any(ended.values()))
         if (mover := env.agent_selection) not in living:
             raise EnvError(f"It is the turn of '{mover}', which is not in `agents`.")
         self._compare_with_last(mover, rewards)
-        return Report(living, {mover: env.observe(mover)}, infos, rewards, ended, final)
+        return StepResult(living, {mover: env.observe(mover)}, infos, rewards, ended, final)
 
     def _collect(self, rewards: dict[Agent, float], earned: dict[Agent, Any]) -> None:
         memo = self.memo
@@ -96,8 +104,6 @@ class TurnGame(Game):
 
     def _compare_with_last(self, agent: Agent, rewards: dict[Agent, float]) -> None:
         """Follow whichever of the two a game pays through, and refuse one where they differ."""
-        if self.as_released:
-            return
         memo = self.memo
         try:
             said = number(self.env.last(observe=False)[1])

@@ -13,11 +13,10 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from forge.envs.adapters import old_gym, reach
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, Report, is_many
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, StepResult, is_many
 from forge.envs.adapters.games.parallel import ParallelGame
 from forge.envs.adapters.games.single import GymGame
-from forge.envs.adapters.snapshots import layers
-from forge.envs.masks import MASK, SHORT_MASK, split_observation
+from forge.envs.masks import MASK, SHORT_MASK, has_mask
 from forge.errors import EnvError, UsageError
 from forge.spaces import as_array
 
@@ -33,7 +32,7 @@ def is_vector(env: Any) -> bool:
 
 def parts_of(env: Any) -> list[Any]:
     """The games that a vector environment holds in this process, if it is made of such."""
-    inner = layers(env)[-1]
+    inner = reach.core(env)
     if hasattr(inner, "par_env"):
         return [inner.par_env]
     if hasattr(inner, "vec_envs"):
@@ -43,14 +42,14 @@ def parts_of(env: Any) -> list[Any]:
     return list(held) if is_games else []  # type: ignore[arg-type]
 
 
-class Batch:
+class Rows:
     """Steps a vector environment, and holds the last results by row.
 
     A row of Gymnasium's is a world. In SuperSuit's, a row is an agent, and `width` rows are one.
     """
 
     def __init__(self, env: Any) -> None:
-        self.env, self.rows = env, int(env.num_envs)
+        self.env, self.count = env, int(env.num_envs)
         self._is_gymnasium = hasattr(env, "single_action_space")
         single = "single_" if self._is_gymnasium else ""
         self.spaces = tuple(
@@ -64,7 +63,7 @@ class Batch:
         _refuse_repeated_parts(env)
 
     def games(self) -> list["RowGame"]:
-        return [RowGame(self, first) for first in range(0, self.rows, self.width)]
+        return [RowGame(self, first) for first in range(0, self.count, self.width)]
 
     def reset(self, seed: int) -> None:
         self._masks: Any = None
@@ -72,14 +71,14 @@ class Batch:
         if starts := getattr(self.env, "idx_starts", None):  # SuperSuit leaves these infos packed
             pairs = zip(starts, result[1], strict=False)
             infos = {start + row: info for start, packed in pairs for row, info in packed}
-            result = result[0], [infos.get(row) for row in range(self.rows)]
+            result = result[0], [infos.get(row) for row in range(self.count)]
         self._look(*old_gym.reset_result(result, self.spaces[0]))
-        self.waiting = np.zeros(self.rows, bool)
+        self.waiting = np.zeros(self.count, bool)
         """The rows that have ended, and have no first observation of a new episode yet."""
         self.needs_reset = False
 
     def step(self, actions: Sequence[Any]) -> None:
-        empty: Any = create_empty_array(self.spaces[1], self.rows)
+        empty: Any = create_empty_array(self.spaces[1], self.count)
         joined = concatenate(self.spaces[1], actions, empty)
         seen, rewards, dead, cut, info = old_gym.step_result(self.env.step(joined))
         self._look(seen, info)
@@ -106,14 +105,14 @@ class Batch:
 
     @functools.cached_property
     def mask_source(self) -> Callable[[], Any] | None:
-        """What gives a mask for each row. Ask for it only after a reset."""
+        """The function that gives a mask for each row. Ask for it only after a reset."""
         return reach.mask_source(self.env) or _masks_of_rows(self.env)
 
     def mask(self, row: int) -> Any:
         if self._masks is None and self.mask_source is not None:
             self._masks = masks = self.mask_source()
-            if masks is not None and not (is_many(masks) and len(masks) == self.rows):
-                raise Fault("agent", f"the masks are no batch for {self.rows} rows")
+            if masks is not None and not (is_many(masks) and len(masks) == self.count):
+                raise Fault("agent", f"the masks are no batch for {self.count} rows")
         return None if self._masks is None else self._masks[row]
 
     def _restart_ended(self) -> None:
@@ -126,11 +125,13 @@ class Batch:
     def _look(self, observations: Any, info: Any) -> None:
         self.observations: list[Any] = self._rows_of(self.spaces[0], observations)
         if info is None or isinstance(info, Mapping):
-            self.infos: list[Any] = [_row_of(info, row) if info else {} for row in range(self.rows)]
-        elif old_gym.is_info(info) and len(info) == self.rows:
+            self.infos: list[Any] = [
+                _row_of(info, row) if info else {} for row in range(self.count)
+            ]
+        elif old_gym.is_info(info) and len(info) == self.count:
             self.infos = [own or {} for own in info]
         else:
-            fix = f"Give a dict of arrays, or a list with a dict for each of the {self.rows} rows"
+            fix = f"Give a dict of arrays, or a list with a dict for each of the {self.count} rows"
             raise Fault("agent", f"key 'info' is {info!r:.80}. {fix}")
         self._masks = None
 
@@ -141,93 +142,88 @@ class Batch:
                 return [dict(zip(space, row, strict=True)) for row in zip(*parts, strict=True)]
             if isinstance(space, gymnasium.spaces.Tuple):
                 return list(zip(*map(self._rows_of, space.spaces, batched), strict=True))
-            if len(batched) == self.rows:
+            if len(batched) == self.count:
                 return list(batched)
         except (KeyError, IndexError, TypeError):
             pass
-        raise Fault("agent", f"the observation is no batch of {self.rows} values of {space}")
+        raise Fault("agent", f"the observation is no batch of {self.count} values of {space}")
 
     def _column(self, values: Any, key: str) -> np.ndarray:
         with contextlib.suppress(ValueError):  # from a ragged list
             array = as_array(values)
-            if array.size == self.rows and array.dtype.kind in "fiub":
+            if array.size == self.count and array.dtype.kind in "fiub":
                 return array.ravel()
-        what = f"key '{key}' is {values!r:.80}. Give a number for each of the {self.rows} rows"
+        what = f"key '{key}' is {values!r:.80}. Give a number for each of the {self.count} rows"
         raise Fault("agent", what)
 
 
 class RowGame(Game):
-    """One world of a batch. It only reads: whoever holds the batch steps it, with `actions`."""
+    """One world of a vector environment. It only reads: `VectorAdapter` steps all rows at once."""
 
     kind = "vector"
 
-    def __init__(self, batch: Batch, first: int) -> None:
-        super().__init__(batch.env)
-        self.batch, self.first = batch, first
-        names = [f"agent_{index}" for index in range(batch.width)] if batch.width > 1 else ["agent"]
-        self._row_of = dict(zip(names, range(first, first + batch.width), strict=True))
+    def __init__(self, rows: Rows, first: int) -> None:
+        super().__init__(rows.env)
+        self.rows, self.first = rows, first
+        names = [f"agent_{index}" for index in range(rows.width)] if rows.width > 1 else ["agent"]
+        self._row_of = dict(zip(names, range(first, first + rows.width), strict=True))
         self._any_action: Any = None
 
     def possible_agents(self) -> Sequence[Agent]:
         return list(self._row_of)
 
     def spaces(self, agent: Agent) -> Any:
-        return self.batch.spaces
-
-    @functools.cached_property
-    def mask_source(self) -> Callable[..., Any] | None:
-        return self.batch.mask_source
+        return self.rows.spaces
 
     def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
         if self.mask_source is None:
             return NOTHING
-        return {agent: self.batch.mask(self._row_of[agent]) for agent in agents}
+        return {agent: self.rows.mask(self._row_of[agent]) for agent in agents}
 
     def actions(self, moves: Mapping[Agent, Any]) -> list[Any]:
-        """One for each of its rows, also for those that wait or that no policy plays."""
+        """An action for each of its rows, also for those that wait or that no policy plays."""
         return [moves[agent] if agent in moves else self._idle(agent) for agent in self._row_of]
 
-    def start(self, seed: int) -> Report:
-        if self.batch.needs_reset:
-            self.batch.reset(seed)
+    def start(self, seed: int) -> StepResult:
+        if self.rows.needs_reset:
+            self.rows.reset(seed)
         return self._now()
 
-    def advance(self, actions: dict[Agent, Any]) -> Report:
-        batch, report = self.batch, self._now()
-        report.rewards = {agent: batch.rewards[row] for agent, row in self._row_of.items()}
-        if ended := {agent: row for agent, row in self._row_of.items() if row in batch.ended}:
-            report.ended = {agent: batch.ended[row] for agent, row in ended.items()}
-            report.final_observations = {agent: batch.finals[row] for agent, row in ended.items()}
-            report.infos = {agent: batch.final_infos[row] for agent, row in self._row_of.items()}
-            report.over = len(ended) == batch.width
-        return report
+    def advance(self, actions: dict[Agent, Any]) -> StepResult:
+        rows, result = self.rows, self._now()
+        result.rewards = {agent: rows.rewards[row] for agent, row in self._row_of.items()}
+        if ended := {agent: row for agent, row in self._row_of.items() if row in rows.ended}:
+            result.ended = {agent: rows.ended[row] for agent, row in ended.items()}
+            result.final_observations = {agent: rows.finals[row] for agent, row in ended.items()}
+            result.infos = {agent: rows.final_infos[row] for agent, row in self._row_of.items()}
+            result.over = len(ended) == rows.width
+        return result
 
     def close(self) -> None:
         if not self.first:
             super().close()
 
-    def _now(self) -> Report:
-        batch, seen, infos = self.batch, {}, {}
+    def _find_mask_source(self) -> Callable[..., Any] | None:
+        return self.rows.mask_source
+
+    def _now(self) -> StepResult:
+        rows, seen, infos = self.rows, {}, {}
         for agent, row in self._row_of.items():
-            if not batch.waiting[row]:
-                seen[agent], infos[agent] = batch.observations[row], batch.infos[row]
-        return Report(list(seen), seen, infos, NOTHING, NOTHING, NOTHING)
+            if not rows.waiting[row]:
+                seen[agent], infos[agent] = rows.observations[row], rows.infos[row]
+        return StepResult(list(seen), seen, infos, NOTHING, NOTHING, NOTHING)
 
     def _idle(self, agent: Agent) -> Any:
         row = self._row_of[agent]
-        seen, info = self.batch.observations[row], self.batch.infos[row]
-        is_masked = self.mask_source or self.mask_key or _has_mask(seen, info)
+        seen, info = self.rows.observations[row], self.rows.infos[row]
+        is_masked = self.mask_source or self.reading.mask_key or has_mask(seen, info)
         if self._any_action is None or is_masked:
             self._any_action = self.filler(agent, seen, info)
         return self._any_action
 
 
-def _has_mask(observation: Any, info: Any) -> bool:
-    return split_observation(observation, info)[1] is not None
-
-
 def _row_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
-    """Gymnasium batches each key of the infos, and marks the rows that have it under "_key"."""
+    """One row's info. Gymnasium batches each key, and marks the rows that have it under "_key"."""
     own: dict[str, Any] = {}
     for key, values in info.items():
         marks = info.get(f"_{key}")
@@ -242,7 +238,7 @@ def _row_of(info: Mapping[str, Any], row: int) -> dict[str, Any]:
 
 def _autoreset_mode(env: Any) -> AutoresetMode:
     # The attribute goes first, since the metadata may be one dict for all instances of a class.
-    mode = getattr(layers(env)[-1], "autoreset_mode", None)
+    mode = getattr(reach.core(env), "autoreset_mode", None)
     try:
         return AutoresetMode(mode or env.metadata["autoreset_mode"])
     except (AttributeError, KeyError, ValueError):
@@ -254,7 +250,7 @@ def _autoreset_mode(env: Any) -> AutoresetMode:
 
 
 def _agents_in_a_game(env: Any) -> int:
-    """Where SuperSuit's games are out of sight, in other processes, each process counts as one."""
+    """How many rows make a world. Where SuperSuit's games are in processes, each counts as one."""
     while parts := getattr(env, "vec_envs", None):
         env = parts[0]
     if not hasattr(env, "par_env") and not hasattr(env, "idx_starts"):
@@ -263,12 +259,14 @@ def _agents_in_a_game(env: Any) -> int:
 
 
 def _masks_of_rows(env: Any) -> Callable[[], Any] | None:
-    """What asks each of the games inside a vector environment for its legal actions."""
-    inner, parts = layers(env)[-1], parts_of(env)
+    """A function that asks each game inside a vector environment for its legal actions."""
+    inner, parts = reach.core(env), parts_of(env)
     if parts and all(map(reach.mask_source, parts)):
         games = [(GymGame if isinstance(x, gymnasium.Env) else ParallelGame)(x) for x in parts]
         return lambda: [mask for game in games for mask in _masks_in(game)]
-    for name in () if parts else reach.MASK_NAMES:
+    if parts:
+        return None
+    for name in reach.MASK_NAMES:
         if isinstance(inner, gymnasium.vector.AsyncVectorEnv):
             if all(inner.call("has_wrapper_attr", name)):
                 return functools.partial(inner.call, name)
@@ -286,7 +284,7 @@ def _masks_in(game: Game) -> list[Any]:
 
 def _refuse_repeated_parts(env: Any) -> None:
     parts = parts_of(env)
-    if len({id(layers(part)[-1]) for part in parts}) < len(parts):
+    if len({id(reach.core(part)) for part in parts}) < len(parts):
         raise UsageError(
             f"The rows of the {type(env).__name__} are one and the same object, but every world "
             "needs its own. Give it functions that each make a new one."

@@ -1,0 +1,112 @@
+"""Whether two copies of an environment can be in one process."""
+
+import contextlib
+import logging
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from forge.envs.adapters.adapter import Adapter
+from forge.envs.adapters.games.recognition import game_for
+from forge.envs.adapters.games.vector import parts_of
+from forge.envs.adapters.reach import core
+from forge.envs.adapters.reading import Reading
+from forge.envs.adapters.roster import discover
+from forge.envs.base import Env
+from forge.envs.checks.twins import kept_generators, share_state
+from forge.errors import EnvError, UsageError
+
+_SHARED = (
+    "share state: playing one changes what another sees or earns "
+    "(--no-isolate accepts that, if all they share is a random generator)"
+)
+
+log = logging.getLogger(__name__)
+
+
+class Sharing:
+    """One source's worlds in this process, and the verdict on them. A pickled copy is empty."""
+
+    def __init__(self) -> None:
+        self._made: weakref.WeakSet[Adapter] = weakref.WeakSet()
+        self._verdict: list[str | None] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sharing, ()
+
+    def note(self, env: Env) -> Env:
+        if isinstance(env, Adapter):
+            self._made.add(env)
+        return env
+
+    def in_use(self) -> list[Env]:
+        return [env for env in self._made if not env.is_closed]
+
+    def objection(self, make: Callable[[], Env]) -> str | None:
+        """Why the worlds from `make` need a process each, or None."""
+        self._verdict = self._verdict or [_try_a_pair(make, self.in_use())]
+        return self._verdict[0]
+
+
+def refuse_shared_rows(vector: Any, slots: int, reading: Reading) -> None:
+    """Try two games of each class inside a vector environment, as those of a run are tried."""
+    by_class: dict[type, list[Any]] = {}
+    for part in parts_of(vector):
+        by_class.setdefault(type(core(part)), []).append(part)
+    reading = Reading(reading.max_items, mask_key=bool(reading.mask_key))
+    if any(len(alike) > 1 and _rows_share(alike, slots, reading) for alike in by_class.values()):
+        raise EnvError(
+            f"The rows of the {type(vector).__name__} {_SHARED}. Name the single game as the "
+            "environment and set --isolate, or give each row a process, as "
+            "gymnasium.vector.AsyncVectorEnv does."
+        )
+
+
+def _rows_share(parts: Sequence[Any], slots: int, reading: Reading) -> bool:
+    with _trial():  # which ends here if only the vector's wrappers make the games playable
+        roster = discover(game_for(parts[0]), slots, reading)
+        return _share_state(*(Adapter([game_for(part)], roster) for part in parts[:2]))
+    return False
+
+
+def _try_a_pair(make: Callable[[], Env], in_use: Sequence[Env]) -> str | None:
+    pair: list[Env] = []
+    with _trial(), contextlib.ExitStack() as opened:
+        for _ in range(2):
+            others = [*in_use, *pair]
+            try:
+                env = make()
+                if any(_game_in(env) is _game_in(other) for other in others):
+                    return "gives the same instance each time, where every world needs a new one"
+                opened.callback(env.close)
+                env.reset(0)
+            except Exception as error:
+                if not others:
+                    raise
+                return f"raised {error!r} when a second copy was opened in the same process"
+            pair.append(env)
+        if _share_state(*pair):
+            return f"has copies that {_SHARED}"
+    return None
+
+
+@contextlib.contextmanager
+def _trial() -> Iterator[None]:
+    """Report the error of a world that fails by itself, which says nothing about sharing."""
+    try:
+        with kept_generators():
+            yield
+    except Exception as error:
+        # A breach of the contract stops the run itself, and `forge.check` lists all of them.
+        level = logging.DEBUG if isinstance(error, UsageError) else logging.WARNING
+        log.log(level, f"A world raised {error!r}, so its copies are not tried for shared state.")
+
+
+def _share_state(first: Env, second: Env) -> bool:
+    games = _game_in(first), _game_in(second)
+    return share_state(first, second, [*games, *type(games[0]).__mro__])
+
+
+def _game_in(env: Env) -> Any:
+    """The user's own object, inside any adapter, vector environment and wrappers."""
+    return core((parts_of(env.envs[0]) or env.envs)[0]) if isinstance(env, Adapter) else env
