@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVarTuple
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from forge.config import Config
 from forge.errors import UsageError
 from forge.search.recipe import Recipe
 from forge.search.settings import WORKERS, open_cluster
-from forge.search.simulator import State, Step, checked
+from forge.search.simulator import Simulator, State, Step, checked
+
+Args = TypeVarTuple("Args")
 
 
-class Steps(NamedTuple):
+class Batch(NamedTuple):
     """The results of `Pool.step_batch`, in the order of its actions."""
 
     states: list[State] | None
@@ -71,7 +73,9 @@ class Pool(Closing):
 
     def reset(self, seed: int = 0) -> State:
         """Begin an episode in every copy, and make its start the current state."""
-        self._state = self._copies.step("reset", Config.fields["seed"].read("seed", seed))[0]
+        self._state = self._copies.call(Simulator.reset, Config.fields["seed"].read("seed", seed))[
+            0
+        ]
         return self._state
 
     def get_state(self) -> State:
@@ -80,13 +84,13 @@ class Pool(Closing):
 
     def set_state(self, state: State) -> None:
         """Make `state` the current state."""
-        self._copies.step("restore", checked(state, self.recipe.identity), to=[0])
+        self._copies.call(Simulator.restore, checked(state, self.recipe.identity), to=[0])
         self._state = state
 
     def sync_states(self, state: State | None = None) -> None:
         """Put every copy in one state, by default the current one, for `call` to look at."""
         state = self._state if state is None else checked(state, self.recipe.identity)
-        self._copies.step("restore", state)
+        self._copies.call(Simulator.restore, state)
         self._state = state
 
     def step(self, action: Any, dt: int = 1) -> Step:
@@ -101,13 +105,13 @@ class Pool(Closing):
         states: Sequence[State] | State | None = None,
         dt: int | Sequence[int] = 1,
         return_state: bool = True,
-    ) -> Steps:
+    ) -> Batch:
         """Play each action `dt` times from its state, or until an end. An ended state stays."""
         steps = self.steps(return_state, actions, states, dt)
         columns: list[Any] = [[step[i] for step in steps] for i in range(len(Step._fields))]
         after, observations, rewards, terminated, truncated, infos, ticks = columns
         shape = (len(steps),) if self.recipe.slot is not None else (len(steps), len(self.agents))
-        return Steps(
+        return Batch(
             after if return_state else None,
             observations,
             np.array(rewards, float).reshape(shape),
@@ -130,10 +134,12 @@ class Pool(Closing):
 
     def _apply(self, function: Any, batches: tuple, keywords: dict[str, Any]) -> Any:
         if not batches:
-            return list(self._copies.step("apply", function, keywords).values())
+            return self._copies.call(Simulator.apply, function, keywords, ())
         if len(sizes := {_length("Each batch", batch) for batch in batches}) > 1:
             raise UsageError(f"The batches must be equally long, not {sorted(sizes)}.")
-        return self._over_chunks("apply", (function, keywords), *batches)
+        chunks = [[batch[part] for batch in batches] for part in self._split(sizes.pop())]
+        each = [(function, keywords, chunk) for chunk in chunks]
+        return _merge(self._call_first(Simulator.apply, each))
 
     def steps(self, return_state: bool, actions: Any, states: Any, dt: Any) -> list[Step]:
         """As `step_batch`, with a `Step` for each action."""
@@ -150,16 +156,22 @@ class Pool(Closing):
             )
         times = np.broadcast_to(repeats, count).tolist()
         states = [checked(state, self.recipe.identity) for state in states]
-        return self._over_chunks("steps", (return_state,), list(actions), states, times)
+        actions = list(actions)
+        each = [(return_state, actions[at], states[at], times[at]) for at in self._split(count)]
+        return _merge(self._call_first(Simulator.steps, each))
 
-    def _over_chunks(self, method: str, shared: tuple, *batches: Any) -> Any:
-        """Give each worker a near-equal chunk. Only an empty batch makes an empty one."""
-        count = len(batches[0])
+    def _call_first(
+        self, method: Callable[[Simulator, *Args], Any], each: list[tuple[*Args]]
+    ) -> list:
+        """As `Ascend.call_each`, but there may be fewer chunks than workers."""
+        calls = [self._copies.start(method, *own, to=[i])[0] for i, own in enumerate(each)]
+        return list(self._copies.synchronize(calls).values())
+
+    def _split(self, count: int) -> list[slice]:
+        """Near-equal chunks, for the first workers. Only an empty batch gives an empty one."""
         parts = max(1, min(self.workers, count))
-        edges = itertools.pairwise(count * part // parts for part in range(parts + 1))
-        chunks = [tuple(batch[start:stop] for batch in batches) for start, stop in edges]
-        results = self._copies.step(method, *shared, each=chunks, to=range(parts))
-        return _merge(list(results.values()))
+        edges = [count * part // parts for part in range(parts + 1)]
+        return [slice(*pair) for pair in itertools.pairwise(edges)]
 
 
 def _length(name: str, batch: Any) -> int:

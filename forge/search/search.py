@@ -74,8 +74,8 @@ class Swarms(Closing):
         settings, swarms = self._settings, self._swarms
         server = ParameterServer(settings.max_len, settings.share_best, self._rng)
         seeds = self._rng.integers(2**63, size=len(swarms)).tolist()
-        swarms.step("start", root, each=[(seed, played) for seed in seeds])
-        calls, outcomes = swarms.distribute("iterate"), set()
+        swarms.call_each(Swarm.start, [(root, seed, played) for seed in seeds])
+        calls, outcomes = swarms.start(Swarm.iterate, ()), set()
         while calls:
             # Whichever swarm is ready gets its answer and goes on; none waits for another.
             for call in swarms.ready(calls):
@@ -84,8 +84,8 @@ class Swarms(Closing):
                 imports = server.exchange(exports) if len(swarms) > 1 else []
                 outcomes.add(outcome)
                 if outcome is None and "reward" not in outcomes:
-                    calls += swarms.distribute("iterate", imports, to=[call.index])
-        living, bests, dead = zip(*swarms.step("report").values(), strict=True)
+                    calls += swarms.start(Swarm.iterate, imports, to=[call.index])
+        living, bests, dead = zip(*swarms.call(Swarm.walkers_found), strict=True)
         self.survivors = [walker for walkers in living for walker in walkers]
         self._best, self._best_dead = best_of(bests), best_of(dead)
         self.outcome = next(outcome for outcome in _OUTCOMES if outcome in outcomes)

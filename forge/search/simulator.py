@@ -124,7 +124,7 @@ class Simulator(ABC):
         """`step` for each item."""
         return [self.step(*item, return_state) for item in zip(actions, states, dt, strict=True)]
 
-    def apply(self, function: str | Callable[..., Any], keywords: dict, *chunks: Any) -> Any:
+    def apply(self, function: str | Callable[..., Any], keywords: dict, chunks: Sequence) -> Any:
         """Call a function, or the environment's method of that name."""
         if not isinstance(function, str):
             return function(*chunks, **keywords)

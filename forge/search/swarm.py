@@ -112,7 +112,7 @@ class Swarm:
     def best(self) -> Walker | None:
         return best_of([self.best_living, self.best_dead])
 
-    def iterate(self, imports: Sequence[Walker] = ()) -> tuple[list[Walker], str | None]:
+    def iterate(self, imports: Sequence[Walker]) -> tuple[list[Walker], str | None]:
         """Take in, move and clone. Gives the walkers to export, and why it stops if it does."""
         settings, rng = self._settings, self._rng
         if self._epoch >= settings.epochs:
@@ -129,7 +129,7 @@ class Swarm:
             self._clone()
         return exports, self._outcome()
 
-    def report(self) -> tuple[list[Walker], Walker | None, Walker | None]:
+    def walkers_found(self) -> tuple[list[Walker], Walker | None, Walker | None]:
         """The survivors, the best walker so far, and the best of those that died."""
         return [walker for walker in self.walkers if not walker.dead], self.best, self.best_dead
 
