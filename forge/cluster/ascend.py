@@ -117,7 +117,7 @@ class Ascend(Closing, Generic[Disciple]):
             finished = [call for call in pending if call.done]
             pending = [call for call in pending if not call.done]
             for call in finished:
-                self._judge(call, tolerate)
+                self._handle_error(call, tolerate)
             if not pending:
                 failed = {call.disciple for call in calls if call.error is not None}
                 return {call.index: call.value for call in calls if call.disciple not in failed}
@@ -206,7 +206,8 @@ class Ascend(Closing, Generic[Disciple]):
             for index in indices
         ]
 
-    def _judge(self, call: Call, tolerate: bool) -> None:
+    def _handle_error(self, call: Call, tolerate: bool) -> None:
+        """Raise a call's error, or record it in `failures` and kill the disciple."""
         if call.error is None:
             return
         error = call.error

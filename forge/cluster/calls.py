@@ -91,7 +91,7 @@ class LocalGroup:
         return args
 
     def collect(self) -> None:
-        """Every call ended as it was made."""
+        """Nothing to do: a local call ends as it is made."""
 
     def wait(self) -> None:
         raise ValueError("These calls belong to another Ascend.")

@@ -10,9 +10,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        # Seconds spent in Ascend so far; in a list, so that other threads can read it.
-        self.waited = [0.0]
+    waited = 0.0
+    """The seconds that this thread has spent in Ascend."""
 
 
 _thread = _Thread()
@@ -22,8 +21,13 @@ class _Clock:
     def __init__(self) -> None:
         self.taken_at = perf_counter()
         self.running = 0.0
-        self.waited: list[float] | None = None  # of the thread that runs the role now
-        self.entered_at = 0.0  # on a scale that stands still while that thread waits
+        self.entered_at: float | None = None
+        """The `_busy_time` at which the timed call under way began."""
+
+
+def _busy_time() -> float:
+    """A clock that stands still while this thread waits."""
+    return perf_counter() - _thread.waited
 
 
 def _clock(role: Any) -> _Clock:
@@ -39,16 +43,14 @@ def runtime(method: Method) -> Method:
     @functools.wraps(method)
     def timed(role: Any, *args: Any, **kwargs: Any) -> Any:
         clock = _clock(role)
-        if clock.waited is not None:
+        if clock.entered_at is not None:
             return method(role, *args, **kwargs)
-        waited = _thread.waited
-        clock.entered_at = perf_counter() - waited[0]
-        clock.waited = waited
+        clock.entered_at = _busy_time()
         try:
             return method(role, *args, **kwargs)
         finally:
-            clock.waited = None
-            clock.running += perf_counter() - waited[0] - clock.entered_at
+            clock.running += _busy_time() - clock.entered_at
+            clock.entered_at = None
 
     return cast(Method, timed)
 
@@ -58,13 +60,12 @@ def waits(method: Method) -> Method:
 
     @functools.wraps(method)
     def timed(*args: Any, **kwargs: Any) -> Any:
-        waited = _thread.waited
-        before, start = waited[0], perf_counter()
+        before = _busy_time()
         try:
             return method(*args, **kwargs)
         finally:
             # Assigned, not added: this wait already covers those nested in it.
-            waited[0] = before + perf_counter() - start
+            _thread.waited = perf_counter() - before
 
     return cast(Method, timed)
 
@@ -73,9 +74,9 @@ def take_times(role: Any) -> tuple[float, float]:
     """Seconds of running and of waiting since the last take, or since the first timed call."""
     clock, now = _clock(role), perf_counter()
     running, elapsed = clock.running, now - clock.taken_at
-    if (waited := clock.waited) is not None:
-        running += now - waited[0] - clock.entered_at
-        clock.entered_at = now - waited[0]
+    if clock.entered_at is not None:
+        running += now - _thread.waited - clock.entered_at
+        clock.entered_at = now - _thread.waited
     clock.running, clock.taken_at = 0.0, now
     running = min(max(running, 0.0), elapsed)
     return running, elapsed - running

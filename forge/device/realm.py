@@ -13,12 +13,11 @@ from forge.device.stacked import can_stack
 from forge.device.sword import DeviceSword
 from forge.envs.checks.validate import validate
 from forge.envs.on_device import OnDevice, Tensors
-from forge.errors import EnvError
+from forge.errors import EnvError, UsageError
 from forge.experience.life_stats import LifeStats
 from forge.models.moments import Moments
 from forge.trinity.messages import Broadcast, Gradient, Report, Round
-from forge.trinity.realm import NativeRealm
-from forge.trinity.realm_spec import RealmSpec, WorldRange
+from forge.trinity.realm import NativeRealm, RealmSpec, WorldRange
 from forge.trinity.role import logged_apart
 
 
@@ -32,6 +31,9 @@ class DeviceRealm(NativeRealm):
     def __init__(self, realm_spec: RealmSpec, world_range: WorldRange) -> None:
         super().__init__(realm_spec, world_range)
         config, (self._sword,) = self.god.config, self.god.swords.local
+        assigned = {*vars(self.god), *vars(self._sword)}
+        if hooks := sorted(assigned & {"assign", "act", "gradients", "loss"}):
+            raise UsageError(f"Define {hooks[0]} in the class, or train with --no-on-device.")
         self._device = device = torch.device(config.device)
         if device.index is not None:
             torch.cuda.set_device(device)  # graphs and compiled worlds use the current one
@@ -200,7 +202,7 @@ class DeviceRealm(NativeRealm):
         yield there.episodes, here.episodes
 
     def _carried(self) -> Iterator[tuple[DeviceSword, torch.Tensor, np.ndarray]]:
-        """What a life takes along from rollout to rollout, on the device and on the host."""
+        """The lives' recurrent states and discounted rewards, on the device and on the host."""
         obs = self.god.view_slots().obs
         self.god.settle_swords()
         for sword in self._device_swords:

@@ -12,7 +12,7 @@ from forge.models.policy import Outputs
 
 
 def can_stack(one: Model, other: Model) -> bool:
-    """Only default policies can: one module then stands for all, with the others' weights."""
+    """Whether one's module can run with the other's weights. Only default policies can."""
     alike = type(one.policy) is type(other.policy) and one.filtered == other.filtered
     return one.is_default and alike and _shapes(one) == _shapes(other)
 

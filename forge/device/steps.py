@@ -38,7 +38,7 @@ class DeviceSteps:
         self._norms: list[Tensor] = []
 
     def step(self, gradients: Mapping[int, Any], max_norm: float) -> None:
-        """Nothing moves for a gradient that is not finite, or that has no samples."""
+        """One step for each population whose gradient is finite and has samples."""
         weights, mean, square = self._numbers
         total = pad_sequence([gradients[index].total for index in self._adams], batch_first=True)
         count = torch.stack([gradients[index].count for index in self._adams])[:, None]

@@ -26,7 +26,7 @@ def stays_on_device(
     classes: tuple[type[God], type[Sword], type[Algorithm]],
     models: Sequence[Model],
 ) -> bool:
-    """`probe` is None for an environment that takes no keyword `worlds`."""
+    """Whether to train on the device. `probe` is None if the env takes no keyword `worlds`."""
     wanted = config.on_device
     has_tensors = probe is not None and overrides(type(probe), Env.on_device)
     if wanted is False or not (wanted or (has_tensors and asked_device.startswith("cuda"))):
@@ -56,8 +56,8 @@ def captures_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
 
 
 def steps_on_device(config: Config, pantheon: Pantheon) -> bool:
-    """Whether the one realm shares the driver's process, and the optimiser its device."""
-    if overrides(type(pantheon), Pantheon.step):
+    """Whether the optimiser steps on the device. The one realm then shares its process."""
+    if overrides(type(pantheon), Pantheon.step) or "step" in vars(pantheon):
         log.info("Your Pantheon.step gets each gradient on the host, which is slower.")
         return False
     if config.optimizer is not None:

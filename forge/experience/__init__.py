@@ -1,1 +1,1 @@
-"""What lives did: rollouts, returns, minibatches, the replay and life statistics."""
+"""Experience: rollouts, returns, minibatches, the replay buffer and life statistics."""

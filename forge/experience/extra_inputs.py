@@ -14,7 +14,7 @@ from forge.spaces import Table
 
 
 def critic_in(env: Env, critic: str) -> str:
-    """`auto` is the state where an environment that has been reset has one, and else joint."""
+    """`critic` with auto resolved: state if the reset environment has one, and else joint."""
     if critic != "auto":
         return critic
     return "joint" if env.global_state() is None else "state"

@@ -140,7 +140,7 @@ def is_episodic(stats: LifeStats) -> bool:
 
 
 def of_survivors(stats: LifeStats) -> LifeStats:
-    """The entries that describe one moment, and so must not be added up over time."""
+    """The survivors' entries. They describe one moment, and must not be added up over time."""
     return {name: sums for name, sums in stats.items() if name.startswith("survivor")}
 
 

@@ -57,7 +57,7 @@ class Batch:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy or a pickle goes without the source, which holds the model and a whole rollout."""
+        """The fields without the source, which holds the model and a whole rollout."""
         return vars(self)
 
     @cached_property
@@ -98,16 +98,16 @@ class Batch:
 
     @cached_property
     def next_mask(self) -> Tensor:
-        """All is legal after a truncation."""
+        """[N, logits], the legal choices at `next_obs`. All are legal after a truncation."""
         return self._source.following().column("mask")
 
     @cached_property
     def next_state(self) -> Tensor:
-        """[N, state_size], as it was in acting."""
+        """[N, state_size], the recurrent state at `next_obs`, as it was in acting."""
         return self._source.following().column("state")[:, : self._source.model.state_size]
 
     def outputs_of(self, head: str) -> Outputs:
-        """Those of a copy of the policy among the heads, for the same rows along the same lives."""
+        """The outputs of a copy of the policy among the heads, for the same rows."""
         return self._source.outputs(self.obs, head)
 
 
@@ -189,7 +189,7 @@ class Minibatches:
         return batch, outputs
 
     def moments(self) -> dict[str, Moments]:
-        """Of the advantages and the targets, for the Pantheon to pool over realms."""
+        """The moments of the advantages and the targets, for the Pantheon to pool."""
         advantage, value = (self.rollout[column][self.rows] for column in ("advantage", "value"))
         return {ADVANTAGE_KEY: Moments.of(advantage), TARGET_KEY: Moments.of(advantage + value)}
 

@@ -1,4 +1,4 @@
-"""Turns what happens in slots into a rollout of lives."""
+"""Records the actions in slots as a rollout that is linked along lives."""
 
 from typing import Any
 
@@ -58,9 +58,9 @@ class Recorder:
         self.earlier[slots] = 0
 
     def finish(self, gamma: float, whole_lives: bool, cut: np.ndarray, ends: slice) -> None:
-        """End a segment. The lives in the slots `cut` got their last observations in rows `ends`.
+        """End a rollout. The lives in the slots `cut` got their last observations in rows `ends`.
 
-        Open rows go on to the next segment; with `whole_lives`, so does all that led to them.
+        Open rows go on to the next rollout; with `whole_lives`, so does all that led to them.
         """
         rollout, is_open = self.rollout, self.open_row != NOTHING
         discounted_sums(rollout["reward"], rollout["earlier"], rollout["following"], gamma)

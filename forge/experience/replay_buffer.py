@@ -1,4 +1,4 @@
-"""A bounded memory of one population's past rollouts."""
+"""The replay buffer: a bounded memory of one population's past rollouts."""
 
 import math
 from typing import Any
@@ -95,10 +95,10 @@ class ReplayBuffer:
         edges = np.concatenate([self._edges, start + lengths.cumsum()])
         self._edges = edges[np.searchsorted(edges, edges[-1] - most) :]
         first = max(start, self._edges[0])
-        places = np.arange(first, edges[-1]) % self._length
+        ring_rows = np.arange(first, edges[-1]) % self._length
         for ours, theirs in zip(self._tables, tables, strict=True):
             for key, array in ours.items():
-                array[places] = theirs[key][first - start :]
+                array[ring_rows] = theirs[key][first - start :]
 
     def _gather(self, pieces: np.ndarray) -> tuple[list[Table], np.ndarray]:
         """The rows of some pieces, one piece after the other, and the pieces' lengths."""
@@ -119,7 +119,7 @@ def team_ticks(sample: Rollout) -> np.ndarray:
 
 
 def row_bytes(model: Model) -> int:
-    """What one row of a model's population takes in a replay."""
+    """What one row of a model's population takes in a replay buffer."""
     spec, actions = model.spec, model.spec.actions
     seen = sum(array.nbytes for array in spec.observations.allocate(1).values())
     floats = spec.critic_size + model.state_size + actions.dimensions

@@ -82,7 +82,7 @@ class RewardWatch:
         self._before = [one.clone() for one in _watched(batch)] if watches else []
 
     def check(self, batch: Batch) -> None:
-        """`batch` is the one that it started on, or a copy."""
+        """Compare with the batch that `start` got, of which this may be a copy."""
         if not self._before:
             return
         # A loss may pass on some of the rows, or an object of its own.

@@ -22,7 +22,7 @@ class Rollout:
         following   the life's next row, or NOTHING
         advantage   once the rollout is finished
         closed      whether reward and following are final
-    A last observation, after a truncation or at the end of a segment, is a row that never closes.
+    A last observation, after a truncation or at the end of a rollout, is a row that never closes.
     """
 
     def __init__(self, obs: Table, columns: Table, group: int, teams: np.ndarray) -> None:

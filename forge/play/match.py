@@ -34,7 +34,7 @@ class Match(Closing):
         own_roles: bool = False,
     ) -> None:
         self.env, self.players = env, players
-        # Lives run their course, and what shapes learning has no place here.
+        # Lives are not cut, and rewards are not shared.
         config = config.replace(
             device="cpu", precision="float32", topology="native", max_life=None, team_reward=0.0
         )

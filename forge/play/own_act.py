@@ -33,7 +33,7 @@ def acting_state(players: Sequence[Player]) -> dict[str, Any] | None:
 
 @dataclasses.dataclass(frozen=True)
 class OwnAct:
-    """The recipe for a Sword that holds a run's players, of which `population` is meant."""
+    """The recipe for a run's own Sword, to act for one `population` of its `players`."""
 
     sword: type[Sword]
     config: Config
@@ -41,7 +41,7 @@ class OwnAct:
     population: int
 
     def build(self, seed: int) -> Callable[[Turn], Choice]:
-        """A function that takes a turn of this population, whatever index it has there."""
+        """The Sword's `act` for this population, whichever index the turn gives it."""
         config = self.config.replace(device="cpu", precision="float32", topology="native")
         groups = np.zeros(len(self.players), int)
         sword = self.sword(config, self.players, groups, NO_SLOTS, seed, None)

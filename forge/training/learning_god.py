@@ -19,8 +19,7 @@ from forge.trinity.messages import (
     Segment,
     add_reports,
 )
-from forge.trinity.realm import NativeRealm, Realm, nearest_realm
-from forge.trinity.realm_spec import RealmSpec, WorldRange
+from forge.trinity.realm import NativeRealm, Realm, RealmSpec, WorldRange, nearest_realm
 from forge.trinity.role import Role, take_figures
 
 QUEUE_LENGTH = 2
@@ -103,7 +102,7 @@ class LearningGod(Role, Realm):
         self.sword.clear_rollouts()
 
     def get_state(self) -> list[dict[str, Any]]:
-        """The realms as they are after the rollouts under way, which a resume goes without."""
+        """The realms' states after the rollouts under way. Those rollouts are not saved."""
         states = self._realms.saved_states()
         if states:
             states[0]["learner"] = self.sword.get_own_state()

@@ -18,6 +18,8 @@ from forge.errors import UsageError
 from forge.models.independence import mixes_rows
 from forge.models.model import Model
 from forge.play.lineup import Lineup
+from forge.trinity.role import overrides
+from forge.trinity.sword import Sword
 from forge.trinity.trinity import Trinity, role_of
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 def check_own_code(
     lineup: Lineup, models: dict[int, Model], algorithm: Algorithm, probe: Env
 ) -> None:
+    """Refuse the hooks and policies that could not train rightly with this algorithm."""
     if algorithm.pairs and algorithm.changes_rewards:
         raise UsageError(
             f"{type(algorithm).__name__}.rewards would have no effect, since this algorithm "
@@ -47,6 +50,10 @@ def check_names(trinity: Trinity, algorithm: Algorithm) -> None:
         refuse_collisions(cls)
     for cls in type(trinity), type(algorithm), *roles:
         _refuse_misspellings(cls)
+    for hook in Sword.loss, Sword.gradients:
+        if algorithm.pairs and overrides(roles[-1], hook):
+            name = f"{roles[-1].__name__}.{hook.__name__}"
+            log.warning(f"{name} is not called, since {algorithm.name} draws no minibatches.")
 
 
 def refuse_collisions(cls: type) -> None:

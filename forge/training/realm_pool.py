@@ -12,8 +12,7 @@ from forge.cluster import Ascend, Lost
 from forge.cluster.seeds import mix
 from forge.experience.life_stats import add_up
 from forge.trinity.messages import Broadcast, Gradient, Report, Round, add_reports
-from forge.trinity.realm import Realm
-from forge.trinity.realm_spec import RealmSpec, WorldRange
+from forge.trinity.realm import Realm, RealmSpec, WorldRange
 
 AnyRealm = TypeVar("AnyRealm", bound=Realm)
 
@@ -27,7 +26,7 @@ class AllFailed(Exception):
 class RealmPool(Ascend[AnyRealm]):
     """An Ascend whose disciples are built as `factory(realm_spec, *ranges)`.
 
-    `restarts` counts those replaced. Those lost together, as with a node, are one failure.
+    `restarts` counts the replacements. Realms that are lost together count as one failure.
     """
 
     def __init__(
@@ -78,7 +77,7 @@ class RealmPool(Ascend[AnyRealm]):
         return report or Report()
 
     def pictures(self) -> dict[str, np.ndarray]:
-        """Those of the first living realm."""
+        """The first living realm's pictures."""
         return next(iter(self.call(Realm.pictures, to=self.living[:1], tolerate=True)), {})
 
     def restart_failed(self) -> None:

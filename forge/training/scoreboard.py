@@ -50,7 +50,7 @@ class Scoreboard:
         return {"window": list(self._window), "env_steps": self.env_steps, "warm_up": warm_up}
 
     def set_state(self, saved: dict[str, Any], updates: int) -> None:
-        """A window that counts other players is left out."""
+        """Restore the counts, and the window if it has the same number of players."""
         self._window.extend(one for one in saved["window"] if len(one["steps"]) == self._width)
         self.env_steps = saved.get("env_steps", updates * self._config.horizon * self._config.envs)
         warm_up = saved.get("warm_up", {"updates": updates, "deaths": 0, "over": True})

@@ -31,8 +31,7 @@ from forge.training.realm_pool import RealmPool
 from forge.training.resources import Resources
 from forge.training.resume import Resume
 from forge.trinity.pantheon import Pantheon
-from forge.trinity.realm import NativeRealm
-from forge.trinity.realm_spec import RealmSpec, WorldRange
+from forge.trinity.realm import NativeRealm, RealmSpec, WorldRange
 from forge.trinity.trinity import role_of, trinity_of
 
 log = logging.getLogger(__name__)

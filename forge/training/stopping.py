@@ -16,7 +16,7 @@ from forge.envs.compiled.faults import STOPWATCH
 
 HANG_SECONDS, _LOOKS = 10.0, 10
 _SLOW = ("numba", "torch", "ray")
-"""One call of theirs may take longer, as compiling does, and is no hang."""
+"""Packages in which a long call, such as compiling, is no hang."""
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class Signals:
     """Turns Ctrl-C and SIGTERM into a request to stop. A second Ctrl-C stops at once.
 
-    So does the first signal, in the end, where the user's code keeps the update from finishing.
+    If the user's code hangs, the first signal stops it too, after HANG_SECONDS.
     """
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class Signals:
         self._is_deferring = self._hangs = False
 
     def forget_old(self) -> None:
-        """A signal that has been raised for is over once training goes on."""
+        """Forget a signal that ended an earlier `deferred` block."""
         if not self._is_deferring:
             self.received = None
 
@@ -86,7 +86,7 @@ class Signals:
 
 
 def _users_frames(innermost: Any) -> list[FrameType]:
-    """Those of the call that Forge is waiting for, innermost first, without Python's own."""
+    """The frames of the user's code that Forge waits for, innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(innermost))
     outside = itertools.takewhile(lambda one: _package(one) != "forge", frames)
     found = [one for one in outside if _package(one) not in sys.stdlib_module_names]

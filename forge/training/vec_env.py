@@ -18,7 +18,7 @@ from forge.experience.rollout import take
 from forge.spaces import Layout, Table
 from forge.training import placement
 from forge.training.blacksmith import CLEAR_EVERY, Blacksmith, as_config, refuse_closed
-from forge.trinity.realm_spec import WorldRange
+from forge.trinity.realm import WorldRange
 
 _COLUMNS = ("reward", "alive", "acts", "life")
 

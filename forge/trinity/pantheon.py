@@ -130,7 +130,7 @@ class Pantheon(Role):
         self._refuse_spoiled_weights(before)
 
     def _admit(self, population: int, is_finite: bool) -> bool:
-        """Count a gradient as taken or as skipped."""
+        """Count a gradient as taken or as skipped, and stop after too many skips."""
         learner = self.learners[population]
         learner.skips = 0 if is_finite else learner.skips + 1
         self.log("skipped", not is_finite, population)

@@ -77,7 +77,7 @@ class Sword(Role):
             self._watches_loss = (
                 overrides(type(self), Sword.loss) or not algorithm.loss_is_capturable
             )
-        # Those that do not learn act as they would in evaluation: they have no need to explore.
+        # Players that do not learn act as in evaluation, without exploring.
         self._choosers: list[Algorithm] = [
             (player.learns and self.algorithm) or player.algorithm for player in players
         ]
@@ -320,7 +320,7 @@ class Sword(Role):
             change = self.algorithm.perturbation(seed, len(source.flat))
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
-        # One watch is enough: from the Sword with the first slot, or one that only learns.
+        # Only the Sword with the first slot checks the loss, or one that has no slots.
         self._reward_watch.is_due = self._watches_loss and not self._share.global_slot[:1].any()
         self.algorithm.entropy = broadcast.entropy
         self.algorithm.agent_steps = broadcast.agent_steps

@@ -169,6 +169,16 @@ def test_what_needs_the_host_is_refused_by_name(native, settings, named):
         native(on_device=True, **LOTTERY | settings)
 
 
+def test_a_hook_that_is_set_on_an_instance_is_not_skipped(native):
+    class Fickle(God):
+        def __init__(self, *args):
+            super().__init__(*args)
+            self.assign = super().assign
+
+    with pytest.raises(UsageError, match="Define assign in the class"):
+        native(on_device=True, trinity=Trinity(god=Fickle), **LOTTERY)
+
+
 def test_on_cuda_what_needs_the_host_gets_it_with_a_note_and_auto_never_chooses(native, caplog):
     smith = native(**LOTTERY)
 

@@ -177,7 +177,7 @@ def test_a_full_card_is_told_what_to_lower():
         raise torch.OutOfMemoryError
 
     with pytest.raises(UsageError, match="Lower envs"):
-        graph.Replayed("Acting", work, False)()
+        graph.Captured("Acting", work, False)()
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def test_every_hook_that_receives_something_is_listed():
         for cls in bases
         for name, member in vars(cls).items()
         if inspect.isfunction(member) and name[0] != "_" and name not in TOOLS
+        if name in getattr(cls, "for_subclasses", [name])
     }
     assert listed("What a hook receives") == {one for one in hooks if not one.endswith("()")}
 

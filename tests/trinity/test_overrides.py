@@ -77,6 +77,11 @@ def test_a_helper_with_a_name_like_a_hooks_is_no_slip(native):
     assert native(trinity=Trinity(sword=Helped)).run()["update"] == 1
 
 
+def test_a_loss_that_evolution_strategies_never_call_gets_a_warning(native, caplog):
+    native(algorithm="es", trinity=Trinity(sword=Helped))
+    assert "Helped.loss is not called" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("base", "slip", "meant"),
     [
