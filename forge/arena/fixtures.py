@@ -70,8 +70,8 @@ def play_merges(
         count = 1 if ray == "local" else min(len(fixtures), workers or max(1, cluster.cores))
         require_cores(cluster, count)
         referees = Ascend(cluster, Referee, [(merges, ticks, seed)] * count)
-        answers = referees.step("play", each=[(fixtures[i::count],) for i in range(count)])
-    played = {fixture: stats for answer in answers.values() for fixture, stats in answer.items()}
+        answers = referees.call_each(Referee.play, [(fixtures[i::count],) for i in range(count)])
+    played = {fixture: stats for answer in answers for fixture, stats in answer.items()}
     results: list[LifeStats] = [{} for _ in merges]
     for fixture in fixtures:
         for name, sums in played[fixture].items():

@@ -11,7 +11,7 @@ from forge.envs import pictures
 from forge.errors import require
 from forge.study import statistics
 from forge.study.canvas import literal, new_figure
-from forge.study.comparison import Comparison, Curve
+from forge.study.comparison import Band, Comparison
 from forge.study.results import AXES
 from forge.study.statistics import Estimate
 
@@ -210,7 +210,7 @@ def _with_rows(title: str, note: str, names: Sequence[str], columns: int) -> tup
     return figure, panels
 
 
-def _line(panel: Any, curve: Curve, index: int) -> None:
+def _line(panel: Any, curve: Band, index: int) -> None:
     places, (value, low, high) = curve
     panel.plot(places, value, marker="o" if len(places) == 1 else None, **_style(index))
     panel.fill_between(places, low, high, alpha=0.2, lw=0, color=_style(index)["color"])

@@ -19,7 +19,8 @@ from forge.study.statistics import Estimate, estimate
 MOST_PAIRED = 6
 """With more methods than these, only the leader is paired with the others."""
 
-Curve = tuple[np.ndarray, Estimate]
+Band = tuple[np.ndarray, Estimate]
+"""Places along x, and the estimate at each."""
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ class Comparison:
     def finals(self, method: str, env: str) -> np.ndarray:
         return np.array([run.final(self.metric) for run in self.cells[method, env]])
 
-    def curve(self, method: str, envs: Sequence[str], metric: str | None = None) -> Curve:
+    def curve(self, method: str, envs: Sequence[str], metric: str | None = None) -> Band:
         """The IQM along x, as far as all the runs go. Several envs are normalised."""
         curves = [
             [run.curve(metric or self.metric, self.x) for run in self.cells[method, env]]

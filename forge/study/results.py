@@ -139,8 +139,8 @@ def final_value(steps: Sequence[float], values: Sequence[float]) -> float | None
 
 def _number(metrics: Mapping[str, Any], name: str) -> float:
     """An update's finite number of that name, or NaN. Slashes lead into nested metrics."""
-    if isinstance(value := metrics.get(name), int | float):
-        return value if math.isfinite(value) else math.nan
+    if isinstance(value := metrics.get(name), int | float | np.number):
+        return float(value) if math.isfinite(value) else math.nan
     if "/" in name:
         for key, nested in metrics.items():
             if isinstance(nested, dict) and name.startswith(f"{key}/"):

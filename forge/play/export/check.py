@@ -27,7 +27,7 @@ class Tick(NamedTuple):
 
     obs: Table
     mask: np.ndarray
-    index: np.ndarray
+    agent_index: np.ndarray
     lives: list[tuple[int, int]]
     """Each one's slot, and its life in that slot."""
 
@@ -114,7 +114,7 @@ def _answers(
     for tick in ticks:
         state = np.array([states.get(life, born) for life in tick.lives])
         seen = [observations.read(tick.obs, row) for row in range(len(state))]
-        decided = agent.act_batch(seen, tick.mask, True, state=state, index=tick.index)
+        decided = agent.act_batch(seen, tick.mask, True, state=state, index=tick.agent_index)
         logits, mean, log_std = np.split(
             decided.params, [layout.logits, layout.logits + layout.dimensions], 1
         )
@@ -127,12 +127,12 @@ def _answers(
             "log_std": log_std,
             "mask": tick.mask,
         }
-        inputs = graph.inputs(tick.obs, tick.mask, state, tick.index)
+        inputs = graph.inputs(tick.obs, tick.mask, state, tick.agent_index)
         answers.append((run(inputs), wanted))
 
         if not graph.by_team and tick.lives[0][0] == ticks[0].lives[0][0]:
             if tick.lives[0] not in states:
-                single = agent.spawn(int(tick.index[0]))
+                single = agent.spawn(int(tick.agent_index[0]))
             alone = take(wanted, slice(1)) | {"value": np.array([single.value(seen[0])])}
             alone |= _by_name(layout, [single.act(seen[0], tick.mask[0], deterministic=True)])
             answers.append((run(take(inputs, slice(1))), alone))

@@ -79,7 +79,8 @@ def _checked_file(
     graph = Graph(player, _takes_mask(mask, has_masks, ticks))
     first, rows = ticks[0], np.zeros(_EXAMPLE_ROWS, int)
     state = np.zeros((len(rows), agent.state_size), np.float32)
-    example = graph.inputs(take(first.obs, rows), first.mask[rows], state, first.index[rows])
+    obs = take(first.obs, rows)
+    example = graph.inputs(obs, first.mask[rows], state, first.agent_index[rows])
     batch = "one team" if graph.by_team else "any agents"
     notes = {"forge": forge.__version__, "algorithm": player.algorithm.name, "batch": batch}
     data, runner = write(graph, example, json.dumps(notes | spec_to_json(player.spec)))

@@ -48,7 +48,7 @@ class Recipe(NamedTuple):
         return import_object(self.class_path)(**self.values | more)
 
 
-class Standing(NamedTuple):
+class News(NamedTuple):
     """How far a run has come, and how it does by the sweep's metric."""
 
     progress: float = 0.0
@@ -61,7 +61,7 @@ class Standing(NamedTuple):
     last_line: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, curves: Curves, metric: str, progress: float) -> "Standing":
+    def of(cls, curves: Curves, metric: str, progress: float) -> "News":
         has_metric = metric in curves.last_line or curves.has(metric)
         value, too_early = curves.final(metric), curves.is_too_early(metric)
         return cls(min(1, progress), value, has_metric, too_early, curves.last_line)
@@ -77,14 +77,14 @@ class Run:
     trial: int | None = None
     """In a search, the number of its trial."""
     status: str = WAITING
-    standing: Standing = dataclasses.field(default_factory=Standing)
+    news: News = dataclasses.field(default_factory=News)
     error: str | None = None
     starts_anew: bool = False
     """Whether its folder holds an untrained run with other settings or code, to be replaced."""
 
     def as_json(self) -> dict[str, Any]:
         about = {"run_dir": str(self.folder), "settings": self.settings, "seed": self.seed}
-        figures = {"progress": self.standing.progress, "value": self.standing.value}
+        figures = {"progress": self.news.progress, "value": self.news.value}
         return about | {"status": self.status, **figures, "error": self.error}
 
 
@@ -195,8 +195,8 @@ class Sweep(ABC):
         if not earlier.goes_on(folder, self.check(settings), budget, may_grow=trial is None):
             run.starts_anew = True
             return run
-        run.standing = Standing.of(result, self.metric, result.spent(budget, result.update))
-        run.status = FINISHED if run.standing.progress == 1 else STOPPED
+        run.news = News.of(result, self.metric, result.spent(budget, result.update))
+        run.status = FINISHED if run.news.progress == 1 else STOPPED
         if run.status == STOPPED and not (checkpoint := checkpoints.find(folder, [])).is_own:
             trust.config_of(checkpoint, budget)  # refuses now what the worker would refuse
         return run
@@ -212,9 +212,9 @@ class Sweep(ABC):
 
     def missing_metric(self, at_end: bool = False) -> UsageError | None:
         """The error for an unknown metric, once runs of every kind have ended without it."""
-        if any(run.standing.has_metric for run in self.runs):
+        if any(run.news.has_metric for run in self.runs):
             return None
-        lines = [run.standing.last_line for run in self.runs if run.status == FINISHED]
+        lines = [run.news.last_line for run in self.runs if run.status == FINISHED]
         ended = [run.settings for run in self.runs if run.status in (FINISHED, FAILED)]
         if lines and (at_end or self._kinds <= _kinds(ended)):
             known = {name: value for line in lines for name, value in line.items()}

@@ -37,8 +37,8 @@ class Board(contextlib.ExitStack):
             say(one_line(f"failed    {run.folder.name}: {run.error}"))
         elif self._live is None:
             line = f"{run.status:<10}{run.folder.name}"
-            if run.standing.value is not None and run.status != RUNNING:
-                line += f"  {self._sweep.metric} {rounded(run.standing.value)}"
+            if run.news.value is not None and run.status != RUNNING:
+                line += f"  {self._sweep.metric} {rounded(run.news.value)}"
             say(one_line(line))
 
     def draw(self) -> None:
@@ -53,7 +53,7 @@ class Board(contextlib.ExitStack):
     def _totals(self) -> str:
         runs = self._sweep.runs
         size = len(runs) + self._sweep.unplanned * len(self._sweep.seeds)
-        done = sum(1 if run.status in (FAILED, PRUNED) else run.standing.progress for run in runs)
+        done = sum(1 if run.status in (FAILED, PRUNED) else run.news.progress for run in runs)
         return f"{done / size:4.0%}  {tally(runs)}"
 
     def _table(self, room: int) -> Table:
@@ -65,10 +65,10 @@ class Board(contextlib.ExitStack):
             table.add_column(Text(head), no_wrap=head != "settings", overflow="fold")
         for name, runs in groups[: max(1, room)]:
             final = _final_values(runs)
-            values = final or [run.standing.value for run in runs if run.standing.value is not None]
+            values = final or [run.news.value for run in runs if run.news.value is not None]
             middle = rounded(float(statistics.iqm([np.array(values)]))) if values else "-"
             middle += " so far" if values and not final else ""
-            bar = ProgressBar(len(runs), sum(run.standing.progress for run in runs), width=12)
+            bar = ProgressBar(len(runs), sum(run.news.progress for run in runs), width=12)
             table.add_row(Text(one_line(name)), bar, middle, tally(runs))
         return table
 
@@ -83,7 +83,7 @@ def summary(sweep: Sweep) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
     all_early = _is_too_early(sweep.runs)
     for group in _by_settings(sweep.runs).values():
-        if values := _final_values([r for r in group if all_early or not r.standing.too_early]):
+        if values := _final_values([r for r in group if all_early or not r.news.too_early]):
             (iqm, low, high), (mean, _, _) = statistics.summarise([np.array(values)])
             row = {"settings": group[0].settings, "metric": sweep.metric, "runs": len(values)}
             row |= {"left_out": len(group) - len(values), "iqm": float(iqm), "mean": float(mean)}
@@ -106,14 +106,14 @@ def show_summary(sweep: Sweep, rows: Sequence[dict[str, Any]]) -> None:
 
 
 def _is_too_early(runs: Sequence[Run]) -> bool:
-    return all(run.standing.too_early for run in runs if run.status == FINISHED)
+    return all(run.news.too_early for run in runs if run.status == FINISHED)
 
 
 def _final_values(runs: Sequence[Run]) -> list[float]:
     """A value for each seed, as a search may try settings twice. A pruned trial gives none."""
     pruned = {run.trial for run in runs if run.status == PRUNED}
     done = [run for run in runs if run.status == FINISHED and run.trial not in pruned]
-    by_seed = {run.seed: run.standing.value for run in done if run.standing.value is not None}
+    by_seed = {run.seed: run.news.value for run in done if run.news.value is not None}
     return list(by_seed.values())
 
 

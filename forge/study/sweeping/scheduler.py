@@ -17,7 +17,7 @@ from forge.runs import disk
 from forge.runs.metrics import WARMING_UP, whole_lines
 from forge.study.results import ERROR_FILE, Curves
 from forge.study.sweeping import base, folder
-from forge.study.sweeping.base import STAGES, Recipe, Run, Standing, Sweep
+from forge.study.sweeping.base import STAGES, News, Recipe, Run, Sweep
 from forge.study.sweeping.board import Board
 from forge.study.sweeping.earlier import Earlier
 from forge.training.native import Native
@@ -28,8 +28,8 @@ SLICE_SECONDS = 0.5
 _PATIENCE = 3
 """Times a run's `timeout`: an update is several calls, and a run replaces its own realms first."""
 
-Answer = tuple[Standing, str | None]
-"""A run's standing, and the error that ended it, if any."""
+Answer = tuple[News, str | None]
+"""A run's news, and the error that ended it, if any."""
 
 
 def conduct(sweep: Sweep, jobs: int | None) -> None:
@@ -76,8 +76,8 @@ class Worker:
             with contextlib.suppress(Exception):
                 self._close()
             told = str(error) if isinstance(error, ForgeError) else traceback.format_exc()
-            return self._standing(), told
-        return self._standing(), None
+            return self._news(), told
+        return self._news(), None
 
     def interrupt(self) -> Answer:
         """Save and close the run as Ctrl-C does, so that no tracker calls it finished."""
@@ -85,14 +85,14 @@ class Worker:
             raise KeyboardInterrupt
         except KeyboardInterrupt:
             self._close()
-        return self._standing(), None
+        return self._news(), None
 
     @property
     def _stage(self) -> int:
         return int(self._progress * STAGES)
 
-    def _standing(self) -> Standing:
-        return Standing.of(self._curves, self._metric, self._progress)
+    def _news(self) -> News:
+        return News.of(self._curves, self._metric, self._progress)
 
     def _open(self, recipe: Recipe) -> Native:
         self._curves, self._progress = Curves([self._metric]), 0.0
@@ -122,7 +122,7 @@ class _Scheduler:
             timeout=_PATIENCE * max(config.timeout for config in sweep.tried),
             gpus=_card_share(sweep.tried, cluster.gpus, jobs),
         )
-        if not all(self._workers.step("sees", str(sweep.folder / folder.FILE)).values()):
+        if not all(self._workers.call(Worker.sees, str(sweep.folder / folder.FILE))):
             raise UsageError(
                 f"Some node cannot see {sweep.folder}. A run is written where it trains, "
                 "so give an --out on a disk that all nodes share."
@@ -162,14 +162,14 @@ class _Scheduler:
     def _call(self, worker: int, run: Run) -> None:
         """Have a worker go on with its run, or interrupt one that is no longer running."""
         if run.status == base.RUNNING:
-            (call,) = self._workers.distribute("train", run.recipe, to=[worker])
+            (call,) = self._workers.start(Worker.train, run.recipe, to=[worker])
         else:
-            (call,) = self._workers.distribute("interrupt", to=[worker])
+            (call,) = self._workers.start(Worker.interrupt, to=[worker])
         self._running[call] = run
 
     def _hear(self, call: Call, run: Run) -> None:
         if call.error is None:
-            run.standing, error = call.value
+            run.news, error = call.value
         elif self._stopping and isinstance(call.error, Lost):  # the signal took the worker too
             run.status = base.STOPPED
             return
@@ -193,9 +193,9 @@ class _Scheduler:
             self._sweep.ended(run)
 
     def _next_status(self, run: Run) -> str:
-        if WARMING_UP not in run.standing.last_line and self._sweep.gives_up(run):
+        if WARMING_UP not in run.news.last_line and self._sweep.gives_up(run):
             return base.PRUNED
-        if run.standing.progress == 1:
+        if run.news.progress == 1:
             return base.FINISHED
         return base.STOPPED if self._stopping else base.RUNNING
 

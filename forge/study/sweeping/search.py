@@ -36,7 +36,7 @@ class _Trial:
 
     @property
     def values(self) -> list[float]:
-        return [run.standing.value for run in self.runs if run.standing.value is not None]
+        return [run.news.value for run in self.runs if run.news.value is not None]
 
 
 @dataclass
@@ -83,11 +83,11 @@ class Search(Sweep):
         return super().next_run()
 
     def gives_up(self, run: Run) -> bool:
-        trial, progress = self._trials[run.trial], run.standing.progress
+        trial, progress = self._trials[run.trial], run.news.progress
         start = trial.runs.index(run) * STAGES
         first = max(trial.reported + 1, start + _FIRST_JUDGED_STAGE)
         stages = range(first, start + int(progress * STAGES) + 1)
-        if not stages or run.standing.value is None:
+        if not stages or run.news.value is None:
             return False
         for stage in stages:
             trial.handle.report(statistics.fmean(trial.values), stage)
