@@ -40,9 +40,8 @@ class EnvSource:
         """Short text for messages and folder names."""
         self._isolates, self.is_strict = config.isolate, config.strict
         self._timeout, self._takes_worlds = config.timeout, builder.takes_worlds
-        self._reading = Reading.of(
-            config, origins(config).readings if readings is None else readings
-        )
+        saved = origins(config).readings if readings is None else readings
+        self._reading = Reading.of(config, saved)
         self._wrapping: Wrapping | None = None
         self._sharing = Sharing()
         self._draws = "render_mode" in builder.parameters
@@ -137,6 +136,7 @@ class EnvSource:
         return Stack([self._build(1, render) for _ in range(worlds)])
 
     def _survey(self) -> Self:
+        """Open one copy, and find its preset or how to wrap it."""
         with _closing(self._build(1)) as trial:
             self.config = config = self._builder.config_for(trial)
             if not isinstance(trial, Env):
@@ -148,7 +148,7 @@ class EnvSource:
         return self
 
     def _try_rows(self, trial: Any, slots: int) -> None:
-        """With isolate too, the rows of one vector environment are in one process."""
+        """Refuse a vector environment whose rows share state, which isolate cannot part."""
         assert self._wrapping is not None
         if self._isolates is False or not (self._wrapping.is_vector and parts_of(trial)):
             return
@@ -159,7 +159,7 @@ class EnvSource:
                 refuse_shared_rows(pair, slots, self._wrapping.roster.reading)
 
     def _survey_apart(self) -> None:
-        """Some simulators cannot be opened twice in a process, even after they have been closed."""
+        """Survey in a child, since some simulators cannot be opened twice, even once closed."""
         names = "_wrapping", "_takes_rows"
         with contextlib.closing(Child(self._survey, self._timeout)) as child:
             vars(self).update(zip(names, child.ask_twice(operator.attrgetter(*names)), strict=True))

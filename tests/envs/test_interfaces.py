@@ -207,15 +207,28 @@ class Converter(gymnasium.Wrapper):
         return self.env.reset(), {}
 
 
+class OldWrapper:
+    def __init__(self, env):
+        self.env = self.unwrapped = env
+
+    def __getattr__(self, name):
+        return getattr(self.env, name)
+
+    def reset(self, **options):
+        return self.env.reset(**options)
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        lambda: OldWrapper(Old()),
+        lambda: gymnasium.wrappers.TimeLimit(Converter(OldSingle()), 9),
         edited(Parallel, reward=lambda r: r | {"__all__": sum(r.values())}),
         edited(Parallel, dead=lambda flags: flags | {"env": all(flags.values())}),
         lambda: Converter(OldSingle()),
     ],
 )
-def test_what_the_first_release_read_rightly_is_not_refused(make):
+def test_what_is_unusual_but_has_one_reading_is_not_refused(make):
     assert set(lives(start(make))) == {(5, 5)}
 
 

@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from forge import Config, EnvError, UsageError
 from forge.check import examine
-from forge.config.fields import origins
+from forge.envs.source import EnvSource
 from forge.play.evaluation import evaluate
 from tests.envs.digits import Shared, Single, lives
 from tests.envs.toys import Counter, start, step
@@ -199,4 +199,4 @@ def test_the_rows_of_stable_baselines_are_games_of_their_own(native):
     metrics = smith.run()
     assert metrics["agent_steps"] == metrics["env_steps"] == 36
     assert metrics["team_return"] == metrics["episode_length"] == 36 / (6 + 4 + 3)
-    assert origins(smith.config.replace(env=Single)).batch == 1
+    assert EnvSource(smith.config.replace(env=Single)).batch == 1

@@ -10,12 +10,12 @@ import numpy as np
 
 from forge.envs.adapters import reach, snapshots
 from forge.envs.adapters.actions import TYPE_NOTE, action_reader
-from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, StepResult
+from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, StepResult, number
 from forge.envs.adapters.packing import pack, unpack
 from forge.envs.adapters.roster import Roster
 from forge.envs.adapters.seating import MOST_INFOS, Seating
-from forge.envs.adapters.writing import Write, number, writer
-from forge.envs.base import Env, message
+from forge.envs.adapters.writing import Write, writers
+from forge.envs.base import Env
 from forge.envs.masks import (
     SHORT_MASK,
     flat_mask,
@@ -50,7 +50,9 @@ class Adapter(Env):
         self._names = list(self.agents) * self.worlds
         self._seatings = [Seating() for _ in games]
         self._blank = [layout.allocate(1) for layout in self.obs_layouts]
-        self.write, self._write_final = (self._writers(t) for t in (self.obs, self.final_obs))
+        exact = not roster.reading.drops_fractions
+        self.write = writers(self.obs_layouts, self.obs, exact)
+        self._write_final = writers(self.obs_layouts, self.final_obs, exact)
         self._states = reach.GlobalStates(self.envs)
         self.tick = 0
         self.has_masks = roster.reading.mask_method or roster.declares_mask
@@ -65,11 +67,8 @@ class Adapter(Env):
         self._begin_tick()
         self.alive[:] = False
         self._seatings = [Seating(int(seed) + world) for world in range(self.worlds)]
-        try:
-            for world in range(self.worlds):
-                self._restart(world)
-        except Fault as fault:
-            raise EnvError(str(fault)) from None
+        for world in range(self.worlds):
+            self._restart(world)
 
     def step(self, actions: Sequence[Table]) -> None:
         self.tick += 1
@@ -77,7 +76,8 @@ class Adapter(Env):
         try:
             self.play(actions)
         except Fault as fault:
-            raise EnvError(message(fault.agent, self.tick, fault.what)) from None
+            fault.tick = self.tick
+            raise
         except (AssertionError, AttributeError, TypeError, ValueError) as error:
             has_choices = any(layout.logits for layout in self.action_layouts)
             if has_choices and not isinstance(error, UsageError):
@@ -183,10 +183,6 @@ class Adapter(Env):
             array.fill(np.nan)
         self._states.forget()
 
-    def _writers(self, tables: list[Table]) -> list[Write]:
-        exact = not self.roster.reading.drops_fractions
-        return [writer(*pair, exact) for pair in zip(self.obs_layouts, tables, strict=True)]
-
     # Results
 
     def _restart(self, world: int) -> None:
@@ -200,15 +196,11 @@ class Adapter(Env):
         seating, first = self._seatings[world], world * self._size
         seats = seating.seats
         for agent, reward in result.rewards.items():
-            if agent not in seats:
+            if agent in seats:
+                slot = first + seats[agent]
+                self.reward[slot] = reward if type(reward) is float else number(reward, agent)
+            else:
                 self._refuse_stray(world, agent, result)
-                continue
-            try:
-                self.reward[first + seats[agent]] = (
-                    reward if type(reward) is float else number(reward)
-                )
-            except EnvError as error:
-                raise Fault(agent, str(error)) from None
         if result.infos is not NOTHING:
             for agent, info in result.infos.items():
                 if info and agent in seats:
@@ -318,9 +310,9 @@ class Adapter(Env):
         elif self.has_masks:
             self.masks[team][slot] = True
 
-    def _store(self, writers: list[Write], agent: Agent, team: int, slot: int, seen: Any) -> None:
+    def _store(self, write: list[Write], agent: Agent, team: int, slot: int, seen: Any) -> None:
         try:
-            writers[team](slot, self.screen(agent, team, seen) if self.screen else seen)
+            write[team](slot, self.screen(agent, team, seen) if self.screen else seen)
         except EnvError as error:
             raise Fault(agent, f"observation {error}") from None
 
@@ -346,10 +338,7 @@ class Adapter(Env):
         own = None if own is None or self.alive[first + own] else own
         if own is not None and self.roster.reserved:
             return own
-        try:
-            team = self.roster.team_of(self.games[world], agent)
-        except EnvError as error:
-            raise Fault(agent, str(error)) from None
+        team = self.roster.team_of(self.games[world], agent)
         if own is not None and self._team_of_seat[own] == team:
             return own
         start = self._team_of_seat.index(team)
@@ -365,7 +354,7 @@ class Adapter(Env):
 def _is_summary(reward: Any, others: list[Any]) -> bool:
     """Whether a reward is the others' sum or mean, as JaxMARL's "__all__" is."""
     try:
-        own, total = number(reward), sum(map(number, others))
+        own, total = number(reward, None), sum(number(other, None) for other in others)
     except EnvError:
         return False
     return any(math.isclose(own * n, total, rel_tol=1e-4) for n in (1, len(others) or 1))

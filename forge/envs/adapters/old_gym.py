@@ -16,23 +16,17 @@ from forge.errors import EnvError
 def seeded_reset(env: Any) -> Callable[[int], Any]:
     """A function that resets `env` with a seed. Old environments have a method `seed` for it."""
     stack = layers(env)
-    seedless = next((layer for layer in stack if not _takes_seed(layer)), None)
-    if seedless is None:
+    depth = next((at for at, layer in enumerate(stack) if not _takes_seed(layer)), None)
+    if depth is None or any(map(_may_convert, stack[:depth])):
         return lambda seed: env.reset(seed=seed)
+    if any(isinstance(layer, gymnasium.Wrapper) for layer in stack[:depth]):
+        raise EnvError(
+            f"{type(stack[depth]).__name__}.reset takes no seed, as in the old Gym API, so it "
+            "cannot go inside Gymnasium's wrappers. Name the class itself as the environment, "
+            "or write reset(self, *, seed=None, options=None)."
+        )
 
     def reset(seed: int) -> Any:
-        try:
-            if seedless is not env:  # a wrapper may be there to convert it
-                return env.reset(seed=seed)
-        except TypeError as error:
-            if "argument 'seed'" not in str(error):
-                raise
-        if any(isinstance(layer, gymnasium.Wrapper) for layer in stack[: stack.index(seedless)]):
-            raise EnvError(
-                f"{type(seedless).__name__}.reset takes no seed, as in the old Gym API, so it "
-                "cannot go inside Gymnasium's wrappers. Name the class itself as the environment, "
-                "or write reset(self, *, seed=None, options=None)."
-            )
         if callable(getattr(env, "seed", None)):
             env.seed(seed)
         elif isinstance(stack[-1], gymnasium.Env):
@@ -107,6 +101,13 @@ def _takes_seed(layer: Any) -> bool:
     except (AttributeError, ValueError):  # no environment, or written in C
         return True
     return "seed" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
+def _may_convert(wrapper: Any) -> bool:
+    """Whether its reset may keep the seed from what it wraps. Gymnasium's and old ones do not."""
+    if isinstance(wrapper, gymnasium.Wrapper):
+        return not wrapper.reset.__module__.startswith("gymnasium.")
+    return "seed" in inspect.signature(wrapper.reset).parameters
 
 
 def is_info(value: Any) -> bool:

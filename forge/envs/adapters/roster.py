@@ -50,9 +50,10 @@ class Roster:
             if team.action_space == action_space and _equal(team.observation_space, seen)
         ]
         if not fitting:
-            raise EnvError(
+            raise Fault(
+                agent,
                 f"it has spaces that no agent had at start-up ({seen} and {action_space}). "
-                "List it in possible_agents, or have one like it alive after reset"
+                "List it in possible_agents, or have one like it alive after reset",
             )
         named = (i for i in fitting if self.teams[i].name.split("#")[0] == prefix(agent))
         return next(named, fitting[0])

@@ -1,13 +1,13 @@
 """Copy a game's observations into arrays: quickly where they are plain, and never lossily."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from forge.errors import EnvError
-from forge.spaces import Layout, Leaf, Table, as_array
+from forge.spaces import Layout, Leaf, Table
 
 Write = Callable[[int, Any], None]
 """Takes a row, and a value of the space."""
@@ -16,17 +16,13 @@ _DTYPES = [np.dtype(code) for code in "?bBhHiIlLqQefd"]
 _INTEGERS = {int, *(dtype.type for dtype in _DTYPES if dtype.kind in "iu")}
 
 
-def writer(layout: Layout, table: Table, exact: bool) -> Write:
-    """As `Layout.write`. With `exact`, it refuses a value that its dtype would change."""
-    writers = [_leaf_writer(leaf, table[leaf.key], exact) for leaf in layout.leaves]
-    if len(writers) == 1:
-        return writers[0]
-
-    def write(row: int, value: Any) -> None:
-        for write_leaf in writers:
-            write_leaf(row, value)
-
-    return write
+def writers(layouts: Sequence[Layout], tables: Sequence[Table], exact: bool) -> list[Write]:
+    """A `Layout.write` for each team. With `exact`, it refuses a value that a cast would change."""
+    found = []
+    for layout, table in zip(layouts, tables, strict=True):
+        parts = [_leaf_writer(leaf, table[leaf.key], exact) for leaf in layout.leaves]
+        found.append(parts[0] if len(parts) == 1 else functools.partial(_write_all, parts))
+    return found
 
 
 def loss_in_cast(leaf: Leaf, array: np.ndarray) -> str | None:
@@ -50,18 +46,9 @@ def loss_in_cast(leaf: Leaf, array: np.ndarray) -> str | None:
     )
 
 
-def number(reward: Any) -> float:
-    """A reward, which may be an array or a tensor with one element."""
-    try:
-        return float(reward if isinstance(reward, float | int) else as_array(reward).item())
-    except (TypeError, ValueError, OverflowError):
-        fix = ""
-        if isinstance(reward, list | tuple | dict) or np.ndim(as_array(reward)):
-            fix = (
-                ". Sum its parts or, if they are for several agents, give observation_space and "
-                "action_space a Tuple with an element for each"
-            )
-        raise EnvError(f"key 'reward' is {reward!r:.80}, not a number{fix}") from None
+def _write_all(parts: list[Write], row: int, value: Any) -> None:
+    for write in parts:
+        write(row, value)
 
 
 def _leaf_writer(leaf: Leaf, stored: np.ndarray, exact: bool) -> Write:

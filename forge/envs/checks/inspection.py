@@ -1,6 +1,5 @@
 """The checks that are too costly for every tick, for `forge.check` and a run's first ticks."""
 
-import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,27 +7,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from forge.envs.adapters.packing import pack
 from forge.envs.base import Env, message, shape_problems
-from forge.envs.checks.twins import Record, complaint, kept_generators, own_actions
+from forge.envs.checks.twins import Twins, own_actions
 from forge.errors import EnvError
 from forge.spaces import Leaf, Table
 
 TICKS = 300
-SAVE_TICK = 7
 IDLE_TICKS = 64
 MOST_STILL_TICKS = 10_000
 """In a row with nobody to move, in which a budget of agent-steps is never spent."""
 MOST_SLOTS = 256
 """How many slots are inspected, or two worlds' if those are more."""
-_UNSEEDED = (
-    "differs between two copies with the same seed, one alone and one in a batch, so results "
-    "may not repeat. Draw only from a generator of the world's own, seeded in reset"
-)
-_UNRESTORED = (
-    "differs after set_state, so a resumed run would too. "
-    "Have get_state copy all that decides the future, the generator included"
-)
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +62,7 @@ class Inspection:
         is_wanted = ticks and (found is not None or (source.is_strict and _may_forget(env)))
         # The rows of a vector environment may draw from one generator.
         self._has_twins = is_wanted and source.kind != "vector" and source.allows_copies()
-        self.twins = _Twins(env, source, self._note_disagreement)
+        self.twins = Twins(env, lambda: source.make(1), self._note_disagreement)
 
     def reset(self, seed: int) -> None:
         self.twins.close()
@@ -200,64 +189,6 @@ class Inspection:
             self._found(
                 "problems", message(self.env.agent_name(int(slots.argmax())), self.tick, what)
             )
-
-
-class _Twins:
-    """Copies that follow the last world of `env`: one from its seed, and one from its state.
-
-    `found` gets a message, and whether the state is to blame.
-    """
-
-    def __init__(self, env: Env, source: Source, found: Callable[[str, bool], None]) -> None:
-        self._env, self._source, self._found = env, source, found
-        self._opened = contextlib.ExitStack()
-        self._agreeing: dict[str, Env] = {}
-        """The twins that have agreed so far, by what a disagreement means."""
-
-    @kept_generators()
-    def start(self, seed: int) -> None:
-        """Call it after that world's reset, with its seed."""
-        twin = self._agreeing[_UNSEEDED] = self._open()
-        self._judge(_UNSEEDED, 0, Record.of(self._env, seed).replay(twin))
-
-    def follow(self, actions: Sequence[Table], tick: int) -> None:
-        """Call it after every step, with that world's actions."""
-        if not self._agreeing:
-            return
-        record = Record.of(self._env, actions=actions)
-        with kept_generators():
-            for meaning, twin in list(self._agreeing.items()):
-                self._judge(meaning, tick, record.replay(twin))
-            # No get_state can make up for a world that does not repeat itself.
-            if tick == SAVE_TICK and self._agreeing and self._env.can_save:
-                self._restore_a_twin()
-
-    def close(self) -> None:
-        self._agreeing = {}
-        self._opened.close()
-
-    def _open(self) -> Env:
-        return self._opened.enter_context(contextlib.closing(self._source.make(1)))
-
-    def _restore_a_twin(self) -> None:
-        try:
-            state = self._env.get_state(self._env.worlds - 1)
-            if not isinstance(state, dict) or {*map(type, state.values())} - {np.ndarray}:
-                raise EnvError("A forge.Env's get_state must return a dict of numpy arrays.")
-            pack(state)  # Refuses arrays that are not numeric.
-            twin = self._open()
-            twin.reset(self._env.worlds)
-            twin.set_state(0, state)
-        except Exception as error:  # Training does without it.
-            return self._found(f"Saving a world raised {error!r}, so resuming is inexact.", False)
-        self._agreeing[_UNRESTORED] = twin
-        self._judge(_UNRESTORED, SAVE_TICK, Record.of(self._env).compare(twin))
-
-    def _judge(self, meaning: str, tick: int, disagreement: tuple[int, str] | None) -> None:
-        if disagreement:
-            del self._agreeing[meaning]
-            text = complaint(self._env, tick, disagreement, meaning)
-            self._found(text, _UNSEEDED in self._agreeing)
 
 
 class _Idleness:

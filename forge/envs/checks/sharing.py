@@ -1,10 +1,17 @@
 """Whether two copies of an environment can be in one process."""
 
 import contextlib
+import ctypes
+import functools
+import itertools
 import logging
+import random
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.games.recognition import game_for
@@ -13,13 +20,20 @@ from forge.envs.adapters.reach import core
 from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.roster import discover
 from forge.envs.base import Env
-from forge.envs.checks.twins import kept_generators, share_state
+from forge.envs.checks.twins import TICKS, Record, kept_generators, random_step
+from forge.envs.processes.isolated import seed_generators
 from forge.errors import EnvError, UsageError
 
 _SHARED = (
     "share state: playing one changes what another sees or earns "
     "(--no-isolate accepts that, if all they share is a random generator)"
 )
+_HEAD_START = 3
+_ROUNDS = "taatataaattatatttattatat"
+"""Together or alone. There are many, and in no rhythm, so that chance does not pass for sharing."""
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+Seeder = Callable[[int], None]
 
 log = logging.getLogger(__name__)
 
@@ -103,8 +117,74 @@ def _trial() -> Iterator[None]:
 
 
 def _share_state(first: Env, second: Env) -> bool:
-    games = _game_in(first), _game_in(second)
-    return share_state(first, second, [*games, *type(games[0]).__mro__])
+    """Whether two copies that agree with their own records never do when they play together.
+
+    To draw from one generator is no fault, so the global ones, and those that are attributes of
+    the games or their classes, are seeded before every tick.
+    """
+    holders = _game_in(first), _game_in(second), *type(_game_in(first)).__mro__
+    # The second trial is for the generators that are slow to seed, or that only playing sets.
+    for compiled in (False, True):
+        with _seeding(holders, compiled) as seed_all:
+            if not _disturb_each_other(first, second, seed_all):
+                return False
+    return True
+
+
+def _disturb_each_other(first: Env, second: Env, seed_all: Seeder) -> bool:
+    ours, theirs = _script(first, 0, seed_all), _script(second, 1, seed_all)
+    alone = [*ours, *theirs]
+    turns = itertools.zip_longest(ours[1:], theirs[_HEAD_START:])
+    together = [ours[0], *theirs[:_HEAD_START], *filter(None, itertools.chain(*turns))]
+
+    def agree(order: list[tuple[Env, Record]]) -> bool:
+        for env, record in order:
+            seed_all(record.seed)
+            if record.replay(env):
+                return False
+        return True
+
+    return all(agree(alone) if kind == "a" else not agree(together) for kind in _ROUNDS)
+
+
+def _script(env: Env, seed: int, seed_all: Seeder) -> list[tuple[Env, Record]]:
+    """The records of a reset and some random steps, each with the world that made it."""
+    seed_all(seed)
+    env.reset(seed)
+    records, rng = [Record.of(env, seed)], np.random.default_rng(seed)
+    for tick in range(1, TICKS + 1):
+        seed_all(2 * tick + seed)
+        records.append(random_step(env, rng, 2 * tick + seed))
+    return [(env, record) for record in records]
+
+
+@contextlib.contextmanager
+def _seeding(holders: Sequence[Any], compiled: bool) -> Iterator[Seeder]:
+    """Gives a function that seeds the global generators and the holders'. Those are put back."""
+    values = (value for holder in holders for value in getattr(holder, "__dict__", {}).values())
+    own = [getattr(one, "bit_generator", one) for one in values if type(one) in _GENERATORS]
+    states = [generator.__getstate__() for generator in own]
+
+    def seed_all(seed: int) -> None:
+        seed_generators(seed)
+        for index, generator in enumerate(own):
+            generator.__setstate__(type(generator)(seed * len(own) + index).__getstate__())
+        if compiled:
+            ctypes.CDLL(None).srand(seed + 1)
+        if compiled and "numba" in sys.modules:
+            _numbas_seed()(seed)
+
+    try:
+        yield seed_all
+    finally:
+        for generator, state in zip(own, states, strict=True):
+            generator.__setstate__(state)
+
+
+@functools.cache
+def _numbas_seed() -> Seeder:
+    """Compiled code has generators of its own, which only compiled code can seed."""
+    return sys.modules["numba"].njit(lambda seed: (np.random.seed(seed), random.seed(seed)))
 
 
 def _game_in(env: Env) -> Any:

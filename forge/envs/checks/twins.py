@@ -6,9 +6,6 @@ the second. Worlds can share a process if they agree with their own records whil
 
 import contextlib
 import copy
-import ctypes
-import functools
-import itertools
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -17,19 +14,23 @@ from typing import Any
 
 import numpy as np
 
+from forge.envs.adapters.packing import pack
 from forge.envs.base import Env, message
-from forge.envs.processes.isolated import seed_generators
 from forge.envs.sampling import random_tables
+from forge.errors import EnvError
 from forge.spaces import Table
 
 TICKS = 8
 """Of a trial that plays by itself."""
-_HEAD_START = 3
-_ROUNDS = "taatataaattatatttattatat"
-"""Together or alone. There are many, and in no rhythm, so that chance does not pass for sharing."""
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-
-Seeder = Callable[[int], None]
+SAVE_TICK = 7
+_UNSEEDED = (
+    "differs between two copies with the same seed, one alone and one in a batch, so results "
+    "may not repeat. Draw only from a generator of the world's own, seeded in reset"
+)
+_UNRESTORED = (
+    "differs after set_state, so a resumed run would too. "
+    "Have get_state copy all that decides the future, the generator included"
+)
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,70 @@ class Record:
         return None
 
 
+class Twins:
+    """Copies that follow the last world of `env`: one from its seed, and one from its state.
+
+    `found` gets a message, and whether the state is to blame.
+    """
+
+    def __init__(
+        self, env: Env, make: Callable[[], Env], found: Callable[[str, bool], None]
+    ) -> None:
+        self._env, self._make, self._found = env, make, found
+        self._opened = contextlib.ExitStack()
+        self._agreeing: dict[str, Env] = {}
+        """The twins that have agreed so far, by what a disagreement means."""
+
+    @kept_generators()
+    def start(self, seed: int) -> None:
+        """Call it after that world's reset, with its seed."""
+        twin = self._agreeing[_UNSEEDED] = self._open()
+        self._judge(_UNSEEDED, 0, Record.of(self._env, seed).replay(twin))
+
+    def follow(self, actions: Sequence[Table], tick: int) -> None:
+        """Call it after every step, with that world's actions."""
+        if not self._agreeing:
+            return
+        record = Record.of(self._env, actions=actions)
+        with kept_generators():
+            for meaning, twin in list(self._agreeing.items()):
+                self._judge(meaning, tick, record.replay(twin))
+            # No get_state can make up for a world that does not repeat itself.
+            if tick == SAVE_TICK and self._agreeing and self._env.can_save:
+                self._restore_a_twin()
+
+    def close(self) -> None:
+        self._agreeing = {}
+        self._opened.close()
+
+    def _open(self) -> Env:
+        return self._opened.enter_context(contextlib.closing(self._make()))
+
+    def _restore_a_twin(self) -> None:
+        try:
+            state = self._env.get_state(self._env.worlds - 1)
+            if not isinstance(state, dict) or {*map(type, state.values())} - {np.ndarray}:
+                raise EnvError("A forge.Env's get_state must return a dict of numpy arrays.")
+            pack(state)  # Refuses arrays that are not numeric.
+            twin = self._open()
+            twin.reset(self._env.worlds)
+            twin.set_state(0, state)
+        except Exception as error:  # Training does without it.
+            return self._found(f"Saving a world raised {error!r}, so resuming is inexact.", False)
+        self._agreeing[_UNRESTORED] = twin
+        self._judge(_UNRESTORED, SAVE_TICK, Record.of(self._env).compare(twin))
+
+    def _judge(self, meaning: str, tick: int, disagreement: tuple[int, str] | None) -> None:
+        if disagreement:
+            del self._agreeing[meaning]
+            text = _complaint(self._env, tick, disagreement, meaning)
+            self._found(text, _UNSEEDED in self._agreeing)
+
+
 def own_actions(env: Env, actions: Sequence[Table]) -> list[Table]:
     """A copy of the last world's actions, since a step may edit those that it gets."""
     rows = slice(-len(env.agents), None)
     return [{key: array[rows].copy() for key, array in table.items()} for table in actions]
-
-
-def complaint(env: Env, tick: int, disagreement: tuple[int, str], meaning: str) -> str:
-    """The message about a disagreement with the last world of `env`."""
-    seat, key = disagreement
-    return message(env.agent_name(env.slots - len(env.agents) + seat), tick, f"{key} {meaning}")
 
 
 def lost_by_state(
@@ -96,26 +151,12 @@ def lost_by_state(
     env.reset(0)
     for tick in range(1, TICKS + 1):
         state = copy.deepcopy(get_state(0))
-        record = _random_step(env, rng)
+        record = random_step(env, rng)
         env.reset(tick)
         set_state(0, state)
         if disagreement := record.replay(env):
-            return complaint(env, tick, disagreement, "differs")
+            return _complaint(env, tick, disagreement, "differs")
     return None
-
-
-def share_state(first: Env, second: Env, holders: Sequence[Any]) -> bool:
-    """Whether two copies that agree with their own records never do when they play together.
-
-    To draw from one generator is no fault, so the global ones, and those that are attributes of
-    `holders`, are seeded before every tick.
-    """
-    # The second trial is for the generators that are slow to seed, or that only playing sets.
-    for compiled in (False, True):
-        with _seeding(holders, compiled) as seed_all:
-            if not _disturb_each_other(first, second, seed_all):
-                return False
-    return True
 
 
 @contextlib.contextmanager
@@ -132,63 +173,14 @@ def kept_generators() -> Iterator[None]:
             torch.set_rng_state(states[2])
 
 
-def _disturb_each_other(first: Env, second: Env, seed_all: Seeder) -> bool:
-    ours, theirs = _script(first, 0, seed_all), _script(second, 1, seed_all)
-    alone = [*ours, *theirs]
-    turns = itertools.zip_longest(ours[1:], theirs[_HEAD_START:])
-    together = [ours[0], *theirs[:_HEAD_START], *filter(None, itertools.chain(*turns))]
-
-    def agree(order: list[tuple[Env, Record]]) -> bool:
-        for env, record in order:
-            seed_all(record.seed)
-            if record.replay(env):
-                return False
-        return True
-
-    return all(agree(alone) if kind == "a" else not agree(together) for kind in _ROUNDS)
-
-
-def _script(env: Env, seed: int, seed_all: Seeder) -> list[tuple[Env, Record]]:
-    """The records of a reset and some random steps, each with the world that made it."""
-    seed_all(seed)
-    env.reset(seed)
-    records, rng = [Record.of(env, seed)], np.random.default_rng(seed)
-    for tick in range(1, TICKS + 1):
-        seed_all(2 * tick + seed)
-        records.append(_random_step(env, rng, 2 * tick + seed))
-    return [(env, record) for record in records]
-
-
-def _random_step(env: Env, rng: np.random.Generator, seed: int = 0) -> Record:
+def random_step(env: Env, rng: np.random.Generator, seed: int = 0) -> Record:
+    """Step a lone world with random legal actions."""
     actions = random_tables(env, rng)
     env.step(own_actions(env, actions))
     return Record.of(env, seed, actions)
 
 
-@contextlib.contextmanager
-def _seeding(holders: Sequence[Any], compiled: bool) -> Iterator[Seeder]:
-    """Gives a function that seeds the global generators and the holders'. Those are put back."""
-    values = (value for holder in holders for value in getattr(holder, "__dict__", {}).values())
-    own = [getattr(one, "bit_generator", one) for one in values if type(one) in _GENERATORS]
-    states = [generator.__getstate__() for generator in own]
-
-    def seed_all(seed: int) -> None:
-        seed_generators(seed)
-        for index, generator in enumerate(own):
-            generator.__setstate__(type(generator)(seed * len(own) + index).__getstate__())
-        if compiled:
-            ctypes.CDLL(None).srand(seed + 1)
-        if compiled and "numba" in sys.modules:
-            _numbas_seed()(seed)
-
-    try:
-        yield seed_all
-    finally:
-        for generator, state in zip(own, states, strict=True):
-            generator.__setstate__(state)
-
-
-@functools.cache
-def _numbas_seed() -> Seeder:
-    """Compiled code has generators of its own, which only compiled code can seed."""
-    return sys.modules["numba"].njit(lambda seed: (np.random.seed(seed), random.seed(seed)))
+def _complaint(env: Env, tick: int, disagreement: tuple[int, str], meaning: str) -> str:
+    """The message about a disagreement with the last world of `env`."""
+    seat, key = disagreement
+    return message(env.agent_name(env.slots - len(env.agents) + seat), tick, f"{key} {meaning}")

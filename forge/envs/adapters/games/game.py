@@ -26,14 +26,15 @@ NOTHING: Mapping[Agent, Any] = MappingProxyType({})
 
 
 class Fault(EnvError):
-    """An error that concerns one agent. The adapter adds the tick."""
+    """An error that concerns one agent. The adapter sets the tick."""
+
+    tick = 0
 
     def __init__(self, agent: Agent, what: str) -> None:
         super().__init__(agent, what)
-        self.agent, self.what = agent, what
 
     def __str__(self) -> str:
-        return message(self.agent, 0, self.what)
+        return message(self.args[0], self.tick, self.args[1])
 
 
 @dataclass(slots=True)
@@ -170,6 +171,20 @@ def is_many(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return True
     return bool(getattr(value, "shape", ())) and int(np.prod(value.shape)) != 1
+
+
+def number(reward: Any, agent: Agent) -> float:
+    """An agent's reward, which may be an array or a tensor with one element."""
+    try:
+        return float(reward if isinstance(reward, float | int) else as_array(reward).item())
+    except (TypeError, ValueError, OverflowError):
+        fix = ""
+        if isinstance(reward, list | tuple | dict) or np.ndim(as_array(reward)):
+            fix = (
+                ". Sum its parts or, if they are for several agents, give observation_space and "
+                "action_space a Tuple with an element for each"
+            )
+        raise Fault(agent, f"key 'reward' is {reward!r:.80}, not a number{fix}") from None
 
 
 def is_set(flag: Any, agent: Agent, key: str) -> bool:

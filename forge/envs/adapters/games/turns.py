@@ -13,8 +13,8 @@ from forge.envs.adapters.games.game import (
     StepResult,
     agents_in,
     is_set,
+    number,
 )
-from forge.envs.adapters.writing import number
 from forge.errors import EnvError
 
 
@@ -93,11 +93,7 @@ class TurnGame(Game):
     def _collect(self, rewards: dict[Agent, float], earned: dict[Agent, Any]) -> None:
         memo = self.memo
         for agent, reward in earned.items():
-            try:
-                reward = number(reward)
-            except EnvError as error:
-                raise Fault(agent, str(error)) from None
-            if reward:
+            if reward := number(reward, agent):
                 memo["pays_by_rewards"] = True
                 for sums in rewards, memo.get("due", {}), memo.get("total", {}):
                     sums[agent] = sums.get(agent, 0.0) + reward
@@ -106,7 +102,7 @@ class TurnGame(Game):
         """Follow whichever of the two a game pays through, and refuse one where they differ."""
         memo = self.memo
         try:
-            said = number(self.env.last(observe=False)[1])
+            said = number(self.env.last(observe=False)[1], agent)
         except (AttributeError, KeyError, TypeError, EnvError):  # it keeps no sums
             return
         if said:
