@@ -307,6 +307,11 @@ def test_a_step_that_decides_the_interface_raises_its_own_error_unless_the_readi
     assert EnvSource(broken, {"interface": "tuple"}).make(1).agents == ("agent_0", "agent_1")
 
 
+def test_undeclared_keys_are_read_as_agents_with_a_warning(caplog):
+    assert start(lambda: Fixed(LINE, {"place": [0.0]})).agents[0] == "place_0"
+    assert "['place'], so each is read as an agent" in caplog.text
+
+
 def test_one_agent_may_have_dicts_with_equal_keys():
     env = start(edited(ByName, reward=lambda each: sum(each.values()), dead=any, cut=bool))
     assert env.agents == ("agent",) and list(env.obs[0]) == ["blue", "red"]

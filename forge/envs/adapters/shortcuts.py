@@ -1,6 +1,6 @@
 """Faster adapters for Gymnasium's games, whose steps take no longer than the general path."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class SingleAdapter(Adapter):
         if self.screen or self.has_masks:
             return super().play(actions)
         layout, write, rewards = self.action_layouts[0], self.write[0], self.reward
+        action_of: Callable[[int], Any]
         if self._takes_numpys:
             action_of = actions[0][layout.root].astype(layout.leaves[0].dtype).__getitem__
         else:

@@ -33,6 +33,20 @@ _UNRESTORED = (
 )
 
 
+@contextlib.contextmanager
+def kept_generators() -> Iterator[None]:
+    """Leave the global generators as they were, so that a trial does not change the run."""
+    torch = sys.modules.get("torch")
+    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        if torch:
+            torch.set_rng_state(states[2])
+
+
 @dataclass(frozen=True)
 class Record:
     """A reset or a step of one world, and what it showed."""
@@ -95,7 +109,8 @@ class Twins:
     def start(self, seed: int) -> None:
         """Call it after that world's reset, with its seed."""
         twin = self._agreeing[_UNSEEDED] = self._open()
-        self._judge(_UNSEEDED, 0, Record.of(self._env, seed).replay(twin))
+        twin.reset(seed)
+        self._judge(_UNSEEDED, 0, Record.of(self._env).compare(twin))
 
     def follow(self, actions: Sequence[Table], tick: int) -> None:
         """Call it after every step, with that world's actions."""
@@ -157,20 +172,6 @@ def lost_by_state(
         if disagreement := record.replay(env):
             return _complaint(env, tick, disagreement, "differs")
     return None
-
-
-@contextlib.contextmanager
-def kept_generators() -> Iterator[None]:
-    """Leave the global generators as they were, so that a trial does not change the run."""
-    torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if torch:
-            torch.set_rng_state(states[2])
 
 
 def random_step(env: Env, rng: np.random.Generator, seed: int = 0) -> Record:

@@ -21,7 +21,7 @@ from forge.envs.adapters.reading import Reading
 from forge.envs.masks import split_observation, without_mask
 from forge.errors import UsageError
 
-_GYM_INTERFACES = {"gym": GymGame, "tuple": TupleGame, "by_agent": RllibGame}
+_GYM_INTERFACES: dict[str, Any] = {"gym": GymGame, "tuple": TupleGame, "by_agent": RllibGame}
 _GUARDS = {"OrderEnforcingWrapper", "AssertOutOfBoundsWrapper"}
 _TAKING_TURNS = "turn_based_aec_to_parallel_wrapper"
 
@@ -82,6 +82,11 @@ def _is_by_agent(env: Any, seen: Any, observations: Any, actions: Any, reading: 
         space = space.feature_space
     keys = space.keys() if isinstance(space, Dict) else set()
     if not seen.keys() & keys:  # the space is each agent's
+        if not (getattr(env, "possible_agents", None) or getattr(env, "agents", None)):
+            log.warning(
+                f"observation_space lacks the keys {list(seen)[:4]}, so each is read as an agent. "
+                "List them in possible_agents or, for one agent, in a Dict observation_space."
+            )
         return True
     movers = actions.keys() if isinstance(actions, Dict) else getattr(env, "possible_agents", ())
     if not keys <= seen.keys():  # some wait for their turn
