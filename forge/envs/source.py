@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import logging
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Self
 
-from forge.config.fields import Config, derive, origins, preset_of
+from forge.config.fields import Config, derive, preset_of
 from forge.config.preset import PACKAGED, Preset
 from forge.envs.adapters.games.recognition import is_playable
 from forge.envs.adapters.games.vector import parts_of
@@ -29,19 +29,16 @@ log = logging.getLogger(__name__)
 class EnvSource:
     """Made once, in the driver, which tries the environment out. Workers get a pickled copy.
 
-    Its `config` is the given one, with the preset that the environment brings. `readings` impose
-    those of an earlier source, by default those of the run that the config comes from.
+    Its `config` is the given one, with the preset that the environment brings and its readings.
     """
 
-    def __init__(self, config: Config, readings: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, config: Config) -> None:
         self._builder = builder = Builder(config)
         self.config = config = builder.config
         self.name = builder.name
         """Short text for messages and folder names."""
         self._isolates, self.is_strict = config.isolate, config.strict
         self._timeout, self._takes_worlds = config.timeout, builder.takes_worlds
-        saved = origins(config).readings if readings is None else readings
-        self._reading = Reading.of(config, saved)
         self._wrapping: Wrapping | None = None
         self._sharing = Sharing()
         self._draws = "render_mode" in builder.parameters
@@ -51,12 +48,14 @@ class EnvSource:
             self._survey_apart()
         if self._wrapping is None:
             self._survey()
+        readings = None
         if wrapping := self._wrapping:
+            readings = wrapping.roster.reading.saved()
             for note in wrapping.roster.notes:
                 log.warning(f"Observation key {note}.")
             if modes := wrapping.render_modes:
                 self._draws = "rgb_array" in modes and (self._draws or builder.takes_any)
-        self.config = derive(self.config, preset=self._preset())
+        self.config = derive(self.config, preset=self._preset(), readings=readings)
         self._world_bytes = world_bytes(self.config, is_wrapped=not self.is_batched)
 
     @property
@@ -68,11 +67,6 @@ class EnvSource:
     def kind(self) -> str:
         """Its interface, in words."""
         return self._wrapping.kind if self._wrapping else "array-native"
-
-    @property
-    def readings(self) -> dict[str, Any]:
-        """How a wrapped environment is read, as JSON values that a resume passes back."""
-        return self._wrapping.roster.reading.saved() if self._wrapping else {}
 
     @property
     def is_batched(self) -> bool:
@@ -140,7 +134,7 @@ class EnvSource:
         with _closing(self._build(1)) as trial:
             self.config = config = self._builder.config_for(trial)
             if not isinstance(trial, Env):
-                self._wrapping = Wrapping.of(trial, config.slots, self._reading)
+                self._wrapping = Wrapping.of(trial, config.slots, Reading.of(config))
                 self._takes_rows = self._wrapping.is_vector and (
                     "num_envs" in self._builder.parameters.keys() - config.env_kwargs.keys()
                 )
@@ -187,14 +181,18 @@ class EnvSource:
         more: dict[str, Any] = {"num_envs": rows} if self._takes_rows else {}
         if render and self._draws:
             more["render_mode"] = "rgb_array"
-        return self._checked(self._builder.build(worlds, **more), worlds)
-
-    def _checked(self, env: Any, worlds: int) -> Any:
+        env = self._builder.build(worlds, **more)
+        if not is_playable(env):
+            raise UsageError(
+                f"env gave a {type(env).__module__}.{type(env).__name__}. It must give an object "
+                "with reset and step, such as a gymnasium.Env, a PettingZoo environment or a "
+                "forge.Env."
+            )
         if not isinstance(env, Env):
-            _refuse_unplayable(env)
-        elif not hasattr(env, "slots"):
+            return env
+        if not hasattr(env, "slots"):
             raise EnvError(f"{type(env).__name__} must call super().__init__(teams, worlds).")
-        elif env.worlds != worlds:
+        if env.worlds != worlds:
             raise EnvError(
                 f"'{self.name}' made {env.worlds} worlds where {worlds} were wanted. "
                 "Take a keyword `worlds`, and pass it to Env.__init__."
@@ -209,11 +207,3 @@ def _closing(env: Any) -> Iterator[Any]:
     finally:
         if hasattr(env, "close"):
             env.close()
-
-
-def _refuse_unplayable(env: Any) -> None:
-    if not is_playable(env):
-        raise UsageError(
-            f"env gave a {type(env).__module__}.{type(env).__name__}. It must give an object with "
-            "reset and step, such as a gymnasium.Env, a PettingZoo environment or a forge.Env."
-        )

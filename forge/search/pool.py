@@ -18,7 +18,7 @@ from forge.search.simulator import Simulator, State, Step, checked
 Args = TypeVarTuple("Args")
 
 
-class Batch(NamedTuple):
+class Steps(NamedTuple):
     """The results of `Pool.step_batch`, in the order of its actions."""
 
     states: list[State] | None
@@ -105,13 +105,13 @@ class Pool(Closing):
         states: Sequence[State] | State | None = None,
         dt: int | Sequence[int] = 1,
         return_state: bool = True,
-    ) -> Batch:
+    ) -> Steps:
         """Play each action `dt` times from its state, or until an end. An ended state stays."""
         steps = self.steps(return_state, actions, states, dt)
         columns: list[Any] = [[step[i] for step in steps] for i in range(len(Step._fields))]
         after, observations, rewards, terminated, truncated, infos, ticks = columns
         shape = (len(steps),) if self.recipe.slot is not None else (len(steps), len(self.agents))
-        return Batch(
+        return Steps(
             after if return_state else None,
             observations,
             np.array(rewards, float).reshape(shape),

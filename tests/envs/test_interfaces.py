@@ -222,7 +222,7 @@ class OldWrapper:
     "make",
     [
         lambda: OldWrapper(Old()),
-        lambda: gymnasium.wrappers.TimeLimit(Converter(OldSingle()), 9),
+        lambda: gymnasium.Wrapper(Converter(OldSingle())),
         edited(Parallel, reward=lambda r: r | {"__all__": sum(r.values())}),
         edited(Parallel, dead=lambda flags: flags | {"env": all(flags.values())}),
         lambda: Converter(OldSingle()),
@@ -304,7 +304,7 @@ def test_a_step_that_decides_the_interface_raises_its_own_error_unless_the_readi
     broken = Config(env=edited(Pair, reward=lambda _: 1 / 0))
     with pytest.raises(ZeroDivisionError):
         EnvSource(broken)
-    assert EnvSource(broken, {"interface": "tuple"}).make(1).agents == ("agent_0", "agent_1")
+    assert start(broken.env, readings={"interface": "tuple"}).agents == ("agent_0", "agent_1")
 
 
 def test_undeclared_keys_are_read_as_agents_with_a_warning(caplog):

@@ -1,7 +1,5 @@
 """Masks under other names, text, sequences and casts."""
 
-import json
-
 import gymnasium
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ from pettingzoo.utils import OrderEnforcingWrapper
 import forge
 from forge import EnvError
 from forge.check import examine
+from forge.config.fields import origins
 from forge.envs.source import EnvSource
 from tests.envs.digits import Pair, Parallel, Single, Turns
 from tests.envs.toys import LINE, Fixed, Tally, start, step
@@ -223,16 +222,24 @@ def test_whole_numbers_may_come_as_floats_and_a_saved_reading_may_drop_fractions
     assert start(lambda: Fixed(space, np.array([7.5])), readings=readings).obs[0]["obs"] == 7
 
 
-def test_saved_readings_keep_the_spaces_whatever_the_first_observation_holds():
-    def source(value, readings=None):
-        config = forge.Config(env=lambda: Fixed(Dict(a=BYTE, b=BYTE), {"a": [value], "b": [1]}))
-        return EnvSource(config, readings)
+def test_a_resume_keeps_the_spaces_whatever_the_first_observation_holds(native):
+    shown = {"a": [0.5], "b": [1]}
 
-    saved = json.loads(json.dumps(source(0.5).readings))
-    assert saved["floats"] == ["a"] and source(1).readings["floats"] == []
-    assert source(1, saved).readings == saved
-    assert source(1, saved).make(1).obs_layouts == source(0.5).make(1).obs_layouts
-    assert EnvSource(forge.Config(env=Tally)).readings == {}
+    def make():
+        return Fixed(Dict(a=BYTE, b=BYTE), shown)
+
+    with native(env=make, horizon=4) as first:
+        first.run()
+    assert origins(first.config).readings["floats"] == ["a"]
+    shown["a"] = [1]
+    assert native(env=make, resume=first.run_dir).run()["update"] == 2
+    assert start(make).obs[0]["a"].dtype == np.uint8
+
+
+def test_readings_stay_with_their_environment():
+    config = EnvSource(forge.Config(env=Single)).config
+    assert EnvSource(config.replace(env=Unlucky)).make(1).has_masks
+    assert origins(EnvSource(config.replace(env=Tally)).config).readings is None
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

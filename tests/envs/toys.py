@@ -6,6 +6,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from forge import Config, Env, Team
+from forge.config.fields import derive
 from forge.envs.sampling import random_actions
 from forge.envs.source import EnvSource
 
@@ -14,7 +15,7 @@ LINE = spaces.Box(-np.inf, np.inf, (1,), np.float32)
 
 def start(env, worlds=1, seed=0, readings=None, **settings):
     """A `forge.Env` that has been reset."""
-    made = EnvSource(Config(env=env, **settings), readings).make(worlds)
+    made = EnvSource(derive(Config(env=env, **settings), readings=readings)).make(worlds)
     made.reset(seed)
     return made
 

@@ -1,13 +1,13 @@
 """How a wrapped environment is read, and the observation space that a policy then sees."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from forge.config.fields import Config
+from forge.config.fields import Config, origins
 from forge.envs.masks import SHORT_MASK, could_be_mask, without_mask
 from forge.spaces import ActionLayout, Layout, Padded
 
@@ -29,15 +29,15 @@ class Reading:
     """Whether a value is cast to its space's integers even if that changes it."""
 
     @classmethod
-    def of(cls, config: Config, saved: Mapping[str, Any] | None) -> "Reading":
-        """What the settings decide, and then what a run has saved."""
-        reading = cls(config.max_items, **(saved or {}))
+    def of(cls, config: Config) -> "Reading":
+        """What the settings decide, and then the readings of the run that the config comes from."""
+        reading = cls(config.max_items, **(origins(config).readings or {}))
         if config.mask_key is not None:
             return dataclasses.replace(reading, mask_key=config.mask_key)
         return reading
 
     def saved(self) -> dict[str, Any]:
-        """JSON values for `of`."""
+        """The JSON values that a config's origins hold as `readings`."""
         return {name: value for name, value in vars(self).items() if name != "max_items"}
 
     def seen(self, observations: Any, actions: spaces.Space) -> spaces.Space:

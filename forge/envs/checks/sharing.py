@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from forge import generators
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.games.recognition import game_for
 from forge.envs.adapters.games.vector import parts_of
@@ -20,8 +21,7 @@ from forge.envs.adapters.reach import core
 from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.roster import discover
 from forge.envs.base import Env
-from forge.envs.checks.twins import TICKS, Record, kept_generators, random_step
-from forge.envs.processes.isolated import seed_generators
+from forge.envs.checks.twins import TICKS, Record, random_step
 from forge.errors import EnvError, UsageError
 
 _SHARED = (
@@ -108,7 +108,7 @@ def _try_a_pair(make: Callable[[], Env], in_use: Sequence[Env]) -> str | None:
 def _trial() -> Iterator[None]:
     """Report the error of a world that fails by itself, which says nothing about sharing."""
     try:
-        with kept_generators():
+        with generators.seeded(0):
             yield
     except Exception as error:
         # A breach of the contract stops the run itself, and `forge.check` lists all of them.
@@ -166,7 +166,7 @@ def _seeding(holders: Sequence[Any], compiled: bool) -> Iterator[Seeder]:
     states = [generator.__getstate__() for generator in own]
 
     def seed_all(seed: int) -> None:
-        seed_generators(seed)
+        generators.seed(seed)
         for index, generator in enumerate(own):
             generator.__setstate__(type(generator)(seed * len(own) + index).__getstate__())
         if compiled:

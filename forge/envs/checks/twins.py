@@ -6,14 +6,13 @@ the second. Worlds can share a process if they agree with their own records whil
 
 import contextlib
 import copy
-import random
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from forge import generators
 from forge.envs.adapters.packing import pack
 from forge.envs.base import Env, message
 from forge.envs.sampling import random_tables
@@ -31,20 +30,6 @@ _UNRESTORED = (
     "differs after set_state, so a resumed run would too. "
     "Have get_state copy all that decides the future, the generator included"
 )
-
-
-@contextlib.contextmanager
-def kept_generators() -> Iterator[None]:
-    """Leave the global generators as they were, so that a trial does not change the run."""
-    torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if torch:
-            torch.set_rng_state(states[2])
 
 
 @dataclass(frozen=True)
@@ -105,7 +90,7 @@ class Twins:
         self._agreeing: dict[str, Env] = {}
         """The twins that have agreed so far, by what a disagreement means."""
 
-    @kept_generators()
+    @generators.seeded(0)
     def start(self, seed: int) -> None:
         """Call it after that world's reset, with its seed."""
         twin = self._agreeing[_UNSEEDED] = self._open()
@@ -117,7 +102,7 @@ class Twins:
         if not self._agreeing:
             return
         record = Record.of(self._env, actions=actions)
-        with kept_generators():
+        with generators.seeded(0):
             for meaning, twin in list(self._agreeing.items()):
                 self._judge(meaning, tick, record.replay(twin))
             # No get_state can make up for a world that does not repeat itself.

@@ -88,16 +88,11 @@ class _Mirror(Env):
         return self.child.ask(operator.methodcaller(name, *args, **kwargs))
 
 
-def seed_generators(seed: int) -> None:
-    """Give the global generators of `random`, numpy and torch this very seed."""
+def _reset(env: Env, seed: int) -> dict[str, Any]:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
-
-
-def _reset(env: Env, seed: int) -> dict[str, Any]:
-    seed_generators(seed)
     env.reset(seed)
     return _arrays(env)
 
