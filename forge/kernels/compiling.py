@@ -1,23 +1,8 @@
 """The time that this process spends on compiling, which a run's clock leaves out."""
 
 import sys
-import time
 
 from numba.core import event
-
-
-class _Clock(event.Listener):
-    """Numba holds one lock while it compiles or loads from its cache, and may take it again."""
-
-    seconds, depth, began = 0.0, 0, 0.0
-
-    def on_start(self, _: event.Event) -> None:
-        self.began = self.began if self.depth else time.perf_counter()
-        self.depth += 1
-
-    def on_end(self, _: event.Event) -> None:
-        self.depth -= 1
-        self.seconds += 0 if self.depth else time.perf_counter() - self.began
 
 
 class _Notice(event.Listener):
@@ -32,17 +17,18 @@ class _Notice(event.Listener):
         pass
 
 
-_clock, _notice = _Clock(), _Notice()
-event.register("numba:compiler_lock", _clock)
+_clock, _notice, _taken = event.TimingListener(), _Notice(), 0.0
+event.register("numba:compiler_lock", _clock)  # numba also holds it to load from the cache
 event.register("numba:compile", _notice)
 
 
 def take_seconds() -> float:
-    """Since the last take."""
-    seconds, _clock.seconds = _clock.seconds, 0.0
-    return seconds
+    """The seconds of compiling since the last call."""
+    global _taken
+    before, _taken = _taken, _clock.duration if _clock.done else 0.0
+    return _taken - before
 
 
 def announce() -> None:
-    """Have this process say so, once, if it must compile."""
+    """Have this process print one line when it first compiles."""
     _notice.is_wanted = True

@@ -1,1 +1,1 @@
-"""Worlds whose rules are plain functions, and what compiles them for the CPU and for CUDA."""
+"""Worlds whose rules are plain functions. docs/compiled-worlds.md follows a rule to its kernel."""

@@ -1,7 +1,8 @@
 """A numba compiler that checks each index, divisor and stored number, and knows the line.
 
 It only adds branches before numba's own code for a statement, so results stay the same.
-Numba's `boundscheck` serves the rarer indices, such as arrays. It cannot name a line or a value.
+A failed check writes `faults.RECORD` and returns, and each caller adds its line on the way out.
+Numba's `boundscheck` serves the rarer indices, such as arrays. It cannot name a value.
 """
 
 import contextlib
@@ -12,32 +13,40 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
+from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
 from numba.core import cgutils, compiler, compiler_machinery, ir, lowering, typed_passes
 from numba.np.numpy_support import as_dtype
 
-from forge.envs.compiled import faults, reporting
+from forge.envs.compiled import faults
 from forge.envs.compiled.functions import is_forges
-from forge.envs.compiled.reporting import WORD
 
+WORD = llvm.IntType(64)
+_TURNS_TO_A_POLL = 2**16
 _WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.mod, np.fmod, np.divmod)
 _DIVISIONS = (*_WHOLE_DIVISIONS, divmod, operator.truediv, np.true_divide)
 _OVERFLOWS = {operator.add: "sadd", operator.sub: "ssub", operator.mul: "smul"}
 _ROUNDINGS = (int, round, math.floor, math.ceil, math.trunc)
 _GROWING = (*_OVERFLOWS, operator.truediv, operator.pow)
 
+# Cached code cannot hold an address, so it finds the record by a symbol.
+binding.add_symbol("forge_record", faults.RECORD.ctypes.data)
+
 
 class _Lower(lowering.Lower):
-    """A function's attribute `sites` numbers its lines. The methods of `w` have none."""
+    """Turns one function's statements into LLVM's, each after its checks.
+
+    The function's attribute `sites` numbers its lines. The methods of `w` have none.
+    """
 
     def init(self) -> None:
         super().init()
         function = self.func_ir.func_id.func
         self._sites: dict[int, int] = getattr(function, "sites", {})
         self._is_users = not is_forges(function.__code__.co_filename)
-        self._exit_of = functools.cache(lambda function: reporting.Exit(self.context, function))
-        # Every circle has a jump backwards.
+        self._exit_of = functools.cache(self._add_exit)
+        # Every loop has a jump backwards.
         jumps = ((at, to) for at, one in self.blocks.items() for to in one.terminator.get_targets())
         self._loops = [self.blocks[to] for at, to in jumps if to <= at and self._is_users]
         statements = [one for block in self.blocks.values() for one in block.body]
@@ -49,7 +58,7 @@ class _Lower(lowering.Lower):
         if any(block is one for one in self._loops):
             self.loc = block.terminator.loc
             with self._tracing():
-                reporting.count_turn(self.context, self.builder)
+                self._count_turn()
 
     def lower_inst(self, inst: Any) -> None:
         value = inst.value if isinstance(inst, ir.Assign) else None
@@ -65,22 +74,52 @@ class _Lower(lowering.Lower):
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
-        """Have each return in the code of the block, which is for an exception, leave its site."""
+        """Add this line to the record wherever the code emitted inside passes an exception on."""
         builder = self.builder
         first, known = builder.block, len(builder.function.blocks)
         yield
         for block in (first, *builder.function.blocks[known:]) if self._sites else ():
             if isinstance(block.terminator, llvm.Ret) and not block.name.startswith("fault"):
                 with builder.goto_block(block):
-                    reporting.trace(builder, WORD(self._site))
+                    _trace(builder, WORD(self._site))
 
     @property
     def _site(self) -> int:
         return self._sites.get(self.loc.line, min(self._sites.values(), default=-1))
 
     def _require(self, is_fine: Any, kind: int, value: Any = 0, limit: Any = 0) -> None:
-        leave = self._exit_of(self.builder.function)
-        leave.unless(self.builder, is_fine, self._site, kind, value, limit)
+        """Unless `is_fine`, record a fault of this kind and leave the function."""
+        builder, leave = self.builder, self._exit_of(self.builder.function)
+        for phi, part in zip(leave.instructions, (kind, value, limit, self._site), strict=False):
+            phi.add_incoming(WORD(part) if isinstance(part, int) else part, builder.block)
+        onwards = builder.append_basic_block("fine")
+        builder.cbranch(is_fine, onwards, leave).set_weights([2**20, 1])
+        builder.position_at_end(onwards)
+
+    def _add_exit(self, function: llvm.Function) -> llvm.Block:
+        """The block that all failed checks jump to. One for each would compile slowly."""
+        builder = llvm.IRBuilder(function.append_basic_block("fault"))
+        *details, site = [builder.phi(WORD) for _ in range(4)]
+        for cell, value in zip((faults.KIND, faults.VALUE, faults.LIMIT), details, strict=True):
+            builder.store(value, _cell(builder, cell))
+        builder.store(WORD(0), _cell(builder, faults.DEPTH))
+        _trace(builder, site)
+        self.context.call_conv.return_user_exc(builder, RuntimeError)
+        return builder.block
+
+    def _count_turn(self) -> None:
+        """Count a turn of a loop. After many, call the stopwatch, and pass on what it raises."""
+        builder, python = self.builder, self.context.get_python_api(self.builder)
+        is_due = builder.icmp_signed("<", add_to_record(builder, faults.FUEL, WORD(-1)), WORD(0))
+        with cgutils.if_unlikely(builder, is_due):
+            builder.store(WORD(_TURNS_TO_A_POLL), _cell(builder, faults.FUEL))
+            poll = builder.inttoptr(builder.load(_cell(builder, faults.POLL)), python.pyobj)
+            lock = python.gil_ensure()
+            result = python.call_function_objargs(poll, [])
+            python.decref(result)
+            python.gil_release(lock)
+            with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+                self.context.call_conv.return_exc(builder)
 
     def _typed(self, variable: Any) -> tuple[Any, Any]:
         return self.typeof(variable.name), self.loadvar(variable.name)
@@ -102,7 +141,7 @@ class _Lower(lowering.Lower):
     # Indices
 
     def _check_index(self, inst: Any) -> bool:
-        """Whether the statement has an index, and all of it is checked."""
+        """Check the statement's index. Gives False if it has none, or one that is left to numba."""
         node = inst.value if isinstance(inst, ir.Assign) else inst
         if isinstance(node, ir.SetItem | ir.StaticSetItem):
             array = node.target
@@ -216,7 +255,7 @@ class _Lower(lowering.Lower):
             self._check_fit(types.float64, found, whole)
 
     def _check_tree(self, node: Any) -> None:
-        """Numba's form of an expression of whole arrays: (operation, operands)."""
+        """Check the divisors in an expression of whole arrays: (operation, operands), nested."""
         if isinstance(node, tuple):
             operation, operands = node
             for operand in operands:
@@ -225,7 +264,7 @@ class _Lower(lowering.Lower):
                 self._check_divisor(operation, operands[1], operands[1])
 
     def _check_divisor(self, operation: Any, left: Any, right: Any) -> None:
-        """`/` on arrays is left to give infinities, which `np.where` may be about to drop."""
+        """Refuse a zero, but not in `/` on arrays, whose infinities `np.where` may drop."""
         if not any(operation is one for one in _DIVISIONS):
             return
         kind, value = self._typed(right)
@@ -241,7 +280,7 @@ class _Lower(lowering.Lower):
     def _check_wrapping(
         self, operation: Any, left: Any, right: Any, expr: Any, result: str
     ) -> None:
-        """Arithmetic has 64 bits. It may wrap on the way, as a hash does, but not into a store."""
+        """Refuse a stored result beyond 64 bits, and an unsigned one below 0. A hash may wrap."""
         kind, builder = self.fndesc.calltypes[expr].return_type, self.builder
         if not self._is_users or kind not in (types.int64, types.uint64):
             return
@@ -257,6 +296,39 @@ class _Lower(lowering.Lower):
                 self._require(fits, faults.TOO_LARGE)
         elif operation is operator.sub and not kind.signed and result not in self._stored:
             self._require(builder.icmp_unsigned(">=", a, b), faults.BELOW_ZERO)
+
+
+def add_to_record(builder: Any, cell: int, amount: Any) -> Any:
+    """Emit an addition to a cell of `faults.RECORD`. Gives the sum."""
+    total = builder.add(builder.load(_cell(builder, cell)), amount)
+    builder.store(total, _cell(builder, cell))
+    return total
+
+
+def _cell(builder: Any, index: int) -> Any:
+    record = builder.module.globals.get("forge_record")
+    if record is None:
+        kind = llvm.ArrayType(WORD, len(faults.RECORD))
+        record = llvm.GlobalVariable(builder.module, kind, "forge_record")
+    return builder.gep(record, [WORD(0), WORD(index)])
+
+
+def _trace(builder: Any, site: Any) -> None:
+    """Emit a call that adds a site to the record's calls under way, unless it is negative."""
+    kind = llvm.FunctionType(llvm.VoidType(), [WORD])
+    function = cgutils.get_or_insert_function(builder.module, kind, "forge_trace")
+    if function.is_declaration:
+        function.linkage = "linkonce_odr"
+        for attribute in "cold", "noinline":
+            function.attributes.add(attribute)
+        inner, (given,) = llvm.IRBuilder(function.append_basic_block()), function.args
+        depth = inner.load(_cell(inner, faults.DEPTH))
+        inner.store(given, inner.gep(_cell(inner, faults.TRACE), [depth]))
+        has_room = inner.icmp_signed("<", depth, WORD(faults.DEEPEST))
+        counts = inner.and_(has_room, inner.icmp_signed(">=", given, WORD(0)))
+        add_to_record(inner, faults.DEPTH, inner.zext(counts, WORD))
+        inner.ret_void()
+    builder.call(function, [site])
 
 
 def _with_terms(names: set[str], statements: list[Any]) -> set[str]:
@@ -282,7 +354,7 @@ def _power_fits(base: int, exponent: int) -> bool:
 
 
 def _may_not_fit(kind: Any, whole: Any) -> bool:
-    """Between integers of 64 bits nothing is lost, and generators and hashes rely on that."""
+    """Whether a store can lose bits. One of 64 bits cannot, as generators and hashes need."""
     if not isinstance(kind, types.Integer) or whole.bitwidth == 64:
         return False
     return not np.can_cast(as_dtype(types.unliteral(kind)), as_dtype(whole))

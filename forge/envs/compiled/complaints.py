@@ -1,21 +1,23 @@
-"""Errors in a world's rules, told by the author's own line."""
+"""The messages for mistakes in a world's rules, each with the author's own line."""
 
+import contextlib
 import dis
 import itertools
 import linecache
 import os
 import re
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 
 from forge.envs.compiled.faults import Stuck
-from forge.envs.compiled.fields import Fields, every_name
+from forge.envs.compiled.fields import Fields
 from forge.envs.compiled.functions import Functions, Place, is_forges
 from forge.envs.processes.watchdog import Hung
 from forge.errors import EnvError, suggest
 
-WITHOUT_COMPILING = "Set FORGE_COMPILE=0 to run the rules as plain Python"
+_WITHOUT_COMPILING = "Set FORGE_COMPILE=0 to run the rules as plain Python"
 _READ_ONLY = (
     "Constants never change, and survey and observe may not change the state or draw. "
     "Only they write w.obs, w.mask and w.global_state."
@@ -24,59 +26,58 @@ _HERE = str(Path(__file__).parent)
 
 
 def refuse_other_generators(name: str, functions: Functions) -> None:
-    """Numba would compile them, and the world would ignore its seed and its saved states."""
-    for function, references in functions.references.items():
-        for _, value, line in references:
-            owner = getattr(value, "__self__", None) or value
-            home = value.__name__ if isinstance(value, ModuleType) else type(owner).__module__
-            if home == "random" or home.startswith("numpy.random"):
-                raise EnvError(
-                    f"{name} draws from a generator that is not its own, at "
-                    f"{_place(function.__code__.co_filename, line)}\nUse w.random(), "
-                    "w.randrange(n), w.uniform(a, b), w.gauss(mean, deviation) or w.shuffle(array)."
-                )
+    """Refuse `random` and `np.random`, which ignore the world's seed and its saved states."""
+    for _, value, place in itertools.chain(*functions.references.values()):
+        owner = getattr(value, "__self__", None) or value
+        home = value.__name__ if isinstance(value, ModuleType) else type(owner).__module__
+        if home == "random" or home.startswith("numpy.random"):
+            raise EnvError(
+                f"{name} draws from a generator that is not its own{_at(place)}\nUse w.random(), "
+                "w.randrange(n), w.uniform(a, b), w.gauss(mean, deviation) or w.shuffle(array)."
+            )
 
 
 def refuse_opaque_code(name: str, functions: Functions) -> None:
-    """Its indices would go unchecked, and the cache would miss its edits."""
-    for file, line in functions.opaque():
+    """Refuse code whose indices would go unchecked, and whose edits the cache would miss."""
+    for place in functions.opaque():
         raise EnvError(
-            f"{name} uses compiled code that Forge cannot check, such as a jitclass or a cfunc, at "
-            f"{_place(file, line)}\nWrite it as plain functions, and call them by their names."
+            f"{name} uses compiled code that Forge cannot check, such as a jitclass or a cfunc"
+            f"{_at(place)}\nWrite it as plain functions, and call them by their names."
         )
 
 
 def refuse_results(name: str, rule: FunctionType) -> None:
-    """An observation or a `done` that is returned, as in Gymnasium, would be lost."""
+    """Refuse a rule that returns a value, as Gymnasium's methods do. It would be lost."""
     code = rule.__code__
+    if code.co_name == "<lambda>":
+        return
     for before, step in itertools.pairwise(dis.get_instructions(code)):
         source = step if step.opname == "RETURN_CONST" else before
         is_none = source.opname.endswith("_CONST") and source.argval is None
         if step.opname in ("RETURN_VALUE", "RETURN_CONST") and not is_none:
-            if code.co_name == "<lambda>":
-                return
             line = (step.positions and step.positions.lineno) or code.co_firstlineno
             raise EnvError(
-                f"{name} returns a value, at {_place(code.co_filename, line)}\n"
+                f"{name} returns a value{_at(Place(code.co_filename, line))}\n"
                 "Nothing reads it. Write into w.obs and w.reward, and end an episode with w.end()."
             )
 
 
-def not_compiled(name: str, error: Exception, functions: Functions, fields: Fields) -> EnvError:
-    """From numba's report, which nests a paragraph for each call on the way to the fault."""
-    report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
-    files = {function.__code__.co_filename for function in functions.references}
-    own = {os.path.abspath(file): file for file in files if not file.startswith(_HERE)}
-    mentions = re.findall(r'File "(.+?)", line (\d+)|(?: at|bytecode at) (\S.*?) \((\d+)\)', report)
-    places = [(os.path.abspath(a or c), int(b or d)) for a, b, c, d in mentions]
-    # Some of numba-cuda's reports have no line, but the step that failed knows it.
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if at := getattr(frame.f_locals.get("self"), "loc", None):
-            places.append((os.path.abspath(at.filename), at.line))
-    if undefined := re.search(r"name '(\w+)' is not defined", report):
-        places[:0] = [(os.path.abspath(f), line) for f, line in functions.places_of(undefined[1])]
-    place = next((f", at {_place(own[file], line)}" for file, line in places if file in own), ":")
-    return EnvError(f"{name} cannot be compiled{place}\n{_reason(report, fields)}")
+@contextlib.contextmanager
+def compiling(name: str, functions: Functions, fields: Fields, advice: str = "") -> Iterator[None]:
+    """Turn numba's report of a failure, a paragraph for each call, into a line and a reason."""
+    try:
+        yield
+    except Exception as error:
+        report = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+        files = {function.__code__.co_filename for function in functions.references}
+        own = {os.path.abspath(file): file for file in files if not file.startswith(_HERE)}
+        where = ":"
+        for file, line, _ in _suspects(error, report, functions):
+            if os.path.abspath(file) in own:
+                where = _at(Place(own[os.path.abspath(file)], line))
+                break
+        reason = _reason(report, fields)
+        raise EnvError(f"{name} cannot be compiled{where}\n{reason}{advice}") from error
 
 
 def places_in(error: BaseException) -> list[Place]:
@@ -86,7 +87,7 @@ def places_in(error: BaseException) -> list[Place]:
 
 
 def raised(name: str, error: BaseException, places: list[Place]) -> EnvError:
-    """For an exception from running rules. `places` are the calls under way, innermost first."""
+    """The error for an exception in a rule. `places` are the calls under way, innermost first."""
     hint = f" {_READ_ONLY}" if "read-only" in str(error) else ""
     what = "is stuck" if isinstance(error, Stuck | Hung) else f"raised {type(error).__name__}"
     said = re.sub(r"(?<=[^.?])$", ".", str(error))
@@ -100,18 +101,38 @@ def where(places: list[Place]) -> str:
     own = [one for one in places if not one.file.startswith(_HERE)]
     own = [one for one in own if not is_forges(one.file)] or own
     own = [one for one in own if "site-packages" not in one.file] or own
-    return f" in {own[-1].function}, at {_place(own[0].file, own[0].line)}" if own else ":"
+    return f" in {own[-1].function}{_at(own[0])}" if own else ":"
 
 
-def _place(file: str, line: int) -> str:
-    return f"{file}, line {line}:\n    {linecache.getline(file, line).strip()}"
+def _at(place: Place) -> str:
+    source = linecache.getline(place.file, place.line).strip()
+    return f", at {place.file}, line {place.line}:\n    {source}"
+
+
+def _suspects(error: Exception, report: str, functions: Functions) -> Iterator[Place]:
+    """The lines that may have failed to compile, the likeliest first."""
+    if undefined := re.search(r"name '(\w+)' is not defined", report):
+        yield from functions.places_of(undefined[1])
+    mentions = re.findall(r'File "(.+?)", line (\d+)| at (\S.*?) \((\d+)\)', report)
+    yield from (Place(a or c, int(b or d)) for a, b, c, d in mentions)
+    # Some of numba-cuda's reports have no line, but the step that failed knows it.
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if at := getattr(frame.f_locals.get("self"), "loc", None):
+            yield Place(at.filename, at.line)
+
+
+def _names(fields: Fields) -> Iterator[str]:
+    """All that a user may write after a dot."""
+    public = {name: found for name, found in fields.items() if not name.startswith("forge_")}
+    groups = (found for found in public.values() if isinstance(found, dict))
+    return itertools.chain(public, *map(_names, groups))
 
 
 def _reason(report: str, fields: Fields) -> str:
     if unknown := re.search(
         r"(?:attribute '|setattr: \(w_\w+\)\.)(\w+)(?:' of type w_| =)", report
     ):
-        known = [name for name in every_name(fields) if not name.startswith("forge_")]
+        known = list(_names(fields))
         if unknown[1] in known:
             return f"w.{unknown[1]} cannot take this value. To fill an array, assign to [:]."
         return f"'{unknown[1]}' was not declared.{suggest(unknown[1], known)}"
@@ -120,8 +141,8 @@ def _reason(report: str, fields: Fields) -> str:
     if "Only accept returning of array" in report:
         return "On CUDA a rule cannot make an array or return one. Declare it as scratch."
     if "'breakpoint'" in report:
-        return f"{WITHOUT_COMPILING}, where a breakpoint works."
+        return f"{_WITHOUT_COMPILING}, where a breakpoint works."
     lines = [line.strip() for line in report.splitlines() if not line.startswith("Failed in ")]
     first = re.split(r"\n(?:File \"|During: |There are \d+ candidate)", "\n".join(lines))[0]
     said = re.sub(r"\bw_[0-9a-f]{16}\b", "w", " ".join(first.split()))[:600]
-    return f"{said}\n{WITHOUT_COMPILING}, which may say more."
+    return f"{said}\n{_WITHOUT_COMPILING}, which may say more."

@@ -1,7 +1,7 @@
 """What Forge does around one world's rules: episodes, time limits and blank observations.
 
 These are plain functions too, and are compiled with the rules. `table` says where the arrays
-are. `final` is the same, but leads observations to `final_obs`.
+are. `final` is the same for an episode's last observation, which goes to `final_obs`.
 """
 
 from collections.abc import Callable
@@ -12,6 +12,13 @@ Rule = Callable[..., None]
 RESET, STEP, LOOK = range(3)
 
 
+class Rules(NamedTuple):
+    reset: Rule
+    tick: Rule
+    survey: Rule
+    observe: Rule
+
+
 def no_survey(w: Any) -> None:
     pass
 
@@ -20,26 +27,34 @@ def no_observer(w: Any, agent: int) -> None:
     pass
 
 
-class Rules(NamedTuple):
-    reset: Rule
-    tick: Rule
-    survey: Rule
-    observe: Rule
+def observing_in_survey(rules: Rules) -> Rules:
+    """The rules with an `observe(w)`, which writes all agents' rows, moved into `survey`."""
+    first, second = rules.survey, rules.observe
+
+    def both(w: Any) -> None:
+        first(w)
+        second(w)
+
+    return rules._replace(survey=both, observe=no_observer)
 
 
-reset: Rule
-tick: Rule
-survey: Rule
-observe: Rule
-reset = tick = survey = observe = no_survey  # until `with_rules`
+# Each way of running replaces these names: the rules by the world's, the rest by its own.
+reset: Any = None
+tick: Any = None
+survey: Any = None
+observe: Any = None
 
 
 def open_world(table: Any, world: int) -> Any:
-    """`w`, as `reset` and `tick` get it. Each way of running puts its own in this one's place."""
+    """`w`, as `reset` and `tick` get it."""
 
 
 def open_to_look(table: Any, world: int) -> Any:
-    """The same with the state read-only, for `survey` and `observe`."""
+    """`w` with the state read-only, for `survey` and `observe`."""
+
+
+def fill(fields: Any, value: int) -> None:
+    """Set every byte of a group of fields, such as `w.forge_outcomes`."""
 
 
 def begin(w: Any) -> None:
@@ -68,17 +83,13 @@ def after_tick(w: Any) -> None:
 
 
 def show_lives(w: Any) -> None:
+    """Copy `w.alive` to the `Env`'s `alive` and `acts`."""
     for agent in range(w.agents):
         w.forge_alive[agent] = w.forge_acts[agent] = w.alive[agent]
 
 
-def fill(arrays: tuple[Any, ...], value: int) -> None:
-    for array in arrays:
-        array.fill(value)
-
-
 def world_by_world(table: Any, final: Any, task: int, first: int, stop: int) -> None:
-    """The whole of a reset, a step or a fresh look. A world is done while it is in the cache."""
+    """A whole reset, step or look for a range of worlds, each done while it is in the cache."""
     for world in range(first, stop):
         w, ended = open_world(table, world), False
         if task == STEP:
@@ -87,12 +98,13 @@ def world_by_world(table: Any, final: Any, task: int, first: int, stop: int) -> 
             tick(w)
             after_tick(w)
             ended = w.forge_ended
+        # An episode's end is observed twice: as it ended, and after the reset.
         for is_final in range(int(ended), -1, -1):
             if task == RESET or (ended and not is_final):
                 begin(w)
                 reset(w)
             seen = open_to_look(final if is_final else table, world)
-            fill(seen.forge_sights, 0)
+            fill(seen.forge_shown, 0)
             fill(seen.forge_masks, 1)
             survey(seen)
             for agent in range(w.agents):

@@ -1,6 +1,6 @@
-"""What checked rules leave behind when they stop, and the stopwatch that ends endless loops.
+"""The record that checked rules leave when they stop, and the stopwatch for endless loops.
 
-Compiled code writes into `REPORT`, through `reporting`. This module loads without numba.
+The code that `checks` emits writes `RECORD`. This module loads without numba.
 """
 
 import math
@@ -10,13 +10,14 @@ import time
 import numpy as np
 
 KIND, VALUE, LIMIT, DEPTH, FUEL, VISITS, POLL, TRACE = range(8)
-"""The cells of `REPORT`. From `TRACE` on lie `DEPTH` sites: lines under way, innermost first."""
+"""The cells of `RECORD`. From `TRACE` on lie `DEPTH` sites: lines under way, innermost first.
+`FUEL` counts the turns of loops down to the next call of `POLL`. `VISITS` counts opened worlds."""
 DEEPEST = 32
-REPORT = np.zeros(TRACE + DEEPEST + 1, np.int64)
+RECORD = np.zeros(TRACE + DEEPEST + 1, np.int64)
 INDEX, ZERO, WHOLE, FLOAT, TOO_LARGE, BELOW_ZERO = range(1, 7)
 """The kinds. For `WHOLE` and `FLOAT`, `LIMIT` is the stored type's bits, negative if signed."""
 HURRIED_SECONDS = 1.0
-_cells = REPORT.data  # quicker than numpy for one cell
+_cells = RECORD.data  # quicker than numpy for one cell
 
 
 class Stuck(Exception):
@@ -27,18 +28,15 @@ class _Stopwatch(threading.local):
     """Times one world's turn. It counts processor time, so a debugger or Ctrl-Z costs nothing."""
 
     def __init__(self) -> None:
-        self._limit, self._visit = 0.0, -1
+        self.limit, self._visit = 0.0, -1
         self._began: float | None = None
         self.is_hurried = False
         """Set while a signal waits for the update to end."""
 
-    def arm(self, limit: float) -> None:
-        self._limit = limit
-
     def start(self) -> None:
         self._began = time.thread_time()
 
-    def disarm(self) -> None:
+    def stop(self) -> None:
         self._began = None
 
     def is_late(self, seconds: float) -> bool:
@@ -56,16 +54,16 @@ class _Stopwatch(threading.local):
         """Raise `Stuck` if the world that has its turn is past its time."""
         if self.is_hurried and self.is_late(HURRIED_SECONDS):
             raise Stuck("A signal stopped it. Does the loop ever end?")
-        if self.is_late(self._limit):
+        if self.is_late(self.limit):
             raise Stuck(
-                f"One world has run for {self._limit:g} s in one tick. Does the loop ever end? "
+                f"One world has run for {self.limit:g} s in one tick. Does the loop ever end? "
                 "If it is only slow, raise the class's max_tick_seconds."
             )
 
 
 STOPWATCH = _Stopwatch()
 _poll = STOPWATCH.poll
-REPORT[POLL] = id(_poll)
+RECORD[POLL] = id(_poll)
 
 
 def clear() -> None:
@@ -73,7 +71,7 @@ def clear() -> None:
 
 
 def sites() -> list[int]:
-    return REPORT[TRACE : TRACE + _cells[DEPTH]].tolist()
+    return RECORD[TRACE : TRACE + _cells[DEPTH]].tolist()
 
 
 def found() -> Exception | None:
@@ -82,7 +80,7 @@ def found() -> Exception | None:
         return None
     value, limit = _cells[VALUE], _cells[LIMIT]
     if kind in (WHOLE, FLOAT):
-        number = REPORT.view(np.float64)[VALUE].item() if kind == FLOAT else value
+        number = RECORD.view(np.float64)[VALUE].item() if kind == FLOAT else value
         return misfit(number, np.dtype(f"{'int' if limit < 0 else 'uint'}{abs(limit)}"))
     return {
         INDEX: IndexError(f"index {value} is out of bounds for an axis of size {limit}"),
@@ -95,7 +93,7 @@ def found() -> Exception | None:
 
 
 def misfit(value: float, dtype: np.dtype) -> Exception:
-    """For a value that an array or a field of whole numbers cannot hold."""
+    """The exception for a value that an integer dtype cannot hold."""
     if not math.isfinite(value):
         return ValueError(f"{value} cannot become a whole number")
     if not float(value).is_integer():

@@ -1,46 +1,27 @@
-"""The attributes of `w`, the one world that a rule sees, and where they lie in memory."""
+"""The attributes of `w`, the one world that a rule sees, and the table of their addresses."""
 
-import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-Role = Literal["constant", "state", "output", "sight"]
+Role = Literal["constant", "state", "scratch", "shown"]
 
 
-@dataclass(frozen=True)
-class Field:
-    """`array` holds one block of `shape` for each world, or for a constant one for all."""
+class Field(NamedTuple):
+    """An attribute of `w`. `array` is [worlds, ...], except for a constant, which all share."""
 
     array: np.ndarray
-    shape: tuple[int, ...]
     role: Role
-    dtype: np.dtype
 
     def of(self, world: int) -> np.ndarray:
-        """One world's block, as a view."""
-        start, size = world * self.stride, math.prod(self.shape) * self.dtype.itemsize
-        return np.ndarray(self.shape, self.dtype, self.bytes[start : start + size])
-
-    @property
-    def bytes(self) -> np.ndarray:
-        return self.array.reshape(-1).view(np.uint8)
-
-    @property
-    def stride(self) -> int:
-        """Bytes from one world to the next."""
-        return 0 if self.role == "constant" else math.prod(self.shape) * self.dtype.itemsize
-
-
-Fields = dict[str, "Field | Fields | tuple[Field, ...]"]
-"""By attribute. A nested dict is a further dot, as in `w.obs.tiles`."""
+        """One world's part, as a view."""
+        return self.array if self.role == "constant" else self.array[world, ...]
 
 
 class Entry(NamedTuple):
-    """What compiled code knows of a field. From `start` on, a table has its address, its
-    stride and its shape, so that other sizes and settings need no compiling."""
+    """What compiled code knows of a field. From `start` on, a table has its address, its bytes
+    per world and its shape, so that other sizes and settings need no compiling."""
 
     start: int
     dtype: np.dtype
@@ -48,51 +29,46 @@ class Entry(NamedTuple):
     role: Role
 
 
-Entries = dict[str, "Entry | Entries | tuple[Entry, ...]"]
+Fields = dict[str, Any]
+"""A `Field` for each attribute, or more `Fields` for a further dot, as in `w.obs.tiles`."""
+Entries = dict[str, Any]
+"""The same tree with an `Entry` for each field."""
 
 
 def tabulate(
     fields: Fields, used: Collection[str], address_of: Callable[[np.ndarray], int]
 ) -> tuple[Entries, np.ndarray]:
-    """The entries of the `used` attributes, and their table of int64."""
+    """The entries of the `used` attributes, and `episodes`' `table` and `final`, int64 [2, n]."""
     table: list[int] = []
 
-    def enter(field: Field) -> Entry:
-        entry = Entry(len(table), field.dtype, len(field.shape), field.role)
-        table.extend((address_of(field.array), field.stride, *field.shape))
-        return entry
+    def enter(found: Field | Fields) -> Any:
+        if isinstance(found, dict):
+            return {name: enter(one) for name, one in found.items()}
+        start, part = len(table), found.of(0)
+        table.extend((address_of(found.array), part.nbytes, *part.shape))
+        return Entry(start, part.dtype, part.ndim, found.role)
 
-    def enter_all(fields: Fields) -> Entries:
-        entries: Entries = {}
-        for name in sorted(name for name in fields if name in used):
-            found = fields[name]
-            if isinstance(found, dict):
-                entries[name] = enter_all(found)
-            else:
-                entries[name] = enter(found) if isinstance(found, Field) else (*map(enter, found),)
-        return entries
-
-    return enter_all(fields), np.array(table, np.int64)
+    names, final = sorted(name for name in fields if name in used), for_final_look(fields)
+    entries = enter({name: fields[name] for name in names})
+    enter({name: final[name] for name in names})
+    return entries, np.array(table, np.int64).reshape(2, -1)
 
 
-def every_field(fields: Fields) -> list[Field]:
-    found: list[Field] = []
-    for one in fields.values():
-        if isinstance(one, dict):
-            found += every_field(one)
-        else:
-            found += [one] if isinstance(one, Field) else one
-    return found
+def for_final_look(fields: Fields) -> Fields:
+    """The fields for an episode's last observation, which goes to `final_obs`."""
+    return fields | fields["forge_final"]
 
 
-def every_name(fields: Fields) -> list[str]:
-    nested = (name for one in fields.values() if isinstance(one, dict) for name in every_name(one))
-    return [*fields, *nested]
+def leaves(tree: Mapping[str, Any]) -> Iterator[Any]:
+    """Every `Field` or `Entry`, at any depth."""
+    for one in tree.values():
+        yield from leaves(one) if isinstance(one, dict) else [one]
 
 
 def may_write(role: Role, looking: bool) -> bool:
-    """Observing leaves the state alone: it runs again after `set_state`, and in parallel.
+    """Whether a rule may change a field. `looking` is true in `survey` and `observe`.
 
-    It starts from blank sights, so what a tick wrote there would be lost.
+    Those leave the state alone, since they run again after `set_state`, and in parallel. What is
+    shown is blanked before they run, so what a tick wrote there would be lost.
     """
-    return role == "output" or role == ("sight" if looking else "state")
+    return role == "scratch" or role == ("shown" if looking else "state")

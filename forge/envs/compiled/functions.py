@@ -20,23 +20,22 @@ _LIBRARIES = {"numba", "numba_cuda", "numpy", "scipy", *sys.stdlib_module_names}
 _FORGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str = ""
+
+
 class Reference(NamedTuple):
     """A name from outside a function, such as `MOVES` or `helpers.distance`."""
 
     path: tuple[str, ...]
     value: Any
-    line: int
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-    function: str
+    place: Place
 
 
 class Functions:
-    """Numba's disk cache notices edits to one file only, and freezes the constants that it saw.
-    `digest` covers all that the compiled code depends on, wherever it was defined."""
+    """Some functions and every helper that they call, in any file, with the names each reads."""
 
     def __init__(self, *roots: Callable[..., Any]) -> None:
         self.references: dict[FunctionType, list[Reference]] = {}
@@ -54,10 +53,11 @@ class Functions:
         return {place: site for site, place in enumerate(places)}
 
     def sites_in(self, function: FunctionType) -> dict[int, int]:
-        """By line."""
+        """The numbers of one function's lines."""
         return {place.line: self.sites[place] for place in _places(function)}
 
     def digest(self, *more: object) -> str:
+        """A hash of all that the compiled code depends on, since numba freezes what it reads."""
         parts: list[object] = [*more]
         for function, references in self.references.items():
             parts += map(_meaning, _nested(function.__code__))
@@ -94,22 +94,19 @@ class Functions:
             copy.__globals__.update(vars(outside), __name__=__name__)
         return done
 
-    def places_of(self, name: str) -> Iterator[tuple[str, int]]:
-        """The files and lines that read a global."""
+    def places_of(self, name: str) -> Iterator[Place]:
+        """The lines that read a global."""
         for code in (function.__code__ for function in self.references):
             for is_global, parts, line in _dotted_names(code):
                 if is_global and parts[0] == name:
-                    yield code.co_filename, line
+                    yield Place(code.co_filename, line)
 
-    def opaque(self) -> Iterator[tuple[str, int]]:
-        """The files and lines that use code which cannot be followed, such as a jitclass."""
+    def opaque(self) -> Iterator[Place]:
+        """The lines that use code which cannot be followed, such as a jitclass."""
         for function, references in self.references.items():
-            code = function.__code__
-            for _, value, line in references:
-                if any(map(_is_opaque, _items(value))):
-                    yield code.co_filename, line
+            yield from (one.place for one in references if any(map(_is_opaque, _items(one.value))))
             if any(_is_helper(one) or _is_opaque(one) for one in _items(function.__defaults__)):
-                yield code.co_filename, code.co_firstlineno
+                yield Place(function.__code__.co_filename, function.__code__.co_firstlineno)
 
     def _follow(self, function: Any) -> None:
         if function not in self.references:
@@ -120,6 +117,7 @@ class Functions:
             self._callees_first.append(function)
 
     def _describe(self, value: Any) -> object:
+        """A value's part of the digest."""
         if isinstance(value, DUFunc) and _kernel_of(value) in self.references:
             return self._describe(_kernel_of(value)), repr(_signatures_of(value))
         if _is_helper(value) and value in self.references:
@@ -141,7 +139,7 @@ def is_forges(file: str) -> bool:
 
 
 def plain_function(function: Any) -> Any:
-    """Without the `numba.njit` that it may have."""
+    """The function without the `numba.njit` that it may have."""
     return getattr(function, "py_func", function) if callable(function) else function
 
 
@@ -150,7 +148,7 @@ def _is_helper(value: Any) -> bool:
 
 
 def _is_opaque(value: Any) -> bool:
-    """Whether it holds code of the user's, which no name in a rule leads to."""
+    """Whether a value holds code of the user's that no name in a rule leads to."""
     if isinstance(value, ModuleType):
         return _holds_helpers(value)
     if isinstance(value, tuple):  # a named one
@@ -164,11 +162,12 @@ def _kernel_of(ufunc: Any) -> FunctionType:
 
 
 def _signatures_of(ufunc: Any) -> list[Any]:
-    """Those that `numba.vectorize` was given. Without any, it takes whatever comes."""
+    """The signatures that `numba.vectorize` was given. Without any, it takes all types."""
     return [one.signature for one in ufunc._dispatcher.overloads.values() if ufunc._frozen]
 
 
 def _replacement(value: Any, done: dict[Any, Any]) -> Any:
+    """What a compiled copy reads in a value's place: the same, with compiled helpers."""
     if type(value) in (list, tuple):  # numba reads no global list, but a tuple
         return tuple(_replacement(plain_function(item), done) for item in value)
     if not (isinstance(value, DUFunc) and _kernel_of(value) in done):
@@ -205,7 +204,7 @@ def _references(function: FunctionType) -> Iterator[Reference]:
                     value = np.random if value is np and name == "random" else value
                     break
                 path, value = [*path, name], getattr(value, name)
-            yield Reference(tuple(path), plain_function(value), line)
+            yield Reference(tuple(path), plain_function(value), Place(code.co_filename, line))
 
 
 @functools.cache
@@ -238,7 +237,7 @@ def _places(function: FunctionType) -> list[Place]:
 
 
 def _meaning(code: CodeType) -> object:
-    """Without the file and the lines, so that a new comment compiles nothing."""
+    """The code without its file and lines, so that a new comment compiles nothing."""
     constants = [one for one in code.co_consts if not isinstance(one, CodeType)]
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_argcount
     return code.co_code, code.co_exceptiontable, constants, names

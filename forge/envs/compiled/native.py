@@ -16,24 +16,24 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from forge.envs.compiled import checks, methods, reporting
-from forge.envs.compiled.fields import Entries, Entry, may_write
-
-_WORD = ir.IntType(64)
+from forge.envs.compiled import checks, episodes, faults, methods
+from forge.envs.compiled.checks import WORD
+from forge.envs.compiled.fields import Entries, Entry, leaves, may_write
 
 
 class WorldType(types.Type):
+    """Numba's type of `w`, and of a group of its fields such as `w.obs`."""
+
     def __init__(self, entries: Entries, looking: bool, checked: bool) -> None:
         self.entries, self.looking, self.checked = entries, looking, checked
         # Equal names make equal types, and equal symbols in the disk cache.
         identity = repr((entries, looking, checked)).encode()
         super().__init__(f"w_{hashlib.sha256(identity).hexdigest()[:16]}")
 
-    def type_of(self, found: Entry | Entries | tuple[Entry, ...]) -> types.Type:
+    def type_of(self, name: str) -> types.Type:
+        found = self.entries[name]
         if isinstance(found, dict):
             return WorldType(found, self.looking, self.checked)
-        if not isinstance(found, Entry):
-            return types.Tuple([self.type_of(entry) for entry in found])
         kind, fixed = numba.from_dtype(found.dtype), not may_write(found.role, self.looking)
         return types.Array(kind, found.ndim, "C", readonly=fixed) if found.ndim else kind
 
@@ -51,13 +51,18 @@ class Target:
         self._teach_copying()
         self._teach_method("forge_holds_records", _holds_records)
 
-    def opener(self, entries: Entries, looking: bool, checked: bool = False) -> Callable[..., Any]:
-        """For compiled code: (a table's address, a world's number) -> `w`."""
-        kind = WorldType(entries, looking, checked)
+    def intrinsics(self, entries: Entries, checked: bool = False) -> dict[Any, Any]:
+        """What stands in for the functions of `episodes` that open a world or fill fields."""
+        return {
+            episodes.open_world: self._opener(WorldType(entries, False, checked)),
+            episodes.open_to_look: self._opener(WorldType(entries, True, checked)),
+            episodes.fill: self._extending.intrinsic(_fill),
+        }
 
+    def _opener(self, kind: WorldType) -> Callable[..., Any]:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            if checked:
-                reporting.count_visit(builder)
+            if kind.checked:  # tells the stopwatch that another world has its turn
+                checks.add_to_record(builder, faults.VISITS, WORD(1))
             return context.make_tuple(builder, types.UniTuple(types.int64, 2), values)
 
         def open_world(typing_context: Any, table: Any, world: Any) -> Any:
@@ -71,18 +76,16 @@ class Target:
         @extending.register_model(WorldType)
         class Model(extending.models.PrimitiveModel):
             def __init__(self, manager: Any, kind: WorldType) -> None:
-                super().__init__(manager, kind, ir.ArrayType(_WORD, 2))
+                super().__init__(manager, kind, ir.ArrayType(WORD, 2))
 
         @extending.infer_getattr
         class Attributes(templates.AttributeTemplate):
             key = WorldType
 
             def generic_resolve(self, kind: WorldType, name: str) -> types.Type | None:
-                return kind.type_of(kind.entries[name]) if name in kind.entries else None
+                return kind.type_of(name) if name in kind.entries else None
 
-        @extending.lower_getattr_generic(WorldType)
-        def get(context: Any, builder: Any, kind: WorldType, w: Any, name: str) -> Any:
-            return _load(context, builder, kind, w, kind.entries[name])
+        extending.lower_getattr_generic(WorldType)(_load)
 
         @extending.lower_setattr_generic(WorldType)
         def set_(context: Any, builder: Any, signature: Any, values: Any, name: str) -> None:
@@ -102,7 +105,7 @@ class Target:
         teach(WorldType, name, target=self._name, strict=False, jit_options=options)(choose)
 
     def _teach_copying(self) -> None:
-        """Windows of bytes are most of many observations, so they move eight at a time."""
+        """Teach `w.window` to copy bytes eight at a time. They are most of many observations."""
         copy = block_copier(self._extending.intrinsic, aligned=self._name == "cuda")
 
         def choose(w: Any, out: Any, grid: Any, start: Any) -> Any:
@@ -168,7 +171,7 @@ def _accessors(intrinsic: Callable[[Any], Any], size: int, align: int) -> tuple[
 
     def emit_load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         loaded = builder.load(pointer(context, builder, signature, values), align=align)
-        return builder.zext(loaded, _WORD)
+        return builder.zext(loaded, WORD)
 
     def emit_store(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = builder.trunc(values[2], integer)
@@ -183,20 +186,19 @@ def _accessors(intrinsic: Callable[[Any], Any], size: int, align: int) -> tuple[
     return intrinsic(load), intrinsic(store)
 
 
-def fill(typing_context: Any, arrays: Any, value: Any) -> Any:
-    """`episodes.fill` as calls of memset."""
-
+def _fill(typing_context: Any, group: WorldType, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        for kind, one in zip(arrays, cgutils.unpack_tuple(builder, values[0]), strict=True):
-            array = context.make_array(kind)(context, builder, one)
-            cgutils.memset(builder, array.data, array.nitems, values[1])
+        w, byte = values
+        for entry in leaves(group.entries):
+            size = _from_table(builder, w, entry.start + 1)
+            cgutils.memset(builder, _pointer(context, builder, w, entry), size, byte)
 
-    return types.void(arrays, types.uint8), emit
+    return types.void(group, types.uint8), emit
 
 
 def _address_of(typing_context: Any, array: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, _WORD)
+        return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, WORD)
 
     return types.int64(array), emit
 
@@ -210,18 +212,16 @@ def _always(method: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: method
 
 
-def _load(context: Any, builder: Any, kind: WorldType, w: Any, found: Any) -> Any:
+def _load(context: Any, builder: Any, kind: WorldType, w: Any, name: str) -> Any:
+    """Emit `w.name`: a group, a number, or an array that is built from the table."""
+    found, result = kind.entries[name], kind.type_of(name)
     if isinstance(found, dict):
         return w
-    result = kind.type_of(found)
-    if not isinstance(found, Entry):
-        arrays = [_load(context, builder, kind, w, entry) for entry in found]
-        return context.make_tuple(builder, result, arrays)
     data = _pointer(context, builder, w, found)
     if not found.ndim:
         return context.unpack_value(builder, result, data)
     shape = [_from_table(builder, w, found.start + 2 + axis) for axis in range(found.ndim)]
-    itemsize = _WORD(found.dtype.itemsize)
+    itemsize = WORD(found.dtype.itemsize)
     strides = [
         functools.reduce(builder.mul, shape[axis + 1 :], itemsize) for axis in range(found.ndim)
     ]
@@ -232,7 +232,7 @@ def _load(context: Any, builder: Any, kind: WorldType, w: Any, found: Any) -> An
 
 
 def _pointer(context: Any, builder: Any, w: Any, entry: Entry) -> Any:
-    """To the first element of this world's block."""
+    """The address of the first element of this world's part of a field."""
     address = _from_table(builder, w, entry.start)
     if entry.role != "constant":
         stride, world = _from_table(builder, w, entry.start + 1), builder.extract_value(w, 1)
@@ -242,8 +242,8 @@ def _pointer(context: Any, builder: Any, w: Any, entry: Entry) -> Any:
 
 
 def _from_table(builder: Any, w: Any, index: int) -> Any:
-    table = builder.inttoptr(builder.extract_value(w, 0), _WORD.as_pointer())
-    value = builder.load(builder.gep(table, [_WORD(index)]))
+    table = builder.inttoptr(builder.extract_value(w, 0), WORD.as_pointer())
+    value = builder.load(builder.gep(table, [WORD(index)]))
     # Otherwise it would be read again after every store to an array.
     value.set_metadata("invariant.load", builder.module.add_metadata([]))
     return value

@@ -19,8 +19,9 @@ ByAgent = dict[str, Any]
 
 
 class ParallelWorld(ParallelEnv):
-    """Without `possible_agents`, each life has a fresh id: its slot's name and its number.
+    """One compiled world behind PettingZoo's parallel interface.
 
+    Without `possible_agents`, each life has a fresh id: its slot's name and its number.
     With `fixed_agents`, an agent is a slot, which plays life after life: a death shows in the
     reward and the info, and terminates nothing. `max_cycles` truncates every agent after that many
     ticks. Masks are in `info["action_mask"]`. An agent that dies before its episode ends gets the
@@ -37,7 +38,7 @@ class ParallelWorld(ParallelEnv):
         render_mode: str | None = None,
         any_action: bool = False,
     ) -> None:
-        """With `any_action`, the rules are known to bear actions from outside their space."""
+        """`any_action` skips the check of actions, for rules that accept any value."""
         if render_mode not in (None, "rgb_array"):
             raise UsageError(f"render_mode must be rgb_array or None, not {render_mode!r}.")
         if world.worlds != 1:
@@ -53,6 +54,7 @@ class ParallelWorld(ParallelEnv):
             self.state_space = spaces.Box(-np.inf, np.inf, state.shape[1:], np.float32)
         self._any_action = any_action
         self._groups = world.group.tolist()
+        self._is_flat = [_is_flat(layout) for layout in world.obs_layouts]
         self._slots: dict[str, int] = {}
         self._seeds = np.random.default_rng()
         self._ticks = 0
@@ -148,28 +150,25 @@ class ParallelWorld(ParallelEnv):
         return obs, infos
 
     def _masks(self, group: int) -> Any:
-        """By slot, as Gymnasium's `sample` takes them."""
+        """A group's masks by slot, in the form that Gymnasium's `sample` takes."""
         layout, masks = self.world.action_layouts[group], self.world.masks[group].astype(np.int8)
         if isinstance(layout.space, spaces.MultiDiscrete):
             return list(zip(*np.split(masks, np.cumsum(layout.branches)[:-1], axis=1), strict=True))
         return masks if isinstance(layout.space, spaces.Discrete) else None
 
-    def _copies(self, tables: list[Table]) -> dict[int, tuple[Table, bool]]:
-        """By group: a table, and whether a row of it is a value of the space already."""
-        layouts = self.world.obs_layouts
-        return {
-            group: ({key: one.copy() for key, one in tables[group].items()}, _flat(layouts[group]))
-            for group in self.world.groups
-        }
+    def _copies(self, tables: list[Table]) -> dict[int, Table]:
+        groups = self.world.groups
+        return {group: {key: one.copy() for key, one in tables[group].items()} for group in groups}
 
-    def _observation(self, tables: dict[int, tuple[Table, bool]], slot: int) -> Any:
-        table, flat = tables[self._groups[slot]]
-        if flat:
-            return {key: array[slot] for key, array in table.items()}
-        return self.world.obs_layouts[self._groups[slot]].read(table, slot)
+    def _observation(self, tables: dict[int, Table], slot: int) -> Any:
+        group = self._groups[slot]
+        if self._is_flat[group]:
+            return {key: array[slot] for key, array in tables[group].items()}
+        return self.world.obs_layouts[group].read(tables[group], slot)
 
 
-def _flat(layout: Layout) -> bool:
+def _is_flat(layout: Layout) -> bool:
+    """Whether a row of a table is a value of the space as it is, which spares converting it."""
     return isinstance(layout.space, spaces.Dict) and all(
         leaf.path == (leaf.key,) and leaf.shape and leaf.dtype != np.float64
         for leaf in layout.leaves

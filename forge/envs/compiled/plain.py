@@ -1,5 +1,6 @@
 """`w` as an ordinary Python object, for code that is not compiled."""
 
+import functools
 import itertools
 import types
 from typing import Any
@@ -8,15 +9,17 @@ import numpy as np
 
 from forge.envs.compiled import methods
 from forge.envs.compiled.faults import STOPWATCH, misfit
-from forge.envs.compiled.fields import Field, Fields, may_write
+from forge.envs.compiled.fields import Field, Fields, leaves, may_write
 from forge.errors import suggest
 
 _reads = itertools.count()
 
 
 class PlainWorld:
-    """Numbers come out as Python's, because a uint8 that stayed one would overflow in sums where
-    compiled code, which widens it, does not."""
+    """One world's fields as attributes, with the refusals and the checks of compiled code.
+
+    Numbers come out as Python's, since compiled code widens a uint8 in a sum and numpy does not.
+    """
 
     _fields: Fields
     _world: int
@@ -32,22 +35,17 @@ class PlainWorld:
             hint = "" if name.startswith("_") else suggest(name, dir(self))
             raise AttributeError(f"'{name}' was not declared.{hint}")
         found = self._fields[name]
-        if isinstance(found, Field) and not found.shape:
-            return self._array(found)[()]
         if isinstance(found, dict):
-            vars(self)[name] = PlainWorld(found, self._world, self._looking)
-        elif isinstance(found, Field):
-            vars(self)[name] = self._array(found)
-        else:
-            vars(self)[name] = tuple(map(self._array, found))
-        return vars(self)[name]
+            value: Any = PlainWorld(found, self._world, self._looking)
+        elif not (value := self._array(found)).ndim:
+            return value[()]
+        vars(self)[name] = value
+        return value
 
     def __setattr__(self, name: str, value: Any) -> None:
-        getattr(self, name)
-        found = self._fields.get(name)
-        if not isinstance(found, Field) or found.shape:
+        if not isinstance(getattr(self, name), int | float | _Record):
             raise AttributeError(f"w.{name} cannot be replaced. Assign to its elements.")
-        self._array(found)[()] = value
+        self._array(self._fields[name])[()] = value
 
     def __getitem__(self, index: Any) -> Any:
         names = [name for name in self._fields if not name.startswith("forge_")]
@@ -77,7 +75,24 @@ class PlainWorld:
         return array
 
 
+def _open_world(fields: Fields, world: int) -> PlainWorld:
+    STOPWATCH.start()
+    return PlainWorld(fields, world)
+
+
+def _fill(group: PlainWorld, value: int) -> None:
+    for field in leaves(group._fields):
+        field.of(group._world).fill(value)
+
+
+_open_to_look = functools.partial(PlainWorld, looking=True)
+STAND_INS = {"open_world": _open_world, "open_to_look": _open_to_look, "fill": _fill}
+"""What stands in for the functions of these names in `episodes`."""
+
+
 class _Array(np.ndarray):
+    """An array that gives Python numbers, checks what is stored, and ends endless loops."""
+
     def __getitem__(self, index: Any) -> Any:
         if not next(_reads) % 1024:  # nearly every endless loop comes by here
             STOPWATCH.enforce()
@@ -125,7 +140,7 @@ class _Record:
 
 
 def _refuse_misfits(value: Any, dtype: np.dtype) -> None:
-    """Numpy itself refuses only a Python integer that is too large."""
+    """Refuse what an integer dtype cannot hold. Numpy refuses only a too large Python int."""
     if dtype.kind in "iu" and not isinstance(value, int):
         given, limits = np.asarray(value), np.iinfo(dtype)
         if given.dtype.kind in "iuf" and given.dtype != dtype:

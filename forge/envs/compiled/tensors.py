@@ -9,12 +9,15 @@ from torch import Tensor
 
 from forge.envs.base import Env
 from forge.envs.compiled.declaration import Declaration, env_arrays
-from forge.envs.compiled.fields import every_field
+from forge.envs.compiled.fields import leaves
+from forge.envs.compiled.functions import Functions
 from forge.envs.on_device import OnDevice, Tensors
 from forge.errors import EnvError, UsageError, require
 
 
 class _Tensors(OnDevice):
+    """The `Env`'s arrays, each turned into a tensor by `tensor`."""
+
     def __init__(
         self, env: Env, declaration: Declaration, tensor: Callable[[np.ndarray], Tensor]
     ) -> None:
@@ -34,7 +37,7 @@ class _Tensors(OnDevice):
 
 
 class OnCpu(_Tensors):
-    """The tensors share the arrays' memory, so nothing is ever stale."""
+    """Tensors that share the arrays' memory, so that nothing is ever stale."""
 
     def __init__(self, env: Env, declaration: Declaration, compiles: bool) -> None:
         super().__init__(env, declaration, torch.from_numpy)
@@ -68,19 +71,20 @@ class OnCuda(_Tensors):
         from forge.envs.compiled.gpu import Kernels
 
         self._device = cuda_device(device)
-        self._twins: dict[int, tuple[np.ndarray, Tensor]] = {}
-        fields, final = declaration.fields(env)
-        for array in (*env_arrays(env), *(f.array for f in every_field({"a": fields, "b": final}))):
+        self._twins: dict[tuple[int, int], tuple[np.ndarray, Tensor]] = {}
+        fields, rules = declaration.fields(env), declaration.rules()
+        for array in (*env_arrays(env), *(field.array for field in leaves(fields))):
             self._twin(array)
         super().__init__(env, declaration, self._typed_twin)
         self._actions = {
             group: {key: self._typed_twin(array) for key, array in table.items()}
             for group, table in declaration.actions.items()
         }
-        self._kernels = Kernels(env, declaration, (fields, final), self._twin, self._device)
+        may_end = not env.persistent or self.truncates or "end" in Functions(rules.tick).names
+        self._kernels = Kernels(declaration.name, rules, fields, may_end, self._twin, self._device)
         # Without episodes, the final observations are never written, and they are large.
-        tables = [] if declaration.may_end(env) else env.final_obs
-        idle = {id(array) for table in tables for array in table.values()}
+        tables = [] if may_end else env.final_obs
+        idle = {_span(array) for table in tables for array in table.values()}
         self._copied = [pair for key, pair in self._twins.items() if key not in idle]
         self.push()
 
@@ -103,24 +107,28 @@ class OnCuda(_Tensors):
             twin.copy_(_bytes(array))
 
     def _twin(self, array: np.ndarray) -> Tensor:
-        """Its bytes on the device."""
-        if id(array) not in self._twins:
+        """An array's bytes on the device. A reshaped view has the same twin."""
+        if _span(array) not in self._twins:
             twin = torch.zeros(array.nbytes, dtype=torch.uint8, device=self._device)
-            self._twins[id(array)] = array, twin
-        return self._twins[id(array)][1]
+            self._twins[_span(array)] = array, twin
+        return self._twins[_span(array)][1]
 
     def _typed_twin(self, array: np.ndarray) -> Tensor:
         return self._twin(array).view(torch.from_numpy(array).dtype).view(array.shape)
 
 
 def cuda_device(name: str) -> torch.device:
-    """With its index, so that it stays the same card."""
+    """The device with its index, so that it stays the same card."""
     kind, _, number = str(name).partition(":")
     if kind != "cuda" or not (number or "0").isdigit():
         raise UsageError(f"A compiled world runs on cpu, cuda or cuda:N, not on '{name}'.")
     if int(number or 0) >= torch.cuda.device_count():
         raise UsageError(f"torch sees {torch.cuda.device_count()} CUDA devices, so not '{name}'.")
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def _span(array: np.ndarray) -> tuple[int, int]:
+    return array.ctypes.data, array.nbytes
 
 
 def _bytes(array: np.ndarray) -> Tensor:

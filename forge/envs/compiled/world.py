@@ -14,7 +14,7 @@ from forge.envs.base import Env, Team
 from forge.envs.compiled import cpu
 from forge.envs.compiled.declaration import Declaration, env_arrays
 from forge.envs.compiled.episodes import LOOK, RESET, STEP
-from forge.envs.compiled.fields import every_field
+from forge.envs.compiled.fields import Fields, Role, leaves
 from forge.envs.compiled.functions import Functions, is_forges
 from forge.envs.compiled.plain import PlainWorld
 from forge.envs.sampling import random_actions
@@ -88,19 +88,21 @@ class World(Env):
         for name, function in rules.items():
             if function is not None:
                 declaration.add_function(name, function)
-        names = [*(constants or ()), *(state or ()), *(scratch or ())]
-        for name in (name for name in names if names.count(name) > 1):
-            raise EnvError(f"{declaration.name} declares '{name}' twice. Rename one.")
-        for name, value in (constants or {}).items():
-            made[name] = declaration.add_array(name, value, "constants")
-        for kind, values in ("state", state), ("scratch", scratch):
-            for name, value in (values or {}).items():
-                made[name] = declaration.add_array(name, value, kind)
+        arrays: dict[Role, Mapping[str, Any]]
+        arrays = {"constant": constants or {}, "state": state or {}, "scratch": scratch or {}}
+        names = [name for values in arrays.values() for name in values]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise EnvError(f"{declaration.name} declares '{twice[0]}' twice. Rename one.")
+        for role, values in arrays.items():
+            for name, value in values.items():
+                made[name] = declaration.add_array(name, value, role)
         figures = [infos] if isinstance(infos, str) else list(infos)
         declaration.infos += figures
         self.infos = self.infos | {name: np.zeros(self.slots, np.float32) for name in figures}
         if global_state is not None:
-            declaration.add_global_state(_COUNT.read("global_state", global_state))
+            shape = self.worlds, _COUNT.read("global_state", global_state)
+            declaration.state = np.zeros(shape, np.float32)
+            declaration.final_state = declaration.state.copy()
         if time_limit is not None:
             declaration.time_limit = _COUNT.read("time_limit", time_limit)
         if type(self).preset.world_bytes is None:
@@ -109,17 +111,17 @@ class World(Env):
         return made
 
     def set_up(self, w: Any, rng: np.random.Generator) -> None:
-        """Override it for what needs numpy or a file, such as drawing a map. It is not compiled,
+        """A hook for what needs numpy or a file, such as drawing a map. It is not compiled,
         and runs for each world at `reset(seed)`, before the first episode only."""
 
     def inspect(self, world: int = 0) -> Any:
         """One world's `w` as a Python object, whose arrays are the world's own."""
-        return PlainWorld(self._bound().fields[0], self._checked(world))
+        return PlainWorld(self._bound().fields, self._valid(world))
 
     def reset(self, seed: int) -> None:
-        declaration, fields = self._declaration, self._bound().fields[0]
+        declaration, fields = self._declaration, self._bound().fields
         declaration.start_over()
-        for field in (fields["life"], *fields["forge_outcomes"]):
+        for field in (fields["life"], *leaves(fields["forge_outcomes"])):
             field.array[:] = 0
         declaration.arrays["generator"].array[:] = _scrambled(int(seed), self.worlds)
         if type(self).set_up is not World.set_up:
@@ -172,7 +174,7 @@ class World(Env):
         return state.copy() if state.size else self.global_state()
 
     def on_device(self, device: str) -> "OnDevice | None":
-        """None for a subclass that does part of a step in a method, which only the host can run."""
+        """The worlds as tensors, or None if a subclass does part of a step in a method."""
         from forge.envs.compiled import tensors
 
         on_host = ("step", "global_state", "final_global_state")
@@ -200,23 +202,22 @@ class World(Env):
         return bool(self.compiled and wanted and not cpu.DISABLED)
 
     def _bound(self) -> "_Binding":
-        arrays, known = env_arrays(self), self._binding.arrays
-        if len(arrays) != len(known) or not all(map(operator.is_, arrays, known)):
-            self._binding = _Binding(arrays, self._declaration.fields(self))
+        """The binding, made anew if an array or the way of running has been replaced."""
+        basis, known = [self.compiled, self._is_checked, *env_arrays(self)], self._binding.basis
+        if len(basis) != len(known) or not all(map(operator.is_, basis, known)):
+            self._binding = _Binding(basis, self._declaration.fields(self))
         return self._binding
 
     def _run_rules(self, task: int, first: int, stop: int) -> None:
-        binding, declaration = self._bound(), self._declaration
-        if (way := (self.compiled, self._is_checked)) not in binding.runners:
-            name, rules, (now, final) = declaration.name, declaration.rules(), binding.fields
-            if self._compiles():
-                binding.runners[way] = cpu.Compiled(name, rules, now, final, self._checks())
-            else:
-                binding.runners[way] = cpu.Uncompiled(name, rules, now, final)
-        binding.runners[way](task, int(first), int(stop), self.max_tick_seconds)
+        binding = self._bound()
+        if binding.runner is None:
+            name, rules, fields = self._declaration.name, self._declaration.rules(), binding.fields
+            binding.runner = cpu.Runner(name, rules, fields, self._compiles(), self._checks())
+        binding.runner(task, int(first), int(stop), self.max_tick_seconds)
         self._started = True
 
     def _checks(self) -> bool:
+        """Whether the rules are compiled with checks."""
         if self._is_checked is not None:
             return self._is_checked
         files = (rule.__code__.co_filename for rule in self._declaration.functions.values())
@@ -229,8 +230,7 @@ class World(Env):
         binding, declaration = self._bound(), self._declaration
         worlds = min(self.worlds, -(-_TRIAL_SLOTS // len(self.agents)))
         rows, rng = worlds * len(self.agents), np.random.default_rng(0)
-        fields = every_field(dict(zip(("now", "final"), binding.fields, strict=True)))
-        blocks = [field.bytes[: worlds * field.stride] for field in fields]
+        blocks = [one.array[:worlds] for one in leaves(binding.fields) if one.role != "constant"]
         saved = [block.copy() for block in blocks]
         try:
             for _ in range(np.clip(declaration.time_limit + 1, *_TRIAL_TICKS)):
@@ -246,35 +246,37 @@ class World(Env):
                 block[:] = before
         binding.has_had_trial = True
 
-    def _checked(self, world: int) -> int:
+    def _valid(self, world: int) -> int:
         if not 0 <= world < self.worlds:
             raise EnvError(f"world must be from 0 to {self.worlds - 1}, not {world}.")
         return int(world)
 
     def _saved_views(self, world: int) -> Table:
-        world, size = self._checked(world), len(self.agents)
+        world, size = self._valid(world), len(self.agents)
         views = {"life": self.life[world * size : (world + 1) * size]}
-        for name in self._declaration.saved:
-            array = self._declaration.arrays[name].array
-            block = array[world] if array.ndim > 1 else array[world : world + 1]
-            views[name] = block[..., None].view(np.uint8) if block.dtype.names else block
+        for name, (array, role) in self._declaration.arrays.items():
+            if role == "state" and not name.startswith("forge_"):
+                block = array[world] if array.ndim > 1 else array[world : world + 1]
+                views[name] = block[..., None].view(np.uint8) if block.dtype.names else block
         return views
 
 
+@dataclasses.dataclass
 class _Binding:
-    """The fields of `w` for these very arrays, and what runs the rules on them."""
+    """The fields of `w` for the arrays in `basis`, and what runs the rules on them."""
 
-    def __init__(self, arrays: Sequence[np.ndarray] = (), fields: Any = None) -> None:
-        self.arrays, self.fields = arrays, fields
-        self.runners: dict[tuple[bool, bool | None], cpu.Runner] = {}
-        self.has_had_trial = False
+    basis: Sequence[object] = ()
+    fields: Fields = dataclasses.field(default_factory=dict)
+    runner: cpu.Runner | None = None
+    has_had_trial: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of a world starts without, since runners hold addresses."""
+        """A copy of a world starts with an empty one, since a runner holds addresses."""
         return _Binding, ()
 
 
 def check_shapes(state: Table, own: Table) -> None:
+    """Refuse a saved state that lacks one of the arrays in `own`, or has it in another form."""
     for key, array in own.items():
         if not isinstance(given := state.get(key), np.ndarray):
             raise _other_state(f"it has no '{key}', which the world declares")

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 
 from forge import Spec
 from forge.envs.compiled import episodes, tensors
-from forge.envs.compiled.fields import Entry, Field
+from forge.envs.compiled.fields import Field
 from forge.envs.compiled.plain import PlainWorld
 from forge.envs.survival import Survival
 from forge.games.lbf import Foraging
@@ -104,13 +103,19 @@ def open_by_address(entries, looking, table, world):
     def field(entry):
         if isinstance(entry, dict):
             return {name: field(one) for name, one in entry.items()}
-        if not isinstance(entry, Entry):
-            return tuple(map(field, entry))
         row = memory(table + 8 * entry.start, 8 * (2 + entry.ndim)).view(np.int64).tolist()
-        block = memory(row[0] + row[1] * world, math.prod(row[2:]) * entry.dtype.itemsize)
-        return Field(block, tuple(row[2:]), entry.role, entry.dtype)
+        (address, size, *shape), is_shared = row, entry.role == "constant"
+        block = memory(address if is_shared else address + size * world, size).view(entry.dtype)
+        return Field(block.reshape(shape if is_shared else [1, *shape]), entry.role)
 
     return PlainWorld(field(entries), 0, looking)
+
+
+def openers(entries):
+    return {
+        episodes.open_world: functools.partial(open_by_address, entries, False),
+        episodes.open_to_look: functools.partial(open_by_address, entries, True),
+    }
 
 
 def simulate():
@@ -119,10 +124,7 @@ def simulate():
 
     pretend_the_cpu_is_a_card(setattr)
     gpu.WORLD_THREADS, gpu.AGENT_THREADS = 2, 4  # several blocks, the last one not full
-    gpu.openers = lambda entries: {
-        episodes.open_world: functools.partial(open_by_address, entries, False),
-        episodes.open_to_look: functools.partial(open_by_address, entries, True),
-    }
+    gpu.target = lambda: SimpleNamespace(intrinsics=openers)
     for name, make in WORLDS.items():
         compare_worlds(make, "cuda", worlds=3, ticks=12)
         print(name)

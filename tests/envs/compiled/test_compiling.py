@@ -14,8 +14,7 @@ from gymnasium import spaces
 
 import forge
 from forge.envs.compiled import cpu
-from forge.kernels import cache
-from forge.kernels.jit import jit
+from forge.kernels import jit
 
 ROOT = Path(__file__).parents[3]
 
@@ -264,19 +263,19 @@ def launch(tmp_path, monkeypatch):
     folder.mkdir()
     (folder / "kernel.py").write_text("from forge.middle import SIZE\n")
     (folder / "middle.py").write_text("from forge import (\n    layout,\n)\n")
-    monkeypatch.setattr(cache, "_ROOT", tmp_path)
+    monkeypatch.setattr(jit, "_ROOT", tmp_path)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
 
     def call(size):
         (folder / "layout.py").write_text(f"SIZE = {size}\n")
-        cache._read.cache_clear(), cache._stamp.cache_clear()
+        jit._read.cache_clear(), jit._stamp.cache_clear()
         scope = {"SIZE": size, "__name__": __name__}
         exec(compile("def kernel(): return SIZE", str(folder / "kernel.py"), "exec"), scope)
-        kernel = jit(scope["kernel"])
+        kernel = jit.jit(scope["kernel"])
         return kernel(), len(kernel.stats.cache_hits)
 
     yield call
-    cache._read.cache_clear(), cache._stamp.cache_clear()
+    jit._read.cache_clear(), jit._stamp.cache_clear()
 
 
 def test_a_kernel_follows_an_edit_to_a_file_that_it_imports(launch):
