@@ -14,8 +14,6 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["get_state", "seed", "seeded", "set_state"]
-
 Snapshot = tuple[Any, Any, Any]
 
 
@@ -48,7 +46,7 @@ _seeder = _TorchSeeder()
 
 
 def _set_torch(state: Any) -> None:
-    """Takes a state, a seed, or None for a generator that nobody had seeded."""
+    """Set torch's generator, now or at its import, from a state, a seed, or None for any seed."""
     torch = sys.modules.get("torch")
     if torch is None:
         _seeder.seed = state
@@ -103,9 +101,7 @@ def get_state() -> dict[str, np.ndarray]:
         "numpy": np.append(keys.astype(np.int64), position),
         "numpy_gauss": np.array([has_gauss, numpy_gauss], np.float64),
     }
-    if isinstance(torch_state, int):
-        state["torch_seed"] = np.array([torch_state], np.int64)
-    elif torch_state is not None:
+    if "torch" in sys.modules:
         state["torch"] = torch_state.numpy()
     return state
 
@@ -121,5 +117,3 @@ def set_state(state: dict[str, np.ndarray]) -> None:
         import torch
 
         _set_torch(torch.tensor(state["torch"]))
-    elif "torch_seed" in state:
-        _set_torch(int(state["torch_seed"][0]))

@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from forge.cluster import connection
 from forge.cluster.calls import Add, Call, Lost
-from forge.cluster.cluster import Cluster, modules_to_ship
+from forge.cluster.cluster import Cluster
 from forge.cluster.host import Host, unpack
 from forge.cluster.ray_internals import client
 from forge.cluster.transport import shared_files
@@ -110,6 +110,7 @@ class ActorDisciple:
             self._died(death)
 
     def enforce(self, timeout: float) -> None:
+        """Kill the actor if its current call has outlasted `timeout`."""
         self.collect()
         if self._pending:
             first = self._pending[0]
@@ -121,6 +122,7 @@ class ActorDisciple:
         self.kill(f"died during {self._pending[0].call.method}() ({type(death).__name__})")
 
     def _deliver(self, message: bytes, stored: list[Any], needs_ray: bool) -> Future:
+        """Send a message through the pipes if it can go there, or else through Ray."""
         if self._pipes is not None:
             if not needs_ray and (future := self._pipes.send(message)):
                 return future
@@ -153,8 +155,8 @@ class ActorDisciple:
 class ActorGroup:
     """Ascend's disciples on Ray.
 
-    It waits on a queue that replies ring, never inside Ray: so signal handlers run at once, and
-    daemons that have died cannot trap the caller.
+    It waits on a queue of the disciples that have answered, never inside Ray. So signal handlers
+    run at once, and daemons that have died cannot trap the caller.
     """
 
     def __init__(
@@ -165,8 +167,8 @@ class ActorGroup:
         self._disciples: dict[int, ActorDisciple] = {}
         self._answered: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._checked_at = time.monotonic()
-        files = {} if self._private else user_files(modules_to_ship(cluster))
-        setup = Setup.here(cluster.threads, files)
+        files = {} if self._private else user_files(cluster.modules_to_ship)
+        setup = Setup(cluster.threads, files)
         self._setup = ray.put(setup) if files else setup
 
     def start(self, index: int, arguments: tuple, seed: int | None) -> ActorDisciple:
@@ -198,7 +200,7 @@ class ActorGroup:
         return disciple
 
     def share(self, args: tuple) -> Slot:
-        """Pickle once. On a cluster, what is large crosses the network once per node."""
+        """Arguments for all disciples, pickled once. Large ones cross a network once per node."""
         slot = Slot().fill(args)
         if (
             not self._private

@@ -7,7 +7,6 @@ import sys
 import time
 import weakref
 from collections.abc import Iterable
-from typing import Any
 
 from forge.cluster import connection
 from forge.cluster.closing import Closing
@@ -20,6 +19,7 @@ NODES_JOIN_SECONDS = 10.0
 
 logger = logging.getLogger(__name__)
 _open: list["Cluster"] = []
+_owners: "weakref.WeakKeyDictionary[Closing, Cluster]" = weakref.WeakKeyDictionary()
 _shared = contextlib.ExitStack()  # the thread caps and the Ray that the open Clusters share
 
 
@@ -36,11 +36,10 @@ class Cluster(Closing):
         if mode not in MODES:
             raise UsageError(f"ray must be one of {', '.join(MODES)}, not '{mode}'.")
         self.mode, self.threads = mode, threads
-        self._ship = [
+        self.modules_to_ship = [
             getattr(value, "__module__", getattr(value, "__name__", "")) for value in ship
         ]
         self._closed = False
-        self._ascends: weakref.WeakSet[Closing] = weakref.WeakSet()
         _open.append(self)
         try:
             cap_threads(threads, _shared)
@@ -53,12 +52,6 @@ class Cluster(Closing):
             raise
         # Registered after Ray's own hook, so that it runs before it.
         atexit.register(self.close)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_ascends"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _ascends=weakref.WeakSet())
 
     @property
     def gpus(self) -> int:
@@ -73,7 +66,7 @@ class Cluster(Closing):
         self._closed = True
         atexit.unregister(self.close)
         try:
-            for ascend in list(self._ascends):
+            for ascend in [one for one, owner in _owners.items() if owner is self]:
                 ascend.close()
         finally:
             if self in _open:
@@ -96,11 +89,7 @@ def adopt(cluster: Cluster, ascend: Closing) -> None:
     """Close `ascend` along with `cluster`."""
     if cluster._closed:
         raise UsageError("This Cluster has been closed.")
-    cluster._ascends.add(ascend)
-
-
-def modules_to_ship(cluster: Cluster) -> list[str]:
-    return cluster._ship
+    _owners[ascend] = cluster
 
 
 def require_cores(cluster: Cluster, actors: int) -> None:
@@ -118,7 +107,7 @@ def require_cores(cluster: Cluster, actors: int) -> None:
 
 
 def require_gpus(cluster: Cluster, actors: int, share: float) -> None:
-    """An actor that asks for a GPU that is absent or taken would wait forever."""
+    """Refuse to start actors whose GPUs are absent or taken. They would wait forever."""
     needed, deadline = actors * share - 1e-3, time.monotonic() + NODES_JOIN_SECONDS
     problem = f"{actors} workers need {actors * share:g} GPUs, and Ray has {cluster.gpus}"
     if needed > cluster.gpus:

@@ -112,7 +112,7 @@ def is_alive(fresh: bool = False) -> bool:
 
 
 def wait_for_head() -> None:
-    """Take a head that stays silent for gone. Each new actor would wait out its timeout for it."""
+    """Wait until the head answers, or count it as gone. A new actor would wait out its timeout."""
     global _is_silent
     from forge.cluster.ray_internals import client
 
@@ -196,7 +196,7 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 
 def _init(address: str, undo: contextlib.ExitStack, **options: Any) -> None:
-    """`ray.init`, which is not left to take over the signal handlers and `breakpoint()`."""
+    """`ray.init`, after which the signal handlers and `breakpoint()` are put back."""
     import ray
 
     undo.callback(_leave)

@@ -27,12 +27,14 @@ class WorkerTraceback(Exception):
 
 
 class Host:
+    """The actor. `build`, `call`, `add` and `pid` are the entries that a message can name."""
+
     def __init__(self) -> None:
         self._target: Any = None
         self._broken: Packed | None = None
 
     def run(self, message: bytes, stored: Any = None) -> Any:
-        """One method for all entries, since Ray charges by the argument.
+        """The reply to a message. One method serves all entries, as Ray charges by the argument.
 
         `stored` is the entry's first argument, where that comes through the object store. A large
         reply goes into the caller's file at `path`. A held one stays on this node.
@@ -85,29 +87,23 @@ def unpack(reply: Any) -> tuple[Any, BaseException | None]:
     value, failure = load(reply)
     if failure is None:
         return value, None
-    forms, summary, text = failure
-    error: BaseException = RuntimeError(summary)
-    for form in forms:
-        with contextlib.suppress(Exception):
-            error = load(form)
-            break
+    packed, summary, text = failure
+    try:
+        error = load(packed)
+    except Exception:  # no form of it could be pickled, or its class is unknown here
+        error = RuntimeError(summary)
     error.__cause__ = WorkerTraceback(f"\n{text}")
     return None, error
 
 
 def _pack_error(error: Exception) -> Packed:
-    """The error in each form that survives pickling, the most faithful first."""
-    forms = []
-    for form in (
-        error,
-        _Rebuilt(error, error.args, vars(error)),
-        _Rebuilt(error, (str(error),), {}),
-    ):
+    """A reply with the error, in the most faithful form that survives pickling."""
+    summary, text = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+    for form in error, _Rebuilt(error, error.args, vars(error)), _Rebuilt(error, (str(error),), {}):
         with contextlib.suppress(Exception):
             if str(load(packed := pack(form))) == str(error):
-                forms.append(packed)
-    summary = f"{type(error).__name__}: {error}"
-    return pack((None, (forms, summary, "".join(traceback.format_exception(error)))))
+                return pack((None, (packed, summary, text)))
+    return pack((None, (b"", summary, text)))
 
 
 class _Rebuilt:

@@ -43,8 +43,8 @@ def test_state_survives_as_read_only_arrays():
 def test_a_seed_waits_for_torch_to_be_imported():
     script = (
         "from forge import generators\n"
-        "generators.seed(3); state = generators.get_state()\n"
-        "generators.seed(4); generators.set_state(state)\n"
+        "generators.seed(3)\n"
+        "with generators.seeded(4): pass\n"
         "import torch; print(torch.rand(()).item())"
     )
     with generators.seeded(3):

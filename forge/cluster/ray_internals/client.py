@@ -43,7 +43,7 @@ def configured(variables: dict[str, str]) -> Iterator[None]:
 
 
 def suit_private_ray(undo: contextlib.ExitStack) -> None:
-    """Ray reads these switches from the environment only as it is imported."""
+    """Turn off two switches that Ray reads from the environment only as it is imported."""
     for name in (
         "ENABLE_RAY_CLUSTER",  # swaps 127.0.0.1 for the address that routes to a public DNS server
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV",  # the hook for `uv run`, which `_skip_env_hook` misses
@@ -53,7 +53,7 @@ def suit_private_ray(undo: contextlib.ExitStack) -> None:
 
 
 def shut_down(stop_daemons: Callable[[], None] | None = None) -> bool:
-    """`ray.shutdown`, which would wait on a frozen head or raylet for good. Says if it ended."""
+    """`ray.shutdown` with a time limit, for a frozen head or raylet. Says whether it ended."""
     leaving = threading.Thread(target=ray.shutdown, daemon=True)
     leaving.start()
     leaving.join(LEAVING_SECONDS)
@@ -97,7 +97,7 @@ def nodes() -> dict[str, Node]:
 
 
 def stored_bytes() -> int:
-    """In the object stores of all nodes."""
+    """The bytes in the object stores of all nodes."""
     usage, name = _ask_head("get_all_resource_usage"), "object_store_memory"
     reports = usage.resource_usage_data.batch if usage else []
     return int(sum(one.resources_total[name] - one.resources_available[name] for one in reports))

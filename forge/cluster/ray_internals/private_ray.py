@@ -65,7 +65,7 @@ LATE_VARIABLES = ("PYGAME_", "SDL_", "KMP_DUPLICATE_LIB_OK", "RAY_CLIENT_MODE", 
 
 
 class PrivateRay:
-    """Starts at once, in a session of its own, so that the terminal's signals pass it by.
+    """A Ray that boots at once, in a session of its own, which a terminal's signals do not reach.
 
     With `preload`, its workers are forks of one process that has imported those modules.
     """
@@ -116,7 +116,7 @@ class PrivateRay:
             relay.start()
 
     def address(self) -> str:
-        """Wait until Ray is up."""
+        """The head's HOST:PORT, once Ray is up."""
         waiting = select.poll()
         waiting.register(self._answer)
         if not waiting.poll(1000 * BOOT_SECONDS):
@@ -166,7 +166,7 @@ def _library_path() -> list[str]:
 
 
 def _store(in_memory: str, on_disk: str) -> dict[str, object]:
-    """Room for the terms of a sum in a tree. Only the pages that get used take memory."""
+    """The object store's size and place. It holds the terms of a sum in a tree."""
     room = shutil.disk_usage(in_memory).free // 2  # Docker's /dev/shm has 64 MB
     wanted = min(usable_cores() * 128 * 2**20, available_memory() // 8, _LARGEST_STORE)
     if room < _LEAST_STORE:

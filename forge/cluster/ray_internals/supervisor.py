@@ -51,7 +51,7 @@ def _edit_commands(edit: Callable[[list[str]], list[str]]) -> None:
 
 
 def replace_agents() -> None:
-    """The raylet insists on two Python agents that Forge has no use for. Give it `cat` twice."""
+    """Have the raylet run `cat` in place of its two Python agents, which Forge does not use."""
     from ray import _raylet
 
     # The runtime-environment agent must have a port: one of ours, where nobody listens.
@@ -74,7 +74,7 @@ def replace_agents() -> None:
 
 
 def start_fork_server(options: dict[str, Any]) -> None:
-    """Fork it while Ray has no threads yet, and have the raylet ask it for workers."""
+    """Fork the fork server while Ray has no threads, and have the raylet ask it for workers."""
     address = os.path.join(options["folders"][0], "forks")
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
@@ -99,7 +99,7 @@ def start_fork_server(options: dict[str, Any]) -> None:
 
 
 def _end_with_driver(options: dict[str, Any]) -> None:
-    """Daemons die of writing to a dead driver, and Ray's start-up would wait long for them."""
+    """Break off Ray's start-up if the driver dies. It would wait long for its dead daemons."""
     while os.getppid() == options["driver"]:
         time.sleep(0.1)
     _become_watcher(options, [])  # which also stops the thread that is starting them

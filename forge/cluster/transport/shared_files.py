@@ -6,12 +6,12 @@ too, and uses them again: fresh pages cost more than the copy.
 """
 
 import contextlib
-import io
 import os
 import pickle
 import secrets
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ray import cloudpickle
@@ -19,7 +19,7 @@ from ray import cloudpickle
 from forge.config.importing import FILE_MODULE_PREFIX
 
 SMALLEST_FILE = 3 * 2**10
-"""So that a call with two smaller parts fits a pipe."""
+"""Smaller values go inside the call. Two of them still fit a pipe."""
 LARGEST_KEPT_FILE = 16 * 2**20
 
 Packed = bytes | str
@@ -31,14 +31,14 @@ _modules_seen = 0
 
 
 def use_folder(path: str | None) -> None:
-    """Called in every process of a private Ray."""
+    """Set the folder of the files. Every process of a private Ray calls it."""
     global folder
     folder = path
     _spare_paths.clear()
 
 
 class Slot:
-    """The use of one file, for as long as this object lives."""
+    """A file for one value in transit. It is free for another when this object is gone."""
 
     def __init__(self) -> None:
         try:
@@ -66,40 +66,24 @@ class Slot:
                 _spare_paths.append(self.path)
 
 
-class _Spill:
-    """Collects a pickle in memory until it proves large, and then in a file."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.target: Any = io.BytesIO()
-        self.spilled = False
-
-    def write(self, data: Any) -> None:
-        view = pickle.PickleBuffer(data).raw()
-        if not self.spilled and self.target.tell() + len(view) >= SMALLEST_FILE:
-            start, self.spilled = self.target.getvalue(), True
-            self.target = os.fdopen(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb")
-            self.target.write(start)
-        self.target.write(view)
-
-
 def pack(value: Any, path: str | None = None) -> Packed:
-    """Pickle, with classes and functions that no worker could import included by value."""
+    """A pickle of `value`, in the file `path` if it is large. What no worker could import, such
+    as a class from the user's script, is included by value."""
     global _modules_seen
     if len(sys.modules) != _modules_seen:
         _modules_seen = len(sys.modules)
         for name, module in list(sys.modules.items()):
             if name.startswith(FILE_MODULE_PREFIX):
                 cloudpickle.register_pickle_by_value(module)
-    if path is not None:
-        spill = _Spill(path)
+    pieces: list[Any] = []  # a large array is a piece of its own, and is not copied
+    cloudpickle.dump(value, SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL)
+    views = [pickle.PickleBuffer(piece).raw() for piece in pieces]
+    if path is not None and sum(map(len, views)) >= SMALLEST_FILE:
         with contextlib.suppress(OSError):  # a full /dev/shm only makes it slower
-            try:
-                cloudpickle.dump(value, spill, pickle.HIGHEST_PROTOCOL)
-                return path if spill.spilled else spill.target.getvalue()
-            finally:
-                spill.target.close()
-    return cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                file.writelines(views)
+            return path
+    return b"".join(views)
 
 
 def load(packed: Packed) -> Any:

@@ -1,4 +1,4 @@
-"""Get the user's code to the workers: by path on one machine, as files on a cluster."""
+"""The user's code on its way to the workers: by path on one machine, as files on a cluster."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,6 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from forge.cluster.ray_internals.private_ray import late_variables
@@ -25,23 +24,14 @@ _for_good = contextlib.ExitStack()  # never closed
 _received: dict[str, bytes] = {}  # passed on to this worker's own disciples
 
 
-@dataclass
 class Setup:
-    """What makes a worker's process like the driver's."""
+    """What makes a worker's process like this one: its path, folder, variables and thread cap."""
 
-    threads: int
-    path: list[str]
-    directory: str
-    files: dict[str, bytes]
-    shared_folder: str | None
-    variables: dict[str, str]
-
-    @classmethod
-    def here(cls, threads: int, files: dict[str, bytes]) -> "Setup":
-        path = [os.path.abspath(entry) for entry in sys.path]
+    def __init__(self, threads: int, files: dict[str, bytes]) -> None:
+        self.threads, self.files, self.shared_folder = threads, files, shared_files.folder
+        self.path, self.directory = [os.path.abspath(entry) for entry in sys.path], os.getcwd()
         # A cluster's nodes keep their own variables.
-        variables = late_variables() if shared_files.folder else {}
-        return cls(threads, path, os.getcwd(), files, shared_files.folder, variables)
+        self.variables = late_variables() if shared_files.folder else {}
 
     def apply(self, scratch: str) -> None:
         shared_files.use_folder(self.shared_folder)
@@ -76,11 +66,10 @@ def user_files(named: Iterable[str]) -> dict[str, bytes]:
         if name == "__main__" and module.__spec__:  # python -m
             name = module.__spec__.name
         *parents, last = name.split(".")
-        if {"site-packages", "dist-packages"} & set(Path(file).parts):
-            continue
-        if (parents or [last])[0] in ("forge", "ray"):
-            continue
         path = Path(file)
+        is_installed = {"site-packages", "dist-packages"} & set(path.parts)
+        if is_installed or name.partition(".")[0] in ("forge", "ray"):
+            continue
         if path.stem == "__init__":
             parents, found = [*parents, last], list(_package_files(path.parent))
         elif name in with_neighbours or name.startswith(FILE_MODULE_PREFIX):
