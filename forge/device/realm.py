@@ -144,7 +144,7 @@ class DeviceRealm(NativeRealm):
         for sword in self._device_swords:
             sword.compile_encoder(self._worlds.obs[sword.group])
         can_capture = graph.can_capture(self._device)
-        acting, learning = self._worlds.replayable, self._spec.captures_loss
+        acting, learning = self._worlds.capturable, self._spec.captures_loss
         self._play_rollout = graph.Captured("Acting", self._device_god.play, can_capture and acting)
         self._find_gradients = graph.Captured("Learning", self._gradients, can_capture and learning)
 

@@ -30,8 +30,8 @@ class OnDevice(ABC):
     final_state: Tensor | None = None
     truncates: bool = True
     """False spares a second pass of the policies at each tick, over `final_obs`."""
-    replayable: bool = False
-    """Whether a CUDA graph may record `step`: it only launches kernels on torch's stream."""
+    capturable: bool = False
+    """Whether a CUDA graph may capture `step`: it only launches kernels on torch's stream."""
     why_not_on_cuda: str | None = None
     """Asked of the CPU's tensors, before any are put on a card."""
 

@@ -48,7 +48,8 @@ class Checkpoint:
         self._is_old = manifest["format"] < FORMAT
         if self._is_old:
             migrations.upgrade_meta(self.meta, self.run, self._older_metas())
-        own_files.follow_move(self.meta, self.run)
+        if "config" in self.meta:
+            own_files.follow_move(self.meta, self.run)
         self._checksums: dict[str, str] = manifest["parts"]
         wanted = [part for part in self._checksums if parts is None or part in parts]
         self._held = {part: self._verified(part) for part in wanted}

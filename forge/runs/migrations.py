@@ -26,6 +26,7 @@ from forge.spaces import ActionLayout, Layout, rebuild
 Saved = dict[str, Any]
 
 _HOMES = {
+    r"forge\.search\.pool:Batch": "forge.search:Steps",
     r"forge\.(search|cluster|arena)\.\w+(:.*)": r"forge.\1\2",
     r"forge\.algorithms\.(?!base|off_policy)\w+(:.*)": r"forge.algorithms\1",
     r"forge\.models\.(general|survival|survival_encoder)(:.*)": r"forge.models\2",
@@ -145,6 +146,15 @@ def upgrade_metrics(line: Saved, config: Saved) -> None:
         line["env_steps"] = line["update"] * config["envs"] * config["horizon"]
 
 
+def upgrade_sweep(record: Saved, journal: Path) -> None:
+    """Update what a sweep.json holds, in place. Only a search's `journal` named its metric."""
+    if "minimized" not in record and "direction" in record and journal.is_file():
+        metrics = re.findall(rb'\{"metric":("(?:[^"\\]|\\.)*")\}', journal.read_bytes())
+        record["minimized"] = dict.fromkeys(
+            map(json.loads, metrics), record["direction"] == "minimize"
+        )
+
+
 # The config
 
 
@@ -225,6 +235,8 @@ def _upgrade_realm(realm: Saved) -> None:
     for world in realm["worlds"]:
         if "structure" in world and world["structure"].tobytes().startswith(b'["list"'):
             tree = _from_pairs(json.loads(world.pop("structure").tobytes()), world)
+            _signature, _snapshot, seating, _arrays = tree
+            seating["$items"].append(["memo", {}])
             world["tree"] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
 
 

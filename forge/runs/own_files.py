@@ -45,7 +45,7 @@ def announce(meta: dict[str, Any]) -> None:
         imported = {} if source.endswith(".py") else source_file(f"{source}:")
         file = imported.get(source, expected)
         if now := digest(file):
-            _say_once(file, meta["digests"][source] not in (None, now))
+            _say_once(file, meta["digests"].get(source) not in (None, now))
 
 
 @functools.cache

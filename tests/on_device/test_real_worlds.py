@@ -126,7 +126,7 @@ def test_nothing_that_a_graph_captures_touches_the_host(native, monkeypatch, nam
         return torch.from_numpy(array).to("meta")
 
     def on_meta(env, device):
-        worlds = SimpleNamespace(step=lambda actions: None, replayable=False, state=None)
+        worlds = SimpleNamespace(step=lambda actions: None, capturable=False, state=None)
         worlds.final_state = None
         tensors._Tensors.__init__(worlds, env, env._declaration, there)
         return worlds

@@ -10,7 +10,7 @@ from tests.on_device.graphs import launch_kernel
 
 
 class Shared(OnDevice):
-    replayable = True
+    capturable = True
 
     def __init__(self, env):
         self.env = env

@@ -149,8 +149,8 @@ def test_only_the_parts_asked_for_are_read(tmp_path):
 
 def test_a_newer_format_is_never_skipped(tmp_path):
     save(tmp_path, 1)
-    (save(tmp_path, 2) / "checkpoint.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(UsageError, match="newer format 2"):
+    (save(tmp_path, 2) / "checkpoint.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(UsageError, match="newer format 3"):
         find(tmp_path)
 
 

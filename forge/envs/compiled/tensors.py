@@ -64,7 +64,7 @@ class OnCpu(_Tensors):
 class OnCuda(_Tensors):
     """Every array has a twin on the device. Making one compiles the kernels."""
 
-    replayable = True
+    capturable = True
 
     def __init__(self, env: Env, declaration: Declaration, device: str) -> None:
         require("numba_cuda", "cuda")
