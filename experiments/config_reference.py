@@ -43,9 +43,27 @@ forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
 - A field may be a `@property` of the subclass, computed from other fields.
 - A misspelt field gets the nearest name, and an impossible value its range. Both exit with 2.
 
-A field's first default is for the built-in world, and "elsewhere" is for an environment that
-brings no [preset](environments.md#presets). An [algorithm](algorithms.md) may have defaults of its
-own, and settings of its own, which are keywords and flags too.
+An [algorithm's own settings](algorithms.md), such as PPO's `clip`, are set in the same three ways.
+`forge train --algorithm NAME --help` lists them. One in a class's body is left out where the
+algorithm lacks it, and a keyword or a flag is refused there.
+
+## Where a value comes from
+
+A run resolves its config once, and `smith.config` and each role's `config` then hold every value.
+Each is the last of these that has one:
+
+1. The table below. A first default is the built-in world's, and "elsewhere" is the table's own.
+2. The [preset](environments.md#presets) of the world.
+3. The `defaults` of the algorithm.
+4. The preset's settings for that algorithm.
+5. The saved run, if one is resumed or played.
+6. What you gave: the class's body, then keywords and flags. It counts as given, and reaches the
+   world, also where it equals a default.
+
+Two defaults follow the run. The table's `envs` and `horizon` shrink for a world with many agents,
+unless a world or an algorithm has tuned them. An algorithm's `anneal_steps` becomes the budget, if
+that is in `steps` or `env_steps`; one that a world has tuned stays. Before a run, reading a field
+gives what is known without making the world.
 """
 HEAD = ["| Field | Default | Takes | Meaning |", "|---|---|---|---|"]
 
