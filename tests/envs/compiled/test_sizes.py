@@ -30,8 +30,7 @@ def test_a_users_world_is_measured_without_taking_its_memory():
     # In a new process, since the allocator has to clear whatever memory it uses again.
     share = subprocess.check_output([sys.executable, "-c", OPENING], cwd=Path(__file__).parents[3])
     assert float(share) < 0.5
-    config = forge.Config(env=Berries, env_kwargs={"size": 10_000})
-    EnvSource(config)
+    config = EnvSource(forge.Config(env=Berries, env_kwargs={"size": 10_000})).config
     with pytest.raises(forge.UsageError, match=r"128 worlds .* 25.6 GB .* size in env_kwargs"):
         sizes.refuse_oversized_run(config, 8 * GB)
 
