@@ -9,8 +9,6 @@ from gymnasium import spaces
 
 from forge.errors import EnvError, UsageError
 
-__all__ = ["ActionLayout", "Layout", "Leaf", "Table"]
-
 Table = dict[str, np.ndarray]
 """Arrays by leaf key, each [rows, *leaf.shape]."""
 
@@ -40,7 +38,7 @@ class Leaf:
         return self.high.ravel().astype(np.int64) - self.low.ravel() + 1
 
     def take(self, value: Any) -> np.ndarray:
-        """This leaf of one value of the whole space, uncast. An EnvError says why it is unfit."""
+        """This leaf's array in a value of the whole space, uncast. Raises EnvError on a misfit."""
         try:
             for step in self.path:
                 value = value[step]
@@ -160,7 +158,7 @@ class Layout:
             table[leaf.key][row] = leaf.take(value)
 
     def write_many(self, table: Table, rows: list[int], values: list[Any]) -> bool:
-        """`write` for many rows, checked together. On False, `write` each to learn why."""
+        """Copy values into many rows at once. On False, `write` of each says what is wrong."""
         for leaf in self.leaves:
             parts, stored = values, table[leaf.key]
             try:
@@ -364,7 +362,7 @@ def _into_box(draws: np.ndarray, leaf: Leaf) -> np.ndarray:
 
 
 def _bound_to_json(bound: np.ndarray) -> list[Any]:
-    """One number when all are equal; infinities as text, which strict JSON needs."""
+    """A bound as a list: one number if all are equal, and infinities as text, for strict JSON."""
     values = bound.ravel()
     values = values[:1] if (values == values[:1]).all() else values
     return [str(value) if np.isinf(value) else value for value in values.tolist()]

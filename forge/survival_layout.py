@@ -16,33 +16,6 @@ The action is Discrete(5), a move. With combat it is MultiDiscrete [move, style,
 the target is a row of `others`; `auto_target` leaves the target out.
 """
 
-__all__ = [
-    "AGE",
-    "ALLY",
-    "COLUMN",
-    "COLUMN_OFFSET",
-    "DAMAGE",
-    "DRINK",
-    "FOOD",
-    "FOREST",
-    "FROZEN",
-    "GRASS",
-    "HEALTH",
-    "LAVA",
-    "MATERIALS",
-    "MOVES",
-    "MOVE_OFFSETS",
-    "OTHER_COLUMNS",
-    "OWN_COLUMNS",
-    "PRESENT",
-    "ROW",
-    "ROW_OFFSET",
-    "SCRUB",
-    "STONE",
-    "STYLES",
-    "WATER",
-]
-
 GRASS, FOREST, SCRUB, WATER, STONE, LAVA = range(6)
 MATERIALS = ("grass", "forest", "scrub", "water", "stone", "lava")
 

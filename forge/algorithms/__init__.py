@@ -1,4 +1,4 @@
-"""How experience becomes gradients, with a file for each algorithm."""
+"""The learning algorithms, a file each."""
 
 from forge.algorithms.es import ES
 from forge.algorithms.iql import IQL

@@ -1,4 +1,4 @@
-"""What an algorithm decides. The roles ask it, and never ask which one it is."""
+"""The interface of an algorithm: its settings, its declarations and the hooks that roles call."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -252,6 +252,7 @@ class Algorithm:
 
 
 def refuse_box_actions(algorithm: Any, specs: Sequence[Spec], instead: str) -> None:
+    """Raise a UsageError for continuous actions, which names the algorithms to use `instead`."""
     for spec in specs:
         if spec.actions.dimensions:
             raise UsageError(
@@ -261,6 +262,6 @@ def refuse_box_actions(algorithm: Any, specs: Sequence[Spec], instead: str) -> N
 
 
 def _inherited(cls: type, table: str) -> dict[str, Any]:
-    """From all of its bases, so that a mixin does not hide those of the algorithm beside it."""
+    """That table of all its bases, merged, so that a mixin does not hide the algorithm's."""
     tables = (getattr(base, table, {}) for base in reversed(cls.__bases__))
     return {name: value for one in tables for name, value in one.items()}

@@ -1,4 +1,4 @@
-"""Evolution strategies with mirrored perturbations. Only their seeds travel."""
+"""Evolution strategies (Salimans et al., 2017) with mirrored sampling. Only seeds travel."""
 
 from collections.abc import Sequence
 
@@ -38,7 +38,7 @@ class ES(Algorithm):
         return self.es_sigma * _noise(seed, size)
 
     def estimate(self, stats: LifeStats, seeds: list[int], size: int) -> np.ndarray:
-        """Copies count by their rank only, and equal ones by the same rank."""
+        """The gradient estimate with rank-based fitness shaping. Ties share a rank."""
         scores = _fitness(stats, self.config.score == "lifetime")
         ranks = (scores[:, :, None] > scores.ravel()).sum(2) / scores.size
         total = np.zeros(size, np.float32)

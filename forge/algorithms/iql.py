@@ -1,4 +1,4 @@
-"""Independent Q-learning: each agent is a double DQN (van Hasselt et al., 2016)."""
+"""Independent Q-learning (Tan, 1993): each agent is a double DQN (van Hasselt et al., 2016)."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,6 @@ from forge.algorithms.base import refuse_box_actions
 from forge.algorithms.off_policy import OffPolicy
 from forge.config.settings import setting
 from forge.experience.minibatches import Batch, rerun
-from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout
 from forge.models.distribution import sample
 from forge.models.model import Model
@@ -21,11 +20,11 @@ _LOGIT = 0.1
 """One unit of a logit, in value scales. Actions differ by far less than states do, and in a larger
 unit the optimiser's noise would hide which is best."""
 _MASKED = "@masked"
-"""In the state once an action has been illegal."""
+"""A key that `state` gains once an action has been illegal."""
 
 
 class IQL(OffPolicy):
-    """Any policy is a duelling Q-network, as `q_values` reads it."""
+    """Any policy serves as a duelling Q-network (Wang et al., 2016), as `q_values` reads it."""
 
     action_rule = "epsilon-greedy"
     epsilon: float = setting(float, 0.05, "share of random actions in the end", low=0, high=1)
@@ -55,7 +54,7 @@ class IQL(OffPolicy):
     def choose(
         self, spec: Spec, params: np.ndarray, mask: np.ndarray, noise: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """In training, each branch takes any legal choice now and then. No log_prob is kept."""
+        """Epsilon-greedy for each branch in training, and greedy outside it. log_prob is zero."""
         left = max(0, 1 - self.agent_steps / self.explore_steps)
         share = self.epsilon + (1 - self.epsilon) * left if self.training else 0
         # On either side of `share` the noise is uniform still, so it can pick the choice as well.
@@ -82,12 +81,7 @@ class IQL(OffPolicy):
         return super().keep(rollout, lagged)
 
     def set_targets(self, population: int, sample: Rollout) -> None:
-        taken, best = self.target_values(population, sample)
-        following = sample["following"]
-        later = np.where(following == NOTHING, 0, best[following])
-        errors = sample["reward"] + self.config.gamma * later - taken
-        sample["value"][:] = taken
-        sample["advantage"][:] = self.traced(errors, following, sample["closed"])
+        self.fill_targets(sample, *self.target_values(population, sample))
 
     @torch.no_grad()
     def target_values(self, population: int, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
@@ -121,14 +115,14 @@ class IQL(OffPolicy):
         return loss + nn.functional.mse_loss(value, best.detach())
 
     def _q(self, model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> Tensor:
-        """Q [N]. The best one may differ from mask to mask, for one and the same observation."""
+        """Q [N] of `choices`. With masks, the best Q depends on the legal actions as well."""
         q = q_values(model, outputs, mask, choices)
         if _MASKED not in self.state:
             return q
         return q + _LOGIT * model.value_scale * best_logits(model, outputs, mask)
 
     def predict(self, batch: Batch, q: Tensor) -> Tensor:
-        """What is fitted to the targets [N], given each agent's own Q [N]."""
+        """The prediction [N] that is fitted to the targets, from each agent's own Q [N]."""
         return q
 
     def after_step(self, model: Model) -> None:
@@ -140,9 +134,8 @@ def q_values(model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> T
 
     So the likeliest action is the greedy one, and an illegal action never enters a target.
     """
-    q, branches = outputs.value, model.spec.actions.branches.tolist()
-    legal = outputs.params.masked_fill(~mask, -1e30)
-    for index, logits in enumerate(legal.split(branches, 1)):
+    q = outputs.value
+    for index, logits in enumerate(_legal_logits(model, outputs, mask)):
         gap = logits.max(1).values - logits.gather(1, choices[:, index, None])[:, 0]
         q = q - _LOGIT * model.value_scale * gap
     return q
@@ -150,7 +143,8 @@ def q_values(model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> T
 
 def best_logits(model: Model, outputs: Outputs, mask: Tensor) -> Tensor:
     """The sum [N] of each branch's highest legal logit."""
-    branches = outputs.params.masked_fill(~mask, -1e30).split(
-        model.spec.actions.branches.tolist(), 1
-    )
-    return torch.stack([logits.max(1).values for logits in branches]).sum(0)
+    return torch.stack([one.max(1).values for one in _legal_logits(model, outputs, mask)]).sum(0)
+
+
+def _legal_logits(model: Model, outputs: Outputs, mask: Tensor) -> tuple[Tensor, ...]:
+    return outputs.params.masked_fill(~mask, -1e30).split(model.spec.actions.branches.tolist(), 1)

@@ -1,4 +1,4 @@
-"""Neural MMO's algorithm: one gradient from the Monte Carlo returns of whole lives."""
+"""Neural MMO's policy gradient (Suarez et al., 2019), on the Monte Carlo returns of whole lives."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _USUAL_LIFE = 200
 
 
 class Lives(PPO):
-    """A life that began under older weights is still learned from, under PPO's clipped ratio."""
+    """One step per `batch_lives` lives. PPO's clipped ratio covers those begun on older weights."""
 
     batch_lives: int = setting(
         int, 16, "finished lives per update, over all realms", low=1, high=1_000_000

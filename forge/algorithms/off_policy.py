@@ -1,4 +1,4 @@
-"""What the algorithms that learn from a replay share."""
+"""The base of algorithms that learn from a replay buffer."""
 
 import logging
 from collections.abc import Sequence
@@ -12,29 +12,29 @@ from forge.config.settings import setting
 from forge.config.topology import learns_apart, workers
 from forge.errors import UsageError
 from forge.experience.replay_buffer import ReplayBuffer, row_bytes
-from forge.experience.returns import advantages
+from forge.experience.returns import NOTHING, advantages
 from forge.experience.rollout import Rollout
 from forge.models.model import Model
 
 REPLAYS_KEY = "@replays"
-"""Of the replays in its saved state."""
+"""The key of the replay buffers in its saved state."""
 _COPIES_WHILE_SAVING = 4
 
 log = logging.getLogger(__name__)
 
 
 class OffPolicy(Algorithm):
-    """Each update adds its rollout to a replay, draws a sample, and gives that targets once.
+    """Each update adds its rollout to a replay buffer, draws a sample, and computes its targets.
 
     The `epochs` x `minibatches` steps are then plain regression on `batch.target`.
     """
 
-    replay_size: int = setting(int, 500_000, "rows in the replay, over all realms", low=1)
+    replay_size: int = setting(int, 500_000, "rows in the replay buffers of all realms", low=1)
     replay_ratio: float = setting(
-        float, 8.0, "rows drawn from the replay per new row", above=0, high=10_000
+        float, 8.0, "rows drawn from the replay buffer per new row", above=0, high=10_000
     )
     save_replay: bool = setting(
-        bool, True, "put the replay in checkpoints; without it a resume starts with an empty one"
+        bool, True, "put the replay buffer in checkpoints; without it a resume starts empty"
     )
     target_rate: float = setting(
         float, 0.2, "share of the way that target networks move after each step", above=0, high=1
@@ -62,6 +62,15 @@ class OffPolicy(Algorithm):
         """Fill the columns `value` and `advantage`, whose sum becomes `batch.target`."""
         raise NotImplementedError
 
+    def fill_targets(self, sample: Rollout, taken: np.ndarray, onward: np.ndarray) -> None:
+        """Set each life's targets from the Q [rows] of the actions taken, and from the values
+        [rows] that stand for what follows an earlier row."""
+        following = sample["following"]
+        later = np.where(following == NOTHING, 0, onward[following])
+        errors = sample["reward"] + self.config.gamma * later - taken
+        sample["value"][:] = taken
+        sample["advantage"][:] = self.traced(errors, following, sample["closed"])
+
     def traced(self, errors: np.ndarray, following: np.ndarray, closed: np.ndarray) -> np.ndarray:
         """Each one-step error [N] plus the later ones of its life, fading by gamma x gae_lambda.
 
@@ -73,7 +82,7 @@ class OffPolicy(Algorithm):
         return advantages(errors.astype(np.float32), zeros, following, closed, ones, *fading)
 
     def _replay(self, population: int) -> ReplayBuffer:
-        """Every Sword that learns has an equal share of `replay_size` for each population."""
+        """A population's replay buffer. All of them, in all Swords, share `replay_size` evenly."""
         if population not in self._replays:
             config = self.config
             swords = config.gods if learns_apart(config) else workers(config, config.realms or 1)
@@ -94,24 +103,21 @@ class OffPolicy(Algorithm):
         needed = (copies * held + 2 * drawn) * width + activations
         if needed > available:
             raise UsageError(
-                f"A replay of {held:,} rows needs an estimated {needed / 1e9:.1f} GB of memory, "
-                f"and {available / 1e9:.1f} GB are available. Lower replay_size or envs"
+                f"A replay buffer of {held:,} rows needs an estimated {needed / 1e9:.1f} GB of "
+                f"memory, and {available / 1e9:.1f} GB are available. Lower replay_size or envs"
                 + (", or give --no-save-replay." if self.save_replay else ".")
             )
-        cost = "so a resume will start with an empty one and will not be exact"
+        saving = "So does each checkpoint; --no-save-replay leaves it out"
         log.info(
-            f"The replay grows to about {held * width / 1e6:,.0f} MB. "
-            + (
-                f"So does each checkpoint; --no-save-replay leaves it out, {cost}."
-                if self.save_replay
-                else f"Checkpoints leave it out, {cost}."
-            )
+            f"The replay buffer grows to about {held * width / 1e6:,.0f} MB. "
+            f"{saving if self.save_replay else 'Checkpoints leave it out'}, "
+            "so a resume will start with an empty one and will not be exact."
         )
         return needed
 
     @property
     def why_inexact(self) -> str | None:
-        return None if self.save_replay else "the replay was not saved, and starts empty"
+        return None if self.save_replay else "the replay buffer was not saved, and starts empty"
 
     def get_state(self) -> dict[str, Any]:
         if not self.save_replay:

@@ -1,4 +1,4 @@
-"""QMIX (Rashid et al., 2018): a team's Q rises with each agent's, in a way that the state sets."""
+"""QMIX (Rashid et al., 2018): a team's Q is a monotonic mix of its agents', set by the state."""
 
 from collections.abc import Sequence
 
@@ -34,10 +34,10 @@ class QMIX(VDN):
         rows = torch.arange(len(team), device=team.device)
         one_of_each = rows.new_zeros(int(team.max()) + 1).scatter_reduce(0, team, rows, "amax")
         state = model.standardised(CRITIC_KEY, obs[CRITIC_KEY][one_of_each])
-        by_seat = q.new_zeros(len(state), max(1, model.spec.indices))
-        by_seat = by_seat.index_put((team, agent_indices(obs, team)), q / model.value_scale, True)
+        by_agent = q.new_zeros(len(state), max(1, model.spec.indices))
+        by_agent = by_agent.index_put((team, agent_indices(obs, team)), q / model.value_scale, True)
         mixer = model.heads["target_mixer" if target else "mixer"]
-        return model.value_scale * mixer(by_seat, state)[team]
+        return model.value_scale * mixer(by_agent, state)[team]
 
     def after_step(self, model: Model) -> None:
         super().after_step(model)
@@ -45,7 +45,7 @@ class QMIX(VDN):
 
 
 class Mixer(nn.Module):
-    """Two layers, whose weights a network makes from the state. None of them is negative."""
+    """The mixing network: two layers with non-negative weights from a hypernetwork."""
 
     def __init__(self, state_size: int, agents: int, hidden: int) -> None:
         super().__init__()

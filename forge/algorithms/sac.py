@@ -1,4 +1,4 @@
-"""Soft actor-critic (Haarnoja et al., 2018). With a central critic it is MASAC."""
+"""Soft actor-critic (Haarnoja et al., 2018). With a centralised critic it is MASAC."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from forge.config.settings import setting
 from forge.errors import UsageError
 from forge.experience.minibatches import Batch
 from forge.experience.replay_buffer import team_ticks
-from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout, take
 from forge.models.distribution import LOG_STD_RANGE, sample
 from forge.models.model import Model
@@ -89,12 +88,7 @@ class SAC(OffPolicy):
         soft = critic("targets", actions).amin(0) - self._temperature(population) * log_prob
         taken = critic("targets", model.tensor(sample["draws"])).amin(0)
         soft, taken = (model.value_scale * values.cpu().numpy() for values in (soft, taken))
-
-        following = sample["following"]
-        later = np.where(following == NOTHING, 0, soft[following])
-        errors = sample["reward"] + self.config.gamma * later - taken
-        sample["value"][:] = taken
-        sample["advantage"][:] = self.traced(errors, following, sample["closed"])
+        self.fill_targets(sample, taken, soft)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         """The sum of four losses, each of which moves its own weights."""
@@ -139,7 +133,7 @@ class SAC(OffPolicy):
 
 
 class MASAC(SAC):
-    """Each agent's critics see the state, the agent's index and its teammates' actions."""
+    """SAC whose critics, as MADDPG's (Lowe et al., 2017), see the state and teammates' actions."""
 
     by_team = True
     defaults = SAC.defaults | {"critic": "auto", "agent_index": True}
@@ -159,11 +153,11 @@ class _Critic:
         return self._model.heads[head](torch.cat([*self._seen, actions, *others], 1), learns)
 
     def _teammates(self, actions: Tensor, team: Tensor) -> Tensor:
-        """Their actions by seat, with zeros for the absent and for the agent itself."""
-        seat, rows = agent_indices(self._obs, team), torch.arange(len(team), device=team.device)
+        """The team's actions by agent index, [N, agents x dimensions]. Its own are zeros."""
+        index, rows = agent_indices(self._obs, team), torch.arange(len(team), device=team.device)
         shape = int(team.max()) + 1, max(1, self._model.spec.indices), actions.shape[1]
-        of_all = actions.new_zeros(shape).index_put_((team, seat), actions, True)[team]
-        return of_all.index_put_((rows, seat), -actions, True).flatten(1)
+        of_all = actions.new_zeros(shape).index_put_((team, index), actions, True)[team]
+        return of_all.index_put_((rows, index), -actions, True).flatten(1)
 
 
 class _TwinCritics(nn.Module):

@@ -1,4 +1,4 @@
-"""Value decomposition (Sunehag et al., 2017): a team's Q is the sum of its agents'."""
+"""Value decomposition networks (Sunehag et al., 2017): a team's Q is the sum of its agents'."""
 
 import numpy as np
 import torch
@@ -13,10 +13,10 @@ from forge.models.model import Model
 
 
 class VDN(IQL):
-    """The agents of one team that act at one tick are fitted to the sum of their returns.
+    """The summed Q of a team's agents at one tick is fitted to the sum of their returns.
 
-    What comes next is the mix of those among them that live on. So an agent that dies adds nothing
-    more, while its last action still answers for the others' future. A newborn is no part of it.
+    The target bootstraps from those of them that live on. So an agent that dies adds nothing more,
+    while its last action is still credited with the others' future. A newborn does not count.
     """
 
     by_team = True
@@ -38,12 +38,11 @@ class VDN(IQL):
         teams = team_of.max() + 1
 
         def mixed(values: np.ndarray, rows: np.ndarray, team: np.ndarray) -> np.ndarray:
-            """[teams], and 0 for one that has none of these rows."""
+            """The target mix [teams] of `values[rows]`. It is 0 for a team without rows."""
             result = np.zeros(teams, np.float32)
             if len(rows):
-                q, numbers = map(
-                    model.tensor, (values[rows], np.unique(team, return_inverse=True)[1])
-                )
+                q = model.tensor(values[rows])
+                numbers = model.tensor(np.unique(team, return_inverse=True)[1])
                 obs = model.tensors(take(sample.obs, rows))
                 result[team] = self.mix(model, q, numbers, obs, target=True).cpu().numpy()
             return result

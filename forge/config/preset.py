@@ -64,7 +64,7 @@ class Named(NamedTuple):
         return importlib.import_module(self.world).read_name(self.name)
 
 
-WORLDS = {"survival": Named("forge.envs.survival.world:Survival")}
+_SURVIVAL = Named("forge.envs.survival.world:Survival")
 _SURVIVAL_PRESET = "forge.envs.survival.preset:PRESET"
 """Apart from its world, so that --help need not wait for numba."""
 PACKAGED = {
@@ -101,13 +101,13 @@ def named_world(env: Any) -> Named | None:
         return None
     if module := game_module(env):
         return Named(module, env.partition(":")[2].strip())
-    return WORLDS.get(env)
+    return _SURVIVAL if env == "survival" else None
 
 
 def preset_on(env: Any) -> Preset:
     """The preset of a world's name, class, partial or instance. Anything else has the plain one."""
     if named := named_world(env):
-        if named.name is None:
+        if named == _SURVIVAL:
             return import_object(_SURVIVAL_PRESET)
         env = named.load()
     candidates = (getattr(one, "preset", None) for one in (env, getattr(env, "func", None)))

@@ -1,4 +1,4 @@
-"""From what the user wrote for `env` to a callable that makes one."""
+"""Turns any form of `env` into a callable that makes the environment."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ from gymnasium.envs import registration
 
 from forge.config.game_names import env_forms
 from forge.config.importing import import_object, scheme_of
-from forge.config.preset import WORLDS, named_world
+from forge.config.preset import named_world
 from forge.envs.adapters.games.recognition import is_playable
 from forge.errors import UsageError, require, suggest
 
@@ -66,7 +66,7 @@ def resolve(env: Any) -> Maker:
             return _from_object(scheme.split(".")[-1], import_object(env) if rest else module)
     if ":" in env or ("." in env and "/" not in env) or env.endswith(".py"):
         return _from_object(re.split(r"[:.]", env)[-1], import_object(env))
-    known = [*WORLDS, *(f"gym:{name}" for name in gymnasium.registry)]
+    known = ["survival", *(f"gym:{name}" for name in gymnasium.registry)]
     hint = f" Did you mean 'pettingzoo:{env}'?" if "/" in env else suggest(env, known)
     raise UsageError(f"Unknown environment '{env}'.{hint} Write {env_forms()}.")
 

@@ -24,11 +24,11 @@ class Encoding(NamedTuple):
     size: int
     near: np.ndarray
     far: np.ndarray
-    """From `tile_places`, as is `near`."""
+    """With `near`, the tiles' indices from `tile_places`."""
     count_gains: np.ndarray
-    """For each channel of those."""
+    """The gain of each channel of each near tile and block."""
     columns: np.ndarray
-    """Those that are taken of each visible agent."""
+    """The columns of `others` that are encoded."""
     gains: np.ndarray
     """For each column of `others`."""
     tile_gains: np.ndarray
@@ -68,7 +68,7 @@ def tile_places(view: int, near: int, blocks: int) -> tuple[np.ndarray, np.ndarr
 
 @jit
 def _packed(tile: Any, agents: Any) -> Any:
-    """One byte per channel, so that one addition sums all channels of two tiles.
+    """A tile's channels, a byte each, so that one addition sums all channels of two tiles.
 
     Comparisons, not a table, so that the compiler does many tiles at once.
     """
@@ -103,7 +103,7 @@ def _count_tiles(
 
 @jit
 def _count_usual_tiles(tiles: np.ndarray, crowd: np.ndarray) -> np.ndarray:
-    """The same for the default view. With every place known, nothing is looked up."""
+    """`_count_tiles` for the default view, whose places are constants."""
     view, last = np.empty(_VIEW**2, np.uint32), _VIEW**2 - 1
     counts = np.empty((len(tiles), NEAR**2 + _BLOCKS**2), np.uint32)
     for agent in range(len(tiles)):

@@ -16,7 +16,7 @@ from forge.models.policy import Spec, is_image
 from forge.spaces import Leaf, Table, is_sequence
 
 MOST_WIDTH = 64
-"""Of the layers that every entity goes through."""
+"""The greatest width of the layers that every entity goes through."""
 _MARKS = re.compile(r"(.*?)_?(?:masks?|present|valid)")
 
 
@@ -32,12 +32,14 @@ class EntityList:
 
     @property
     def only_pooled(self) -> tuple[str | None, ...]:
+        """The keys that reach the policy through the entity encoder alone."""
         return () if self.keeps_order else (self.leaf.key, self.marks)
 
     def look_for_padding(
         self, obs: Table, rows: np.ndarray, known: dict[str, Moments]
     ) -> dict[str, Moments]:
-        """The first rollout decides, for good: a filter that changed later would undo learning."""
+        """Moments that tell whether it is padded, from the first rollout only: a filter that
+        changed later would undo learning."""
         if self.is_certain or self.padding_key in known:
             return {}
         has_padding = ~obs[self.leaf.key][rows].any(2).all(1)

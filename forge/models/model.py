@@ -1,4 +1,4 @@
-"""A policy with all that it needs to act anywhere as it did in training."""
+"""The model: a policy with its filters and its flat weights, as it acts, learns and is saved."""
 
 import contextlib
 import itertools
@@ -184,7 +184,7 @@ class Model(Filters):
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        """Take over what `export` gave. With `heads` None, the heads stay as they are."""
+        """Load what `export` gave. With `heads` None, the heads stay as they are."""
         self._load(self.policy, saved["tensors"])
         if (heads := saved.get("heads", {})) is not None:
             self._load(self.heads, heads)

@@ -1,4 +1,4 @@
-"""Values so far beyond all others that one of them would spoil a running scale for good."""
+"""Caps on outliers, one of which would otherwise spoil a running scale for good."""
 
 import logging
 

@@ -6,6 +6,7 @@ from torch import nn
 
 
 def slow_copy(module: nn.Module) -> nn.Module:
+    """A frozen copy, for `follow`."""
     slow = copy.deepcopy(module).requires_grad_(False)
     # Listed once, since walking two modules takes longer than moving their weights.
     vars(slow)["_trailing"] = list(zip(slow.parameters(), module.parameters(), strict=True))
@@ -13,6 +14,6 @@ def slow_copy(module: nn.Module) -> nn.Module:
 
 
 def follow(slow: nn.Module, rate: float) -> None:
-    """Move a `slow_copy` a share of the way to its module."""
+    """Polyak averaging: move a `slow_copy` a share of the way to its module."""
     for ours, theirs in vars(slow)["_trailing"]:
         ours.lerp_(theirs, rate)

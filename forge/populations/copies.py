@@ -1,4 +1,4 @@
-"""Players that are no populations: the league's opponents, and perturbed copies."""
+"""Extra players, which are not populations: the league's opponents, and perturbed copies."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from forge.populations.players import Player, scripted
 
 
 def league_opponents(config: Config, players: Sequence[Player], agents: int) -> list[Player]:
-    """Seats for snapshots, and the world's baselines. `agents` is the number in one world."""
+    """Players for the snapshots, then the world's baselines. `agents` counts one world's."""
     if agents == 1:
         raise UsageError("league needs an environment with more than one agent.")
     learners = [index for index, player in enumerate(players) if player.learns]

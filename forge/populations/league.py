@@ -13,7 +13,7 @@ LEAST_ODDS = 0.02
 
 @dataclass
 class Seat:
-    """A place in the pool, for snapshots of the learner `source`."""
+    """A place in the pool for snapshots of the learner `source`. Times are updates."""
 
     source: int
     taken_at: int | None = None
@@ -21,7 +21,7 @@ class Seat:
 
 
 class League:
-    """All indices are players. A snapshot is overwritten only once none of its lives is left."""
+    """The pool and its ratings, by player. A snapshot is overwritten after its last life."""
 
     def __init__(
         self, models: dict[int, Model], sources: dict[int, int], scripts: list[int], lag: int
@@ -38,7 +38,7 @@ class League:
 
     @property
     def opponents(self) -> list[int]:
-        """Those that new lives can be given to."""
+        """The players that new lives can be given to."""
         seats = self._seats.items()
         playing = [i for i, s in seats if s.taken_at is not None and s.retired_at is None]
         return playing + self._scripts
@@ -63,7 +63,7 @@ class League:
             self._ratings |= {index: team[0] for index, team in zip(scores, rated, strict=True)}
 
     def make_room(self, update: int) -> None:
-        """Call up the first empty seat, or else retire the oldest snapshot."""
+        """Mark the first empty seat for `admit`, or else the oldest snapshot's."""
         seats = [seat for seat in self._seats.values() if seat.retired_at is None]
         # Long lives keep retired seats waiting, and must not empty the pool.
         if 2 * len(seats) > len(self._seats):

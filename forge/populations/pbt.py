@@ -19,8 +19,8 @@ PERTURBATIONS = (0.8, 1.25)
 def with_sides(players: list[Player], seats: np.ndarray, config: Config, env: Env) -> list[Player]:
     """The players, each with its `side`: the agents that it plays.
 
-    Where Forge has dealt several agents to each, one is as good as its teammate, and the side is
-    their teams. The teams that a world makes for the populations are all alike.
+    Where Forge has dealt several agents to each population, it is their teams instead. It stays
+    empty where the world makes a team for each population, since those teams are all alike.
     """
     if makes_teams(config):
         return players

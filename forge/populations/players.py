@@ -1,4 +1,4 @@
-"""A player is anything that a life can be given to: a network or a script."""
+"""Players: the networks and scripts that a life can be given to."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from forge.config.preset import WORLDS, preset_on
+from forge.config.preset import preset_on
 from forge.config.values import found
 from forge.envs.base import Env
 from forge.envs.sampling import random_actions
@@ -18,7 +18,7 @@ from forge.models.model import Model
 from forge.models.policy import Spec
 from forge.spaces import ActionLayout, Leaf, Table
 
-_SCRIPTS = {name: one for world in WORLDS for name, one in preset_on(world).baselines.items()}
+_SCRIPTS = preset_on("survival").baselines
 BASELINES = ("random", *_SCRIPTS)
 """The scripts that can be named in a RUN's place."""
 
@@ -49,10 +49,10 @@ class Player:
     own_act: Any = None
     """An `OwnAct`, if the Sword of the run that it comes from overrides `act`."""
     side: frozenset[str] = frozenset()
-    """The part that it plays. PBT copies weights between equal parts only."""
+    """The names of the agents or teams that it plays. PBT copies between equal ones only."""
 
     def make_model(self, device: str = "cpu", precision: str = "float32") -> Model:
-        """Build the model. Every process gets the same, and keeps its random stream."""
+        """A new model from `seed` or `saved`. The process's random stream is left as it was."""
         assert self.build is not None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)

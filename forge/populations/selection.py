@@ -1,4 +1,4 @@
-"""What the Pantheon does with scores: the league and population-based training."""
+"""The schedule of the league and of population-based training, and their scores."""
 
 import logging
 from collections.abc import Sequence
@@ -71,7 +71,7 @@ class Selection:
     def get_state(self) -> dict[str, Any]:
         return {
             "players": [player.name for player in self._players],
-            "tallies": dict(self._intervals),  # the key that saved runs have
+            "tallies": dict(self._intervals),
             "league": self.league and self.league.get_state(),
         }
 

@@ -17,7 +17,7 @@ from forge.runs.trees import to_json
 
 
 def optimiser_for(config: Config, model: Model, lr: float) -> "Adam | TorchOptimiser":
-    """The one that the settings `optimizer` and `optimizer_kwargs` ask for."""
+    """The optimiser that the settings `optimizer` and `optimizer_kwargs` ask for."""
     chosen, keywords = config.optimizer, config.optimizer_kwargs
     if chosen is None and keywords:
         raise UsageError("optimizer_kwargs needs an optimizer, such as adam or adamw.")
@@ -63,7 +63,7 @@ class TorchOptimiser:
 
     @property
     def kind(self) -> str:
-        """What a saved state must have been made by: the classes, with their plain options."""
+        """The optimisers' classes and plain options, as text. A saved state must match it."""
         options = [
             {
                 key: list(one) if isinstance(one, tuple) else one  # a flag gives a list
@@ -125,7 +125,7 @@ def _maker(chosen: Any) -> Callable[..., Any]:
 
 
 def _muon(parameters: list[Tensor], lr: float, **keywords: Any) -> list[Any]:
-    """Muon takes matrices only, and leaves the rest to AdamW."""
+    """Muon for the matrices, which are all that it takes, and AdamW for the rest."""
     matrices = [one for one in parameters if one.dim() == 2]
     others = [{"params": [one for one in parameters if one.dim() != 2]}]
     if not matrices:

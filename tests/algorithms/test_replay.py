@@ -162,7 +162,7 @@ def test_a_checkpoint_without_the_replay_is_smaller_and_says_what_that_costs(nat
         assert ("inexactly" in caplog.text, "--no-save-replay" in caplog.text) == (False, True)
         rows.append(native(resume=str(smith.run_dir)).run()["replay_rows"] / held)
     assert rows == pytest.approx([1.5, 0.5], abs=0.05) and sizes[0] > sizes[1] + 256 * 60
-    assert "inexactly (the replay was not saved, and starts empty)" in caplog.text
+    assert "inexactly (the replay buffer was not saved, and starts empty)" in caplog.text
 
 
 @pytest.mark.parametrize(

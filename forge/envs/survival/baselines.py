@@ -1,4 +1,4 @@
-"""The scripted forager, the bar that learning is measured against."""
+"""The scripted forager, the baseline that learning is measured against."""
 
 import numpy as np
 
@@ -6,8 +6,6 @@ from forge.errors import UsageError
 from forge.kernels.jit import jit
 from forge.spaces import Table
 from forge.survival_layout import DRINK, FOOD, FOREST, MOVE_OFFSETS, MOVES, SCRUB, STYLES, WATER
-
-__all__ = ["forager"]
 
 STAY, UNREACHED = 0, -1
 

@@ -12,8 +12,6 @@ from forge import survival_layout as layout
 from forge.envs.survival.rules import Rules
 from forge.survival_layout import MOVE_OFFSETS, OWN_COLUMNS, STONE, WATER
 
-__all__ = ["observe"]
-
 MOST_CROWDED = 255
 BAND = 8
 """Agents are filed by column within bands of this many rows, so a view is a few runs of a list."""
@@ -21,7 +19,7 @@ FIRST_TARGET = len(layout.MOVES) + len(layout.STYLES)
 
 
 def observation_space(rules: Rules) -> spaces.Dict:
-    """The same for any number of agents, so that a policy can play in any crowd."""
+    """One agent's space. It ignores the number of agents, so a policy plays in any crowd."""
     height, width = rules.shape
     radius, square = rules.radius, (rules.view, rules.view)
     stores = [rules.max_health, rules.max_food, rules.max_water]

@@ -5,8 +5,6 @@ from typing import Any
 from forge.envs.compiled.parallel import ParallelWorld
 from forge.envs.survival.world import Survival
 
-__all__ = ["ParallelSurvival", "parallel_env"]
-
 
 def parallel_env(**kwargs: Any) -> "ParallelSurvival":
     """One world. It takes the keywords of `ParallelSurvival`, `Survival` and `Rules`."""

@@ -109,14 +109,6 @@ _CHECKS: dict[str, Setting] = {
 }
 
 
-_FIRST_RULES = """
-    size border ring octaves frequency lacunarity gain water_below grass_below forest_below
-    forest_food drink regrowth max_health max_food max_water hunger thirst healing heal_above
-    empty_damage births_per_tick melee_range melee_damage ranged_range ranged_damage mage_range
-    mage_damage freeze immunity auto_target view visible max_shown_age death_reward alive_reward
-""".split()  # noqa: SIM905
-
-
 CHANGEABLE = """
     forest_food drink regrowth hunger thirst healing heal_above empty_damage births_per_tick
     melee_range melee_damage ranged_range ranged_damage mage_range mage_damage immunity
@@ -136,7 +128,7 @@ def read_rules(keywords: Mapping[str, Any]) -> Rules:
 
 
 def changed_rules(rules: Rules, changes: Mapping[str, Any]) -> Rules:
-    """A checked copy, for a world that is under way."""
+    """A copy with changes that a running world can take, or a UsageError."""
     for name in changes:
         if name not in CHANGEABLE and hasattr(rules, name):
             raise UsageError(
@@ -147,19 +139,10 @@ def changed_rules(rules: Rules, changes: Mapping[str, Any]) -> Rules:
 
 
 def as_constants(rules: Rules) -> dict[str, Any]:
-    """The numbers, as the rules' `w` has them. None becomes 0."""
+    """The rules' numbers as constants of the compiled world. None becomes 0."""
     numbers = {name: check.kind(getattr(rules, name) or 0) for name, check in _CHECKS.items()}
     del numbers["view"]  # a name that numba keeps for itself
     return numbers | {"radius": rules.radius}
-
-
-def identity_of(rules: Rules) -> str:
-    """What saved states are checked against. A rule that came after the first release counts
-    only where it is not at its default, so that older states still fit."""
-    later = (rule for rule in fields(rules) if rule.repr and rule.name not in _FIRST_RULES)
-    changed = [rule.name for rule in later if getattr(rules, rule.name) != rule.default]
-    values = (f"{name}={getattr(rules, name)!r}" for name in _FIRST_RULES + changed)
-    return f"Rules({', '.join(values)})"
 
 
 def _read_map(rows: Any) -> tuple[tuple[int, ...], ...]:

@@ -12,8 +12,6 @@ import numpy as np
 from forge.envs.survival.observe import BAND
 from forge.survival_layout import FOREST, LAVA, MOVE_OFFSETS, SCRUB, STONE, WATER
 
-__all__ = ["tick"]
-
 BODY_FIELDS = ("age", "health", "food", "water", "row", "column", "damage", "frozen")
 BODY = np.dtype([(name, np.int32) for name in BODY_FIELDS])
 AGENT_FIELDS = (*BODY_FIELDS, "alive")
@@ -32,7 +30,7 @@ UNMARKED = np.iinfo(np.int64).max
 
 
 def reset(w: Any) -> None:
-    """The world starts empty, and fills as at any tick."""
+    """Empty the world, and give birth as at any tick."""
     for slot in range(w.agents):
         w.alive[slot], w.life[slot] = False, 0
     w.births = 0
@@ -128,7 +126,7 @@ def _strike(w: Any) -> None:
 
 
 def _move_and_forage(w: Any) -> None:
-    """One pass does both, since no move depends on another agent or on what it eats."""
+    """Move, eat and drink in one pass, since no move depends on another agent."""
     tiles, margin = w.tiles, w.radius
     for slot in w.order:
         body, move = w.bodies[slot], w.forge_action[slot, MOVE]
@@ -192,7 +190,7 @@ def _upkeep(w: Any) -> None:
 
 
 def _regrow(w: Any) -> None:
-    """Jump from one lucky tile to the next: the same odds as a draw per tile, in fewer draws."""
+    """Turn scrub into forest. Geometric gaps have the odds of a draw per tile, in fewer draws."""
     if w.regrowth == 0:
         return
     scale, tile, tiles = 1 / math.log1p(-w.regrowth) if w.regrowth < 1 else 0.0, -1, w.tiles.flat

@@ -12,14 +12,7 @@ from forge.envs.base import Team
 from forge.envs.compiled.world import World, check_shapes
 from forge.envs.survival import observe, picture, terrain, tick
 from forge.envs.survival.preset import PRESET
-from forge.envs.survival.rules import (
-    CHANGEABLE,
-    Rules,
-    as_constants,
-    changed_rules,
-    identity_of,
-    read_rules,
-)
+from forge.envs.survival.rules import CHANGEABLE, Rules, as_constants, changed_rules, read_rules
 from forge.errors import EnvError, UsageError
 from forge.spaces import Table
 from forge.survival_layout import LAVA, MOVES, STONE, STYLES
@@ -95,7 +88,8 @@ class Survival(World):
         self._inside = (slice(margin, -margin),) * 2
         self._is_variant = False
 
-        identity = f"({identity_of(self.rules)}, {self.rules.map}, {self.combat}, {sizes})".encode()
+        # Saved states hold this hash, so a new field of `Rules` needs a migration.
+        identity = f"({self.rules}, {self.rules.map}, {self.combat}, {sizes})".encode()
         self._fingerprint = np.frombuffer(hashlib.sha256(identity).digest()[:16], np.uint8)
         self._agent_limits = _agent_limits(self.rules)
 
@@ -145,13 +139,15 @@ class Survival(World):
         state["rules"] = self._fingerprint.copy()
         if not self._is_variant:
             del state["ticks"]
-        for name in CHANGEABLE if self.rules is not self._first_rules else ():
+        if self.rules is self._first_rules:
+            return state
+        for name in CHANGEABLE:
             if (value := getattr(self.rules, name)) != getattr(self._first_rules, name):
                 state[_CHANGED + name] = np.array([value or 0], np.float64)
         return state
 
     def set_state(self, world: int, state: Table) -> None:
-        """The worlds share their rules, so those that the state has changed hold for all."""
+        """Restore what `get_state` gave. Its changed rules then hold for all worlds."""
         own = Survival.get_state(self, world)
         self._check(state, {key: own[key] for key in own if not key.startswith(_CHANGED)})
         self._follow_rules(state, own)
@@ -201,6 +197,7 @@ class Survival(World):
         return spaces.MultiDiscrete([len(MOVES), len(STYLES), *targets])
 
     def _follow_rules(self, state: Table, own: Table) -> None:
+        """Take the changed rules of `state`, and undo those that only `own` has."""
         changes = {}
         for key in (key for key in own | state if key.startswith(_CHANGED)):
             name = key.removeprefix(_CHANGED)
