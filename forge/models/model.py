@@ -186,8 +186,8 @@ class Model(Filters):
     def restore(self, saved: dict[str, Any]) -> None:
         """Load what `export` gave. With `heads` None, the heads stay as they are."""
         self._load(self.policy, saved["tensors"])
-        if (heads := saved.get("heads", {})) is not None:
-            self._load(self.heads, heads)
+        if saved["heads"] is not None:
+            self._load(self.heads, saved["heads"])
         self.set_moments({key: Moments(*parts) for key, parts in saved["moments"].items()})
 
     def tie(self) -> None:

@@ -88,7 +88,7 @@ class Survival(World):
         self._inside = (slice(margin, -margin),) * 2
         self._is_variant = False
 
-        # Saved states hold this hash, so a new field of `Rules` needs a migration.
+        # The hash of this text is part of a saved state's format.
         identity = f"({self.rules}, {self.rules.map}, {self.combat}, {sizes})".encode()
         self._fingerprint = np.frombuffer(hashlib.sha256(identity).digest()[:16], np.uint8)
         self._agent_limits = _agent_limits(self.rules)
