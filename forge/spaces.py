@@ -160,15 +160,10 @@ class Layout:
     def write_many(self, table: Table, rows: list[int], values: list[Any]) -> bool:
         """Copy values into many rows at once. On False, `write` of each says what is wrong."""
         for leaf in self.leaves:
-            parts, stored = values, table[leaf.key]
+            parts = values
             try:
                 for step in leaf.path:
                     parts = [part[step] for part in parts]
-                if not leaf.categorical and _are_rows_of(stored, parts):
-                    # Stacking first would copy large observations twice.
-                    for row, part in zip(rows, parts, strict=True):
-                        stored[row] = part
-                    continue
                 array = np.array(parts)
             except (KeyError, IndexError, TypeError, ValueError, RuntimeError):
                 return False
@@ -177,7 +172,7 @@ class Layout:
                 return False
             if leaf.categorical and np.count_nonzero((array < leaf.low) | (array > leaf.high)):
                 return False
-            stored[slice(rows[0], rows[0] + 1) if len(rows) == 1 else rows] = array
+            table[leaf.key][rows] = array
         return True
 
     def read(self, table: Table, row: int) -> Any:
@@ -285,12 +280,6 @@ def rebuild(description: dict[str, Any]) -> spaces.Space:
     space = spaces.Discrete(int(high) - int(low) + 1, start=int(low))
     space.dtype = np.dtype(dtype)  # Gymnasium 1.1 has no keyword for it
     return space
-
-
-def _are_rows_of(array: np.ndarray, parts: list[Any]) -> bool:
-    """Whether every part is an array with the very shape and dtype of a row."""
-    found = {type(part) is np.ndarray and (part.shape, part.dtype) for part in parts}
-    return found == {(array.shape[1:], array.dtype)}
 
 
 def _parts(space: spaces.Dict | spaces.Tuple) -> list[tuple[Any, spaces.Space]]:

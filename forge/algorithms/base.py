@@ -105,6 +105,8 @@ class Algorithm:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        for name in self.settings.keys() & config.fields.keys():  # annotated in a config's class
+            self.settings[name].read(name, getattr(config, name))
         self.models: dict[int, Model] = {}
         """By population. Each has its `policy` and `heads`, and is called as `loss` describes."""
         self.entropy: dict[int, float] = {}

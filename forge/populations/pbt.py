@@ -8,8 +8,8 @@ import numpy as np
 
 from forge.config import Config
 from forge.envs.base import Env
-from forge.populations.learner import Learner
 from forge.populations.mapping import makes_teams
+from forge.populations.optimisers import Learner
 from forge.populations.players import Player
 
 REPLACED_SHARE = 0.25

@@ -13,7 +13,7 @@ from forge.experience.life_stats import LifeStats, add_up, statistics
 from forge.models.model import Model
 from forge.populations import pbt
 from forge.populations.league import League
-from forge.populations.learner import Learner
+from forge.populations.optimisers import Learner
 from forge.populations.players import Player
 
 log = logging.getLogger(__name__)

@@ -73,18 +73,18 @@ def test_bad_settings_and_classes_are_refused_by_name(native):
             lr: float = 1.0
 
 
-def test_a_users_own_field_keeps_its_meaning_beside_a_setting_of_that_name(native, caplog):
+def test_an_annotated_field_with_a_settings_name_is_that_setting(native):
     class Mine(Config):
         algorithm = Tuned
-        tau: str = "turn"
-        log: bool = True
-        optimizer: int = 3
+        tau: float = 0.25
 
-    smith = native(Mine, env=Cue, envs=2)
-    smith.run()
-    assert (smith.config.tau, smith.config.log, smith.config.optimizer) == ("turn", True, 3)
-    assert swords(smith)[0].algorithm.tau == 0.5
-    assert "'tau' is your config's own" in caplog.text
+    class Unrelated(Config):
+        algorithm = Tuned
+        tau: str = "turn"
+
+    assert swords(native(Mine, env=Cue, envs=2))[0].algorithm.tau == 0.25
+    with pytest.raises(UsageError, match="tau must be a number"):
+        native(Unrelated, env=Cue, envs=2)
 
 
 @pytest.mark.parametrize("terminates", [False, True])

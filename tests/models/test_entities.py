@@ -15,12 +15,10 @@ from forge.spaces import Padded
 ROWS = Box(-np.inf, np.inf, (4, 2))
 
 
-def model_of(space, actions=2, architecture=2):
+def model_of(space, actions=2, encodes=True):
     spec = Spec(space, Discrete(actions))
     torch.manual_seed(0)
-    return Model(
-        GeneralPolicy(spec, architecture=architecture), spec, True, architecture=architecture
-    )
+    return Model(GeneralPolicy(spec, encode_entities=encodes), spec, True, encode_entities=encodes)
 
 
 def value(model, observation):
@@ -52,7 +50,7 @@ def test_marked_rows_are_order_blind_unless_an_action_may_point_at_one(marks):
     assert marks not in blind.filtered
 
 
-def test_a_box_that_may_be_a_board_keeps_its_order_and_released_policies_their_layers():
+def test_a_box_that_may_be_a_board_keeps_its_order_and_a_plain_policy_its_layers():
     board, model = np.arange(8).reshape(4, 2), model_of(Dict(a=ROWS, other=MultiBinary(4)))
     values = [value(model, {"a": rows, "other": [1] * 4}) for rows in (board, board[::-1])]
     assert values[0] != pytest.approx(values[1], abs=1e-3) and len(model.policy.entities) == 1
@@ -70,13 +68,13 @@ def test_padding_stays_zero_and_an_entity_looks_the_same_in_any_row():
     shown = fitted(model_of(ROWS), samples)
     assert not shown[padding].any() and (shown[0] == shown[0, 0]).all()
     assert np.sqrt((shown[~padding] ** 2).mean(0)) == pytest.approx([1, 1], abs=0.05)
-    assert fitted(model_of(ROWS, architecture=1), samples)[padding].all()
+    assert fitted(model_of(ROWS, encodes=False), samples)[padding].all()
 
 
 def test_a_table_without_padding_is_standardised_as_any_box_for_good():
     samples = np.random.default_rng(0).normal(1000, 1, (500, 4, 2)).astype(np.float32)
     model = model_of(ROWS)
-    assert (fitted(model, samples) == fitted(model_of(ROWS, architecture=1), samples)).all()
+    assert (fitted(model, samples) == fitted(model_of(ROWS, encodes=False), samples)).all()
     assert model.measure({"obs": 0 * samples}, np.arange(9)).keys() == {"obs"}
 
 
@@ -104,7 +102,7 @@ def test_a_sequence_is_learned_saved_and_loaded(native):
     assert [agent.act(items, deterministic=True) for items in lists] == [1, 1, 0]
 
 
-def test_a_new_run_follows_the_architecture_of_its_initial_weights(native):
+def test_a_new_run_encodes_entities_as_its_initial_weights_did(native):
     class Table(Threat):
         observation_space = ROWS
 
@@ -112,7 +110,7 @@ def test_a_new_run_follows_the_architecture_of_its_initial_weights(native):
             self.answer = 0
             return np.ones((4, 2), np.float32), {}
 
-    first = native(env=Table, horizon=2, updates=1, architecture=1)
+    first = native(env=Table, horizon=2, updates=1, encode_entities=False)
     first.train()
-    assert native(env=Table, init_from=str(first.run_dir)).config.architecture == 1
-    assert native(env=Table).config.architecture == 2
+    assert not native(env=Table, init_from=str(first.run_dir)).config.encode_entities
+    assert native(env=Table).config.encode_entities

@@ -1,0 +1,208 @@
+"""Optimisers of a model's flat weights: Forge's own Adam, or one of torch's."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from forge.config.fields import Config
+from forge.config.values import found, need
+from forge.errors import UsageError, suggest
+from forge.models.model import Model
+from forge.runs.trees import to_json
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-6
+
+
+@dataclass
+class Learner:
+    """What the Pantheon keeps for each population that learns."""
+
+    name: str
+    model: Model
+    optimiser: "Adam | TorchOptimiser"
+    lr: float
+    entropy: float
+    skips: int = 0
+    """Steps in a row that were skipped for not being finite."""
+
+
+def optimiser_for(config: Config, model: Model, lr: float) -> "Adam | TorchOptimiser":
+    """The optimiser that the settings `optimizer` and `optimizer_kwargs` ask for."""
+    chosen, keywords = config.optimizer, config.optimizer_kwargs
+    if chosen is None and keywords:
+        raise UsageError("optimizer_kwargs needs an optimizer, such as adam or adamw.")
+    if chosen is None:
+        return Adam(len(model.flat))
+    if "lr" in keywords:
+        raise UsageError("Set lr as a config field or a flag, not in optimizer_kwargs.")
+    return TorchOptimiser(_maker(chosen), need(keywords), model, lr)
+
+
+class Adam:
+    """In numpy, since torch's optimisers import its compiler, which adds seconds to a launch."""
+
+    saved_as = "adam"
+
+    def __init__(self, size: int) -> None:
+        self.steps = 0
+        self.mean = np.zeros(size, np.float32)
+        self.square = np.zeros(size, np.float32)
+
+    def step(self, weights: np.ndarray, gradient: np.ndarray, lr: float) -> None:
+        """Move `weights` [size] in place."""
+        self.steps += 1
+        self.mean += (1 - BETA1) * (gradient - self.mean)
+        self.square += (1 - BETA2) * (gradient * gradient - self.square)
+        # The moments of dead units decay into denormal numbers, on which CPUs are very slow.
+        if self.steps % 64 == 0:
+            self.mean[np.abs(self.mean) < 1e-30] = 0
+            self.square[self.square < 1e-30] = 0
+        deviation = np.sqrt(self.square / (1 - BETA2**self.steps)) + EPSILON
+        weights -= (lr / (1 - BETA1**self.steps)) * self.mean / deviation
+
+    def get_state(self) -> list[Any]:
+        return [self.steps, self.mean.copy(), self.square.copy()]
+
+    def set_state(self, state: list[Any]) -> None:
+        self.steps, self.mean[:], self.square[:] = state
+
+    def can_take(self, state: list[Any]) -> bool:
+        return True
+
+
+class TorchOptimiser:
+    """Steps a model's parameters in their own shapes. They are views of its flat weights."""
+
+    saved_as = "optimizer"
+
+    def __init__(
+        self, make: Callable[..., Any], keywords: dict[str, Any], model: Model, lr: float
+    ) -> None:
+        self._model = model
+        self._parameters = [(one, place) for one, place in model.places() if one.numel()]
+        self._first_lr = lr or 1.0
+        parameters = [parameter for parameter, _ in self._parameters]
+        try:
+            # On copies first, so that one that cannot step or be saved fails now.
+            copies = [nn.Parameter(one.detach().clone()) for one in parameters]
+            for one in copies:
+                one.grad = torch.ones_like(one)
+            for optimiser in _listed(make(copies, lr=self._first_lr, **keywords)):
+                optimiser.step()
+                to_json(_each(_state_of(optimiser), Tensor, _as_array), {})
+        except Exception as error:
+            raise UsageError(
+                f"The optimizer cannot train population '{model.spec.population}': {error!r}. It "
+                "is made as optimizer(parameters, lr=lr, **optimizer_kwargs), must step on dense "
+                "gradients without a closure, and must keep only tensors and JSON values."
+            ) from error
+        self._optimisers = _listed(make(parameters, lr=self._first_lr, **keywords))
+        self._first_groups = [dict(group) for group in self._groups]
+
+    @property
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self._optimisers for group in optimiser.param_groups]
+
+    @property
+    def kind(self) -> str:
+        """The optimisers' classes and plain options, as text. A saved state must match it."""
+        options = [
+            {
+                key: list(one) if isinstance(one, tuple) else one  # a flag gives a list
+                for key, one in group.items()
+                if key not in ("lr", "params") and _is_plain(one)
+            }
+            | {"params": len(group["params"])}
+            for group in self._first_groups
+        ]
+        return repr(([type(optimiser).__name__ for optimiser in self._optimisers], options))
+
+    def step(self, weights: np.ndarray, gradient: np.ndarray, lr: float) -> None:
+        """Move the model's `weights` [size]. A group with its own rate keeps it in proportion."""
+        for parameter, place in self._parameters:
+            parameter.grad = torch.tensor(gradient[place], dtype=torch.float32).view_as(parameter)
+        for group, first in zip(self._groups, self._first_groups, strict=True):
+            group["lr"] = lr * (first["lr"] / self._first_lr)
+        for optimiser in self._optimisers:
+            optimiser.step()
+        self._model.tie()  # some replace a parameter's data instead of writing to it
+
+    def get_state(self) -> dict[str, Any]:
+        states = [_state_of(one) for one in self._optimisers]
+        # Some optimisers keep a step size or a count in their groups.
+        changed = [
+            {k: v for k, v in group.items() if k not in ("params", "lr") and v is not first.get(k)}
+            for group, first in zip(self._groups, self._first_groups, strict=True)
+        ]
+        return _each({"kind": self.kind, "states": states, "groups": changed}, Tensor, _as_array)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        state = _each(state, np.ndarray, torch.tensor)
+        for optimiser, saved in zip(self._optimisers, state["states"], strict=True):
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(saved)})
+        for group, first, saved in zip(
+            self._groups, self._first_groups, state["groups"], strict=True
+        ):
+            group |= first | saved
+
+    def can_take(self, state: dict[str, Any]) -> bool:
+        return state["kind"] == self.kind
+
+
+def _maker(chosen: Any) -> Callable[..., Any]:
+    if isinstance(chosen, str) and ":" not in chosen:
+        classes = {
+            name.lower(): one
+            for name, one in vars(torch.optim).items()
+            if isinstance(one, type) and one is not torch.optim.Optimizer
+        }
+        name = chosen.strip().lower().removeprefix("torch.optim.")
+        if name not in classes:
+            hint = suggest(name, classes) or f" It has {', '.join(classes)}."
+            raise UsageError(f"torch.optim has no optimizer '{chosen}'.{hint}")
+        chosen = classes[name]
+    if not callable(maker := found(chosen)):
+        raise UsageError(f"optimizer must be a name, a class or a function, not {chosen!r}.")
+    return _muon if maker is getattr(torch.optim, "Muon", None) else maker
+
+
+def _muon(parameters: list[Tensor], lr: float, **keywords: Any) -> list[Any]:
+    """Muon for the matrices, which are all that it takes, and AdamW for the rest."""
+    matrices = [one for one in parameters if one.dim() == 2]
+    others = [{"params": [one for one in parameters if one.dim() != 2]}]
+    if not matrices:
+        raise ValueError("Muon needs matrices, and this policy's weights are vectors")
+    return [torch.optim.Muon(matrices, lr, **keywords), torch.optim.AdamW(others, lr)]
+
+
+def _listed(made: Any) -> list[Any]:
+    optimisers = list(made) if isinstance(made, list | tuple) else [made]
+    if not (optimisers and all(isinstance(one, torch.optim.Optimizer) for one in optimisers)):
+        raise TypeError(f"it gave {made!r}, which is no torch optimiser or list of them")
+    return optimisers
+
+
+def _is_plain(option: Any) -> bool:
+    return all(map(np.isscalar, option if isinstance(option, list | tuple) else [option]))
+
+
+def _state_of(optimiser: Any) -> list[tuple[int, Any]]:
+    return list(optimiser.state_dict()["state"].items())
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().numpy().copy()
+
+
+def _each(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested containers, with each value of that kind changed."""
+    if isinstance(value, dict):
+        return {key: _each(item, kind, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_each(item, kind, change) for item in value]
+    return change(value) if isinstance(value, kind) else copy.deepcopy(value)
