@@ -67,11 +67,11 @@ class Rollout:
         return rows
 
     def extend(self, other: "Rollout") -> None:
-        """Add a copy of another rollout's rows. A column that an older run lacks is NOTHING."""
+        """Add a copy of another rollout's rows."""
         rows = self._grow(other.size)
         for ours, theirs in (self.obs, other.obs), (self._columns, other._columns):
             for key, array in ours.items():
-                array[rows] = theirs[key][: other.size] if key in theirs else NOTHING
+                array[rows] = theirs[key][: other.size]
         following = self["following"][rows]
         following[following != NOTHING] += rows.start
         if TEAM_KEY in self.obs:  # a row that was carried over is in two rollouts, with its mates

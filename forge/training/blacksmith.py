@@ -65,7 +65,7 @@ class Blacksmith(Role, Closing):
         return self._feed.url
 
     def viewer_source(self) -> tuple[Any, list[str]]:
-        """The local object whose `tick_listener` feeds the viewer, and the players' names."""
+        """The local God or realm whose ticks feed the viewer, and the players' names."""
         raise NotImplementedError
 
     def viewer_note(self) -> str:

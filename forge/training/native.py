@@ -327,6 +327,6 @@ class Native(Blacksmith):
 
     def _restore_driver(self, trainer: dict[str, Any]) -> None:
         self.pantheon.set_full_state(trainer["pantheon"])
-        self._scoreboard.set_state(trainer, self.pantheon.updates)
+        self._scoreboard.set_state(trainer)
         self._seconds = self._seconds_at_launch = trainer["seconds"]
         set_own_state(self, trainer)

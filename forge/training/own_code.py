@@ -83,7 +83,9 @@ def _refuse_misspellings(cls: type) -> None:
         if access.opname in ("LOAD_ATTR", "LOAD_METHOD") and access.argval != name
     }
     annotated = {name for base in theirs for name in inspect.get_annotations(base)}
-    inherited = hooks - (defined.keys() - {"defaults"})  # every algorithm is given its own
+    # Every subclass of Algorithm is given these, so they are not the user's overrides.
+    given = {"defaults", *cls.settings} if issubclass(cls, Algorithm) else set()
+    inherited = hooks - (defined.keys() - given)
     for name in sorted(defined.keys() - hooks - used - annotated):
         near = difflib.get_close_matches(name.lower(), inherited, 1, 0.85)
         if near and name[0] != "_":

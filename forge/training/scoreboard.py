@@ -49,11 +49,10 @@ class Scoreboard:
         warm_up = {"updates": self._updates, "deaths": self._deaths, "over": self._is_warm}
         return {"window": list(self._window), "env_steps": self.env_steps, "warm_up": warm_up}
 
-    def set_state(self, saved: dict[str, Any], updates: int) -> None:
+    def set_state(self, saved: dict[str, Any]) -> None:
         """Restore the counts, and the window if it has the same number of players."""
         self._window.extend(one for one in saved["window"] if len(one["steps"]) == self._width)
-        self.env_steps = saved.get("env_steps", updates * self._config.horizon * self._config.envs)
-        warm_up = saved.get("warm_up", {"updates": updates, "deaths": 0, "over": True})
+        self.env_steps, warm_up = saved["env_steps"], saved["warm_up"]
         self._updates, self._deaths = warm_up["updates"], warm_up["deaths"]
         self._is_warm = warm_up["over"]
 

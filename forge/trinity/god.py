@@ -261,8 +261,8 @@ class God(Role):
         self.generator.bit_generator.state = state["generator"]
         for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):
             array[:] = saved
-        self.life_counter.episodes[:] = state.get("episodes", 0)
-        self.life_counter.before_cut[:] = state.get("before_cut", 0)
+        self.life_counter.episodes[:] = state["episodes"]
+        self.life_counter.before_cut[:] = state["before_cut"]
 
     def get_own_state(self) -> dict[str, Any]:
         """The part of the full state that outlasts the lives: its own `state` and its Swords'."""

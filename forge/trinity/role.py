@@ -80,7 +80,7 @@ def own_state(role: Role, algorithm: Algorithm | None = None) -> dict[str, Any]:
 def set_own_state(role: Role, saved: dict[str, Any], algorithm: Algorithm | None = None) -> None:
     role.state = copy.deepcopy(saved["own"])
     if algorithm is not None:
-        algorithm.set_state(copy.deepcopy(saved.get("algorithm", {})))
+        algorithm.set_state(copy.deepcopy(saved["algorithm"]))
 
 
 def new_algorithm(
