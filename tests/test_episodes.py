@@ -180,13 +180,12 @@ def test_env_steps_are_a_budget_across_resumes(native, tmp_path):
 
 def test_a_users_own_field_is_no_budget(native):
     class Mine(Config):
-        env_steps: int = 1
         n_steps: int = 2
 
     with native(Mine, env=Counter, envs=1, horizon=2, updates=2) as smith:
         assert smith.train()["update"] == 2
     with native(Mine, resume=smith.run_dir, updates=3) as resumed:
-        assert (resumed.train()["update"], resumed.config.env_steps) == (3, 1)
+        assert (resumed.train()["update"], resumed.config.n_steps) == (3, 2)
 
 
 @pytest.mark.parametrize(

@@ -35,25 +35,22 @@ def merge(runs: Sequence[str], given: Config) -> "Merge":
         raise UsageError("Name at least one RUN, random or forager.")
     lineups = {run: _open(run, given) for run in runs if run not in BASELINES}
     config, first = given, next(iter(lineups), None)
+    world = given_values(given)
     # In another environment, the saved world's settings and score would make no sense.
-    if first is not None and (
-        "env" not in given_values(given) or given.env == lineups[first].config.env
-    ):
+    if first is not None and ("env" not in world or given.env == lineups[first].config.env):
         config = Lineup.open(first, given).config
     # A critic's input belongs to one training set-up, and acting does without it.
     config = config.replace(critic="local")
     config = derive(config, without=["populations"])  # the entrants bring their own
-    if "agents" in given_values(given):
+    if "agents" in world:
         config.env_kwargs = {k: v for k, v in config.env_kwargs.items() if k != "team_sizes"}
     source = EnvSource(config)
     config, probe = source.config, source.make(1)
     probe.close()
     entrants = [_enter(run, lineups.get(run), config, probe) for run in runs]
     # A side is a team or, where there is one team or we make the teams, an agent.
-    side = (
-        probe.team if len(probe.teams) > 1 and not makes_teams(config) else np.arange(probe.slots)
-    )
-    return Merge(config, entrants, source, side)
+    by_team = len(probe.teams) > 1 and not makes_teams(config)
+    return Merge(config, entrants, source, probe.team if by_team else np.arange(probe.slots))
 
 
 class Merge:
@@ -110,7 +107,10 @@ class Merge:
         return [len(team) for own in teams for team in own] + [1] * self._spare
 
     def _seat_teams(self, env: Env, world: int) -> np.ndarray:
-        """One world whose teams we made. Larger teams, spare slots and the bench all go round."""
+        """The players [agents] of a world whose teams we made.
+
+        Larger teams, spare slots and the bench all go round, from world to world.
+        """
         player_of_team = []
         for first, count in zip(self._first_player, self._counts, strict=False):
             teams = min(count, self._share)
@@ -122,7 +122,7 @@ class Merge:
         return np.array(player_of_team)[env.team[: len(env.agents)]]
 
     def _seat_sides(self, env: Env, world: int) -> np.ndarray:
-        """One world of any other game. An entrant's populations take turns, round by round."""
+        """The players [agents] of any other world. An entrant's populations take turns by round."""
         turn, rotation = divmod(world, len(self._rotations))
         seats = []
         for agent, index in enumerate(self._rotations[rotation][self._side]):

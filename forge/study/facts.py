@@ -47,9 +47,9 @@ def in_words(value: Any) -> str:
 
 
 def _over_time(phases: Sequence[Record], ignored: set[str], spellings: dict[str, str]) -> Facts:
+    """The facts of one run, from the records of its launches."""
     last = phases[-1]
-    ignored = ignored - set(last.get("_own_fields", ()))
-    budget = {name: last.get(name) for name in BUDGETS}  # only the last one has ended the run
+    budget = {name: last[name] for name in BUDGETS}  # only the last one has ended the run
     configs = [last | phase | budget for phase in phases]
     names = [name for name in configs[-1] if name not in ignored and not name.startswith("_")]
     settings = [_settings(config, names, spellings) for config in configs]
@@ -75,7 +75,7 @@ def _over_time(phases: Sequence[Record], ignored: set[str], spellings: dict[str,
 
 
 def _settings(config: Record, names: Sequence[str], spellings: dict[str, str]) -> dict[str, str]:
-    respelled = {source: spellings[source] for source in config.get("_files", {})}
+    respelled = {source: spellings[source] for source in config["_files"]}
     texts: dict[str, str] = {}
     for name in names:
         value = _respelled(config[name], respelled)
@@ -93,7 +93,7 @@ def _settings(config: Record, names: Sequence[str], spellings: dict[str, str]) -
 def _spellings(records: Sequence[Record]) -> dict[str, str]:
     """For `./games.py`, `games` and the like, the shortest way in which any run names that file."""
     same: dict[str, set[str]] = {}
-    for source, file in {pair for one in records for pair in one.get("_files", {}).items()}:
+    for source, file in {pair for one in records for pair in one["_files"].items()}:
         names = {source, os.path.normpath(source), file}
         names = names.union(*(same.get(name, ()) for name in names))
         same |= dict.fromkeys(names, names)

@@ -130,8 +130,8 @@ class Reporter:
 
 def _direction(sweeps: set[Path], metric: str) -> bool:
     """Whether the sweeps in those folders took a lower metric for a better one."""
-    directions = {minimizes(sweep, metric) for sweep in sweeps} - {None}
-    if len(directions) > 1:
+    directions = [minimizes(sweep, metric) for sweep in sweeps]
+    if True in directions and False in directions:
         raise UsageError(
             f"One of these sweeps minimized {metric}, and another maximized it. "
             "Give --minimize or --no-minimize."

@@ -18,6 +18,7 @@ from forge.study.labels import labels
 from forge.study.reporting import Reporter
 
 POLE, CAR = "gym:CartPole-v1", "gym:MountainCar-v0"
+PLAIN = save_config(Config(env=POLE)) | {"_code": {}}
 
 
 def write_run(folder, top, reached=20, more=lambda update: {}, **settings):
@@ -222,7 +223,7 @@ def test_a_bad_flag_is_refused_before_anything_is_written(folder, tmp_path, flag
 
 def test_labels_name_what_was_varied_and_not_the_defaults_that_follow():
     def named(*runs, axes=()):
-        return labels([{"env": POLE, "algorithm": "ppo", **run} for run in runs], axes)
+        return labels([PLAIN | run for run in runs], axes)
 
     assert named({"seed": 0, "steps": 1}, {"seed": 1, "steps": 2, "log": "wandb"}) == ["ppo"] * 2
     fitted = [{"envs": 2, "horizon": 128}, {"envs": 128, "horizon": 64}]
@@ -240,7 +241,7 @@ def test_labels_name_what_was_varied_and_not_the_defaults_that_follow():
 
 def test_labels_part_what_is_measured_otherwise():
     def named(*runs, metric="score"):
-        return labels([{"env": POLE, "algorithm": "ppo", **run} for run in runs], (), metric)
+        return labels([PLAIN | run for run in runs], (), metric)
 
     assert named({"eval_every": 1}, {"eval_every": 2}, metric="eval/score") == ["ppo"] * 2
     sampled, greedy = {"eval_deterministic": False}, {"eval_deterministic": True}

@@ -18,7 +18,7 @@ from forge.runs.folder import RunFolder
 from forge.runs.metrics import read_metrics
 from forge.study.reporting import Reporter
 from forge.study.sweeping.axes import read_axes
-from forge.study.sweeping.folder import run_name
+from forge.study.sweeping.folder import minimizes, run_name
 from tests.cluster.nodes import ray_namespace
 from tests.fixtures.measure import RUNS
 
@@ -274,6 +274,14 @@ def test_a_report_follows_a_sweep_that_minimizes(command, out):
         files = dict(Reporter([str(out)], None, None, minimize).files(Config(), 1, 0))
         assert files["score-summary.csv"].splitlines()[1].startswith(best)
         assert re.match(f"{best},[^,]*,1.0,", files["score-improvement.csv"].splitlines()[1])
+
+
+def test_a_search_that_noted_no_direction_is_reported_by_its_own(command, out):
+    command("--search env_kwargs.level=1..9 --trials 1 --minimize --updates 1")
+    record = json.loads((out / "sweep.json").read_text())
+    del record["minimized"], record["flags"]
+    (out / "sweep.json").write_text(json.dumps(record))
+    assert (minimizes(out, "score"), minimizes(out, "kl")) == (True, None)
 
 
 @pytest.mark.parametrize("torn", [b'\n{"op_code":4,"wor', b""])

@@ -23,7 +23,7 @@ from forge.play.export.graph import Graph
 from forge.play.lineup import Lineup
 from forge.runs import disk
 from forge.runs.trust import trusting
-from forge.spaces import Table, is_sequence
+from forge.spaces import Table
 
 _EXAMPLE_ROWS = 3
 """torch.export takes a size of 0 or 1 for a constant."""
@@ -66,7 +66,11 @@ def export_policy(
         disk.replace_file(path, data)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
-    _say_what_is_left_out(lineup, number)
+    if lineup.players[number].spec.critic_size:
+        log.warning(
+            "The run's critic is centralised, and the file gives it zeros for what one agent "
+            "cannot see. The actions are exact, but do not rely on `value`."
+        )
     about = {"file": str(path), "bytes": len(data), "population": names[number]}
     return about | {"populations": names} | facts
 
@@ -96,20 +100,6 @@ def _takes_mask(asked: bool | None, has_masks: bool, ticks: list[Tick]) -> bool:
     if asked is False and not all(tick.mask.all() for tick in ticks):
         raise UsageError("The environment forbids some actions, so the file needs its mask.")
     return has_choices and (has_masks if asked is None else asked)
-
-
-def _say_what_is_left_out(lineup: Lineup, population: int) -> None:
-    spec = lineup.players[population].spec
-    if spec.critic_size:
-        log.warning(
-            "The run's critic is centralised, and the file gives it zeros for what one agent "
-            "cannot see. The actions are exact, but do not rely on `value`."
-        )
-    for leaf in filter(is_sequence, spec.leaves):
-        log.info(
-            f"'{leaf.key}' is a Sequence. Give a row for each item, and zeros after the last: a 1, "
-            "then the item's parts in the order of their keys, with categories one-hot."
-        )
 
 
 def _described(arrays: Table) -> dict[str, Any]:

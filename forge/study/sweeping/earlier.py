@@ -78,6 +78,7 @@ class Earlier:
             field = name.partition(".")[0]
             is_asked = only is None or (field in only and not {name, field} & set(self._axes))
             was, today = (one.settings.get(name, UNSET) for one in (old, new))
+            # A field that only one side has is another algorithm's, or new in the user's class.
             if is_asked and was != today and ("." in name or UNSET not in (was, today)):
                 yield f"{name}={was}", today
         for (name, file), checksum in old.files.items():

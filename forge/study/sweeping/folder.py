@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from forge.display.text import one_line
 from forge.errors import UsageError
-from forge.runs import disk
+from forge.runs import disk, migrations
 from forge.runs.folder import RunFolder, holds_run
 from forge.study.facts import in_words
 
@@ -60,13 +60,7 @@ def saved_names(folder: Path, entry: Literal["axes", "flags"]) -> list[str]:
 
 def minimizes(folder: Path, metric: str) -> bool | None:
     """Whether a sweep in that folder took a lower metric for a better one; None if unknown."""
-    if metric in (known := _entry(folder, "minimized", dict)):
-        return bool(known[metric])
-    judged_by = json.dumps({"metric": metric}, separators=(",", ":")).encode()
-    with contextlib.suppress(OSError):
-        if judged_by in (folder / JOURNAL).read_bytes():
-            return _saved(folder).get("direction") == "minimize"
-    return None
+    return _entry(folder, "minimized", dict).get(metric)
 
 
 def mend_journal(folder: Path) -> None:
@@ -116,8 +110,9 @@ def _entry(folder: Path, name: str, kind: type) -> Any:
 
 
 def _saved(folder: Path) -> dict[str, Any]:
-    try:
-        record = json.loads((folder / FILE).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return record if isinstance(record, dict) else {}
+    """What sweep.json holds, or nothing if the folder has none that can be read."""
+    with contextlib.suppress(OSError, ValueError):
+        if isinstance(record := json.loads((folder / FILE).read_bytes()), dict):
+            migrations.upgrade_sweep(record, folder / JOURNAL)
+            return record
+    return {}
