@@ -12,19 +12,19 @@ from matplotlib.figure import Figure
 from forge import Config, UsageError, report
 from forge.config.saved import save_config
 from forge.display.text import stems
-from forge.runs import checkpoints
+from forge.runs import checkpoints, history
 from forge.study import charts, tables
 from forge.study.labels import labels
 from forge.study.reporting import Reporter
 
 POLE, CAR = "gym:CartPole-v1", "gym:MountainCar-v0"
-PLAIN = save_config(Config(env=POLE)) | {"_code": {}}
+PLAIN = history.record(history.describe(save_config(Config(env=POLE))))
 
 
 def write_run(folder, top, reached=20, more=lambda update: {}, **settings):
     """Its score rises evenly from 0, and is `top` from update 10 on. `more` adds to a line."""
     saved = save_config(Config(**{"env": POLE, "updates": 20} | settings))
-    checkpoints.save(folder, reached, {"config": saved}, {}, keep=2)
+    checkpoints.save(folder, reached, history.describe(saved) | {"folder": str(folder)}, {}, keep=2)
     with (folder / "metrics.jsonl").open("w") as file:
         for update in range(1, reached + 1):
             counters = {"update": update, "agent_steps": 100 * update, "env_steps": 50 * update}
