@@ -40,10 +40,9 @@ def test_a_tuple_of_agents_plays_as_in_its_own_package(name, ticks):
 
 def test_a_packaged_game_brings_settings_behind_a_function_too_and_flags_go_first():
     config = Config(env=lambda: gymnasium.make("lbforaging:Foraging-5x5-2p-2f-v3"), epochs=3)
-    EnvSource(config)
+    config = EnvSource(config).config
     assert (config.envs, config.epochs) == (128, 3)
-    EnvSource(config := Config(env="pettingzoo:mpe2/simple_spread_v4"))
-    assert config.gamma == 0.9
+    assert EnvSource(Config(env="pettingzoo:mpe2/simple_spread_v4")).config.gamma == 0.9
 
 
 def test_minigrid_trains_without_its_mission(native, caplog):

@@ -161,7 +161,7 @@ class Adapter(Env):
         if not self._seatings[world].episodes:
             self.games[world].start(0)
         snapshots.restore(self.envs[world], snapshot)
-        self.games[world].memo = seating.pop("memo", {})
+        self.games[world].memo = seating.pop("memo")
         self._seatings[world] = Seating(**seating)
         for array, values in zip(self._saved_arrays(world), arrays, strict=True):
             array[:] = values
