@@ -307,6 +307,18 @@ def test_a_step_that_decides_the_interface_raises_its_own_error_unless_the_readi
     assert start(broken.env, readings={"interface": "tuple"}).agents == ("agent_0", "agent_1")
 
 
+def test_one_flat_mask_for_a_tuple_means_one_agent():
+    class Whole(Pair):
+        def action_masks(self):
+            return np.array([0, 1, 0, 1, 1, 1])
+
+        def pay(self, actions):
+            assert actions[0] == 1
+            return 1.0
+
+    assert start(Whole).agents == ("agent",)
+
+
 def test_undeclared_keys_are_read_as_agents_with_a_warning(caplog):
     assert start(lambda: Fixed(LINE, {"place": [0.0]})).agents[0] == "place_0"
     assert "['place'], so each is read as an agent" in caplog.text
