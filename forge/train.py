@@ -78,7 +78,7 @@ def read_config(argv: Sequence[str] | None) -> Config:
         chosen = trust.config_of(checkpoints.find(known.resume, []), chosen)
         flags = type(chosen)
 
-    parser = cli.Parser("train", __doc__, epilog=_MORE_FLAGS)
+    parser = cli.Parser("train", __doc__, usage="%(prog)s [FLAG ...]", epilog=_MORE_FLAGS)
     parser.explain_unknown = lambda name: refuse_setting_of_others(
         name.removeprefix("no_"), chosen.algorithm
     )
