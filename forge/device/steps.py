@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from forge.populations.adam import BETA1, BETA2, EPSILON
-from forge.populations.learner import Learner
+from forge.populations.optimisers import BETA1, BETA2, EPSILON, Learner
 
 
 class DeviceSteps:

@@ -10,7 +10,8 @@ from forge.device.rollout import DenseRollout, fill_indices, gather
 from forge.device.stacked import stacked
 from forge.envs.on_device import Tensors
 from forge.experience.minibatches import ADVANTAGE_KEY, COLUMNS, TARGET_KEY, batch_of
-from forge.models.model import RETURNS_KEY, gradients_of, joined
+from forge.models.filters import RETURNS_KEY
+from forge.models.model import gradients_of, joined
 from forge.models.policy import Outputs
 from forge.models.tensor_actions import TensorActions
 from forge.trinity.sword import Sword

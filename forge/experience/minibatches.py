@@ -13,7 +13,8 @@ from forge.errors import UsageError
 from forge.experience.returns import NOTHING, sequences
 from forge.experience.rollout import Rollout, numbered, take
 from forge.experience.teams import run_teams
-from forge.models.model import RETURNS_KEY, Model
+from forge.models.filters import RETURNS_KEY
+from forge.models.model import Model
 from forge.models.moments import Moments
 from forge.models.policy import TEAM_KEY, Outputs
 

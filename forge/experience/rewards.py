@@ -13,7 +13,8 @@ from forge.experience.minibatches import Batch, transitions
 from forge.experience.returns import discounted_sums
 from forge.experience.rollout import Rollout
 from forge.models import outliers
-from forge.models.model import RETURNS_KEY, Model
+from forge.models.filters import RETURNS_KEY
+from forge.models.model import Model
 from forge.models.moments import Moments
 
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from forge.errors import UsageError
 from forge.models import contract
 from forge.models.entities import entity_lists
-from forge.models.filters import RETURNS_KEY as RETURNS_KEY
 from forge.models.filters import Filters, standardise
 from forge.models.moments import Moments
 from forge.models.policy import (

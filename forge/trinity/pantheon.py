@@ -17,11 +17,10 @@ from forge.experience.minibatches import ADVANTAGE_KEY, TARGET_KEY
 from forge.models.model import Model
 from forge.models.moments import Moments
 from forge.populations.copies import Pairs
-from forge.populations.learner import Learner
 from forge.populations.mapping import options_of
+from forge.populations.optimisers import Learner, optimiser_for
 from forge.populations.players import Player
 from forge.populations.selection import Selection
-from forge.populations.torch_optimiser import optimiser_for
 from forge.trinity.messages import Broadcast, Gradient, Report, Round
 from forge.trinity.role import Role, new_algorithm, own_state, set_own_state
 

@@ -4,7 +4,7 @@ import torch
 
 from forge.algorithms import ppo as losses
 from forge.experience.returns import NOTHING, advantages, sequences
-from forge.populations.adam import BETA1, BETA2, EPSILON, Adam
+from forge.populations.optimisers import BETA1, BETA2, EPSILON, Adam
 
 
 def estimate(reward, value, following, closed, gamma=0.9, gae_lambda=1.0, weight=None):

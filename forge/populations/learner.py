@@ -1,1 +1,0 @@
-from forge.populations.optimisers import Learner  # noqa: F401

@@ -1,1 +1,0 @@
-from forge.populations.optimisers import optimiser_for  # noqa: F401
