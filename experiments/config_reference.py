@@ -6,15 +6,14 @@ Run `python experiments/config_reference.py` after changing a field. A test chec
 import itertools
 from pathlib import Path
 
-from forge.config import Config
-from forge.config.settings import Setting
+from forge.config import Config, Setting
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
 
 INTRODUCTION = """\
 # Configuration
 
-<!-- Written by experiments/config_reference.py from forge/config/table.py. -->
+<!-- Written by experiments/config_reference.py from forge/config/fields.py. -->
 
 Set a field in a subclass of `forge.Config`, as a keyword, or as a flag (`run_dir` is `--run-dir`).
 Keywords and flags override the class.

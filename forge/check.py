@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from forge import cli
-from forge.config.fields import Config
-from forge.config.settings import Setting
+from forge.config import Config, Setting
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -11,11 +11,10 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
+from forge.config import Affects, Config, Setting, affecting
 from forge.config.aliases import suggest_field
-from forge.config.fields import Config
 from forge.config.importing import import_object
-from forge.config.settings import TRUTHS, Affects, Setting
-from forge.config.table import affecting
+from forge.config.settings import TRUTHS
 from forge.errors import ForgeError, UsageError, exited
 
 WORLD_FIELDS = affecting(Affects.WORLD)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forge import cli
-from forge.config.settings import Setting
+from forge.config import Setting
 
 _MASK = Setting(bool, None, "take a mask of legal actions; unset, if the environment has masks")
 

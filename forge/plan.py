@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from forge import cli
-from forge.config.fields import Config
-from forge.config.settings import Setting
-from forge.config.table import Field
+from forge.config import Config, Setting
+from forge.config.fields import Field
 from forge.envs.source import EnvSource
 from forge.search import Pool, plan
 from forge.search.settings import SEARCH, TICKS, WORKERS

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from forge import cli
-from forge.config import Config
-from forge.config.settings import Setting
+from forge.config import Config, Setting
 from forge.errors import require
 
 _TICKS = Setting(int, 1000, "ticks that each run plays for its maps", low=1)

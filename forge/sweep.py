@@ -14,8 +14,7 @@ from typing import Any
 
 from forge import cli
 from forge.cluster import Cluster
-from forge.config.fields import Config, algorithm_class
-from forge.config.settings import Setting
+from forge.config import Config, Setting, algorithm_class
 from forge.errors import UsageError
 from forge.study.sweeping.axes import SET_BY_THE_SWEEP, read_axes
 from forge.training.booting import booting

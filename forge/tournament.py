@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forge import cli
-from forge.config.fields import Config
-from forge.config.settings import Setting
+from forge.config import Config, Setting
 from forge.display.text import aligned
 
 _FLAGS = {

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forge import cli
-from forge.config.fields import Config, derive, origins, refuse_setting_of_others, settings_of
+from forge.config import Config, derive, origins, settings_of
+from forge.config.config import refuse_setting_of_others
 
 if TYPE_CHECKING:
     from forge.training.native import Native

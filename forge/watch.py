@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from forge import cli
-from forge.config import Config
-from forge.config.settings import Setting
+from forge.config import Config, Setting
 from forge.errors import ForgeError, UsageError, require
 
 _TICKS = {".html": 1000, ".gif": 200}

@@ -8,8 +8,7 @@ import pytest
 from experiments import config_reference
 from forge import Config, UsageError, VecEnv
 from forge.algorithms import PPO
-from forge.config.fields import given_values, origins
-from forge.config.resolving import resolve
+from forge.config import given_values, origins, resolve
 from forge.envs.source import EnvSource
 
 

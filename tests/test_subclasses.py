@@ -103,7 +103,7 @@ def test_worlds_that_are_made_one_by_one_draw_their_own_pictures(native):
 
 @pytest.mark.parametrize("misfit", [{"env": Blind}, {"env": Harsh, "filter_observations": True}])
 def test_a_subclass_that_gets_the_general_policy_stays_general(native, misfit, monkeypatch):
-    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr("forge.kernels.product.HAS_BFLOAT16", True)
     with native(**misfit, **SMALL, league=True, precision="auto") as first:
         figures, precision = first.run().keys(), precision_of(first)
     assert "league/rating/random" in figures and "league/rating/forager" not in figures

@@ -225,6 +225,7 @@ def idle(): ...
 @numba.extending.overload(idle)
 def compile_slowly():
     clock, time.perf_counter = time.perf_counter, lambda: clock() + 1000
+    numba.core.event.timer = time.perf_counter
     return lambda: None
 
 class Slow(Sword):

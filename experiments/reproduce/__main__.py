@@ -9,7 +9,7 @@ from pathlib import Path
 
 from experiments.reproduce.plan import MERGE_SIZES, Stage, Study, stages_of
 from forge import cli
-from forge.config.settings import Setting
+from forge.config import Setting
 from forge.errors import UsageError
 
 _FLAGS = {

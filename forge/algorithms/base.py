@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forge.config.fields import Config
-from forge.config.settings import Setting, own_setting
-from forge.config.table import NOT_BY_ALGORITHM
+from forge.config import NOT_BY_ALGORITHM, Config, Setting
+from forge.config.settings import own_setting
 from forge.errors import UsageError, suggest
 from forge.experience.life_stats import LifeStats
 from forge.experience.minibatches import Batch

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.algorithms.base import Algorithm
-from forge.config.settings import Affects, setting
+from forge.config import Affects, setting
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats
 from forge.models.policy import Spec

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from forge.algorithms.base import refuse_box_actions
 from forge.algorithms.off_policy import OffPolicy
-from forge.config.settings import setting
+from forge.config import setting
 from forge.experience.minibatches import Batch, rerun
 from forge.experience.rollout import Rollout
 from forge.models.distribution import sample

@@ -3,7 +3,7 @@
 from typing import Any
 
 from forge.algorithms.ppo import PPO
-from forge.config.settings import setting
+from forge.config import setting
 
 LONGEST_LIFE = 1000
 _USUAL_LIFE = 200

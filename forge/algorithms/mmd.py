@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from forge.algorithms.base import refuse_box_actions
 from forge.algorithms.ppo import PPO
-from forge.config.settings import setting
+from forge.config import setting
 from forge.experience.minibatches import Batch
 from forge.models.distribution import branch_log_probs
 from forge.models.model import Model

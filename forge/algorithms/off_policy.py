@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from forge.algorithms.base import Algorithm
-from forge.config import Config
-from forge.config.settings import setting
-from forge.config.topology import learns_apart, workers
+from forge.config import Config, learns_apart, setting, workers
 from forge.errors import UsageError
 from forge.experience.replay_buffer import ReplayBuffer, row_bytes
 from forge.experience.returns import NOTHING, advantages

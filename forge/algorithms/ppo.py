@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from forge.algorithms.base import Algorithm
-from forge.config.settings import setting
+from forge.config import setting
 from forge.experience.minibatches import Batch, rerun
 from forge.experience.rollout import Rollout
 from forge.kernels.guard import can_compile

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from forge.algorithms.off_policy import OffPolicy
-from forge.config import Config
-from forge.config.settings import setting
+from forge.config import Config, setting
 from forge.errors import UsageError
 from forge.experience.minibatches import Batch
 from forge.experience.replay_buffer import team_ticks

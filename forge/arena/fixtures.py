@@ -9,7 +9,7 @@ from forge import generators
 from forge.cluster import Ascend, Cluster
 from forge.cluster.cluster import require_cores
 from forge.cluster.seeds import mix
-from forge.config.fields import code_of
+from forge.config import code_of
 from forge.experience.life_stats import LifeStats
 from forge.machine import usable_cores
 from forge.play.counting import play, play_out

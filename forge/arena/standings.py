@@ -11,8 +11,7 @@ import numpy as np
 from openskill.models import PlackettLuce
 
 from forge.arena.fixtures import BATCH_ROUNDS, TICKS, play_merges
-from forge.config import Config
-from forge.config.settings import Setting
+from forge.config import Config, Setting
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats, add_up
 from forge.play.evaluation import summarise

@@ -1,236 +1,167 @@
-"""`Config`: the values that were given for a run, and where the others come from."""
+"""The table of a config's fields: for each its kind, default, help, topic and what it affects."""
 
-import copy
 import dataclasses
-import difflib
-import inspect
-from collections.abc import Iterable, Mapping
-from types import MethodType
-from typing import Any, ClassVar, Self
+from collections.abc import Callable
+from typing import Any
 
-from forge.config.aliases import suggest_field
-from forge.config.preset import ALGORITHMS, Preset, preset_on
-from forge.config.settings import Affects, Computed, Setting, is_type, own_setting
-from forge.config.table import FIELDS, NOT_BY_ALGORITHM, FieldTable
-from forge.config.values import found
-from forge.errors import UsageError
+from forge.config.game_names import env_forms
+from forge.config.preset import ALGORITHMS, preset_on
+from forge.config.settings import Affects, Setting
+
+DEFAULT_SECONDS = 180.0
+DEFAULT_WORLD = "survival"
 
 
-@dataclasses.dataclass(frozen=True)
-class Origins:
-    """Where a config's values came from."""
+@dataclasses.dataclass
+class Field(Setting):
+    """A setting whose default a world or an algorithm may have tuned."""
 
-    given: frozenset[str] = frozenset()
-    """The names that a class's body, a keyword or a flag has set, in any launch of the run."""
-    in_class: frozenset[str] = frozenset()
-    """The names whose values are those of the class's body."""
-    own: frozenset[str] = frozenset()
-    """The user's own fields in a saved run, whose class may have been replaced since."""
-    preset: Preset | None = None
-    """What the environment turned out to bring, once it has been made."""
-    policy: Any = None
-    """The default policy of the saved run whose weights it takes."""
-    readings: Mapping[str, Any] | None = None
-    """How the environment's spaces are read, once that has been found."""
+    name: str = ""
 
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
 
-class Config(FieldTable):
-    """A run's settings. `resolve` gives one that holds a value for each.
+    def __get__(self, config: Any, owner: type | None = None) -> Any:
+        """The default, where a config holds no value. For a class it is the built-in world's."""
+        if config is None:
+            return preset_on(DEFAULT_WORLD).settings.get(self.name, super().__get__(None))
+        return config.default_of(self.name, self)
 
-    A subclass overrides fields with or without annotations. An annotated new name is a field
-    of the user's own, and becomes a flag too. The algorithm's settings are set as fields are.
-    """
-
-    # Kept out of vars(), which holds values only.
-    __slots__ = ("_origins",)
-    _origins: Origins
-    _for_algorithm: ClassVar[frozenset[str]] = frozenset()
-    """The algorithms' settings that the class's body sets."""
-    fields: ClassVar[dict[str, Setting]] = FIELDS
-
-    def __init_subclass__(cls) -> None:
-        cls.fields = {}
-        for base in reversed(cls.__mro__[1:]):
-            cls.fields.update(getattr(base, "fields", {}))
-        annotated = inspect.get_annotations(cls)
-        for name in annotated.keys() - vars(cls).keys():
-            if not is_type(annotated[name], strictly=name in cls.fields):
-                raise UsageError(
-                    f"{cls.__name__}.{name} has a colon where '=' belongs, so it gets no value. "
-                    f"Write {name} = {annotated[name]!r}."
-                )
-        for name, value in list(vars(cls).items()):
-            if not name.startswith("_") and name != "fields":
-                cls._take_from_body(name, value, annotated)
-
-    @classmethod
-    def _take_from_body(cls, name: str, value: Any, annotated: Mapping[str, Any]) -> None:
-        is_method = inspect.isfunction(value) and value.__code__.co_varnames[:1] == ("self",)
-        if isinstance(value, property):
-            if name in cls.fields:
-                # Tuned defaults depend on these two, so computing one must not ask for it.
-                meanwhile = {name: FIELDS[name].default} if name in ("env", "algorithm") else {}
-                setattr(cls, name, Computed(value, meanwhile))
-            return
-        if is_method or isinstance(value, staticmethod | classmethod):
-            return
-        if callable(value):
-            setattr(cls, name, staticmethod(value))
-        if name in cls.fields:
-            return
-        if name in annotated and not difflib.get_close_matches(name, FIELDS, n=1, cutoff=0.85):
-            cls.fields[name] = own_setting(annotated[name], value, f"a field of {cls.__name__}")
-        elif name not in annotated and (setting := _setting_of_any(name, cls.algorithm)):
-            setting.read(name, value)
-            cls._for_algorithm |= {name}
-        else:
-            raise UsageError(
-                f"{cls.__name__}.{name} is not a config field.{suggest_field(name, cls.fields)} "
-                "A field of your own needs a type annotation and a distinct name."
-            )
-
-    def __init__(self, **overrides: Any) -> None:
-        in_class = {
-            name: getattr(self, name)
-            for name in (*self.fields, *self._for_algorithm)
-            if name not in overrides
-            and not isinstance(inspect.getattr_static(self, name), Setting | Computed)
-        }
-        for name, value in in_class.items():
-            vars(self)[name] = self.fields[name].read(name, value) if name in self.fields else value
-        self._origins = Origins(frozenset(in_class), frozenset(in_class))
-        self._set(overrides)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "_origins":
-            return super().__setattr__(name, value)
-        known = self.fields if name in self.fields else settings_of(self)
-        if name not in known:
-            refuse_setting_of_others(name, self.algorithm)
-            raise UsageError(f"'{name}' is not a config field.{suggest_field(name, known)}")
-        vars(self)[name] = known[name].read(name, value)
-        was = self._origins
-        if name == "env":
-            was = Origins(was.given, was.in_class, was.own)
-        self._origins = dataclasses.replace(
-            was, given=was.given | {name}, in_class=was.in_class - {name}
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        """The default of a setting of the algorithm."""
-        if not name.startswith("_") and name not in self.fields and name in settings_of(self):
-            return self.default_of(name, settings_of(self)[name])
-        return super().__getattribute__(name)
-
-    def __copy__(self) -> Self:
-        """A field that is a method of the class then reads the copy's values."""
-        copied = object.__new__(type(self))
-        copied._origins = self._origins
-        for name, value in vars(self).items():
-            is_own_method = inspect.ismethod(value) and value.__self__ is self
-            vars(copied)[name] = MethodType(value.__func__, copied) if is_own_method else value
-        return copied
-
-    def __repr__(self) -> str:
-        given = ", ".join(f"{name}={value!r}" for name, value in given_values(self).items())
-        return f"{type(self).__name__}({given})"
-
-    def replace(self, **overrides: Any) -> Self:
-        """A copy with some fields changed."""
-        changed = copy.copy(self)
-        changed._set(overrides)
-        return changed
-
-    def default_of(self, name: str, setting: Setting) -> Any:
-        """A setting's default for this config's world and algorithm."""
-        plain = Setting.__get__(setting, self)
-        # Finding a preset may load a game, for which a launch must not wait.
-        if name in ("env", "use_preset", "ray") or setting.affects & Affects.LAUNCH:
-            return plain
-        is_early = name in NOT_BY_ALGORITHM or name.startswith("plan.")
-        value = (preset_of(self).settings if is_early else tuned(self)).get(name, plain)
-        return min(value, self.agents) if name == "populations" and value else value
-
-    def _set(self, values: Mapping[str, Any]) -> None:
-        # The fields go first, since the algorithm decides which other names there are.
-        for name in sorted(values, key=lambda name: name not in self.fields):
-            setattr(self, name, values[name])
+    @property
+    def defaults(self) -> str:
+        at_home = self.__get__(None)
+        return str(at_home) + ("" if at_home == self.default else f", elsewhere {self.default}")
 
 
-def origins(config: Config) -> Origins:
-    return config._origins
+def _topic(topic: str, affects: Affects = Affects.LEARNING) -> Callable[..., Any]:
+    """A function that declares fields of one topic, which by default affect that."""
+
+    def field(kind: type, default: Any, help: str, **details: Any) -> Field:
+        details.setdefault("affects", affects)
+        return Field(kind, default, help, topic=topic, **details)
+
+    return field
 
 
-def given_values(config: Config) -> dict[str, Any]:
-    """The values that were given, also where they equal a default."""
-    return {name: value for name, value in vars(config).items() if name in config._origins.given}
+_environment = _topic("Environment", Affects.WORLD)
+_reading = _topic("Reading the environment", Affects.READING)
+_populations = _topic("Populations", Affects.WEIGHTS | Affects.LAYOUT)
+_budget = _topic("Budget", Affects.BUDGET)
+_policy = _topic("Policy", Affects.WEIGHTS)
+_learning = _topic("Learning")
+_competition = _topic("Competition")
+_evaluation = _topic("Evaluation in training", Affects.EVALUATION)
+_placement = _topic("Placement")
+_run_folder = _topic("Run folder", Affects.LAUNCH)
 
 
-def derive(
-    config: Config, values: Mapping[str, Any] = {}, without: Iterable[str] = (), **origins: Any
-) -> Config:
-    """A copy that holds `values`, which do not count as given, and has other `Origins`."""
-    derived, dropped = copy.copy(config), frozenset(without)
-    for name in dropped:
-        vars(derived).pop(name, None)
-    vars(derived).update(values)
-    origins.setdefault("given", config._origins.given - dropped)
-    derived._origins = dataclasses.replace(config._origins, **origins)
-    return derived
+class FieldTable:
+    """The base of `Config`. The defaults here are tuned for PPO."""
+
+    # fmt: off
+    env: Any = _environment(object, DEFAULT_WORLD, env_forms())
+    env_kwargs: dict[str, Any] = _environment(dict, {}, "keywords for the environment; the built-in world's other rules")
+    agents: int = _environment(int, 128, "agents in each built-in world", low=1, high=1_000_000)
+    combat: bool = _environment(bool, False, "let agents in the built-in world attack")
+    random_cap: bool = _environment(bool, False, "draw each built-in world's agent cap at random, up to `agents`")
+    slots: int = _environment(int, 64, "most agents alive at once per team, in an environment without possible_agents", low=1, high=1_000_000)
+    envs: int = _environment(int, 16, "environments in all, split over the realms; elsewhere the default shrinks to about 1,024 agents in all", low=1, high=1_000_000, affects=Affects.LAYOUT)
+    use_preset: bool = _environment(bool, True, "take the policy, the tuned defaults and all else that the environment brings", affects=Affects.WEIGHTS)
+
+    isolate: bool | None = _reading(bool, None, "give each world a process of its own; None tries whether they can share one, and False trusts that they can")
+    strict: bool = _reading(bool, True, "stop at an observation outside its Box, an unmarked life or a partial get_state; False only warns")
+    mask_key: bool | None = _reading(bool, None, "whether a key called 'mask' holds the legal actions, or is part of what the agent sees; None stops at one that could be either")
+    max_items: int = _reading(int, 64, "most items in a Sequence observation", low=1, high=100_000)
+
+    populations: int | None = _populations(int, None, "number of policies; None for what `mapping` gives", low=1, high=10_000, affects=Affects.WORLD)
+    mapping: Any = _populations(object, "spaces", "which agents share a policy; also a function from an agent's name to a population's", choices=("spaces", "team", "agent"))
+    per_population: dict[Any, dict[str, Any]] = _populations(dict, {}, "by population name, its own lr, entropy, policy, init_from, frozen or script")
+
+    steps: int | None = _budget(int, None, "stop at this many agent-steps, counted across resumes", low=1)
+    env_steps: int | None = _budget(int, None, "stop at this many ticks of all worlds, counted across resumes", low=1)
+    updates: int | None = _budget(int, None, "stop at this many updates, counted across resumes", low=1)
+    seconds: float | None = _budget(float, None, f"stop after training this long in this launch; {DEFAULT_SECONDS:.0f} when no budget is given", above=0, is_time=True)
+
+    trinity: Any = _policy(object, None, "a Trinity subclass or instance, or its import path")
+    hidden: int = _policy(int, 64, "width of the default policy's layers", low=1, high=100_000)
+    encode_entities: bool = _policy(bool, True, "give each list of entities an order-blind encoder and a filter of its own")
+    recurrent: bool = _policy(bool, False, "give the default policy a memory per life")
+    bptt: int = _policy(int, 16, "actions that a recurrent policy is trained through at a time", low=1, high=100_000, affects=Affects.LEARNING)
+    critic: str = _policy(str, "local", "what the critic sees besides the agent's observation: nothing, state(), or all agents' observations; auto is state if there is one, else joint", choices=("local", "state", "joint", "auto"))
+    agent_index: bool = _policy(bool, False, "add the agent's index to its observation")
+    filter_observations: bool = _policy(bool, True, "standardise Box observations with running moments")
+    scale_returns: bool = _policy(bool, True, "learn values in units of the running size of returns", affects=Affects.LEARNING)
+
+    algorithm: Any = _learning(object, "ppo", "how experience becomes gradients (docs/algorithms.md); also an Algorithm subclass, or path/file.py:Class", choices=tuple(ALGORITHMS), affects=Affects.WEIGHTS | Affects.LAYOUT)
+    seed: int = _learning(int, 0, "seed of the weights, worlds and actions", low=0, high=2**32 - 1)
+    gamma: float = _learning(float, 0.99, "discount per action", low=0, high=1)
+    gae_lambda: float = _learning(float, 0.95, "GAE's lambda", low=0, high=1)
+    lr: float = _learning(float, 1e-3, "the optimiser's learning rate", low=0)
+    anneal_steps: int | None = _learning(int, None, "agent-steps over which lr falls to a tenth; None keeps it. An algorithm's default gives way to a budget in steps", low=1)
+    horizon: int = _learning(int, 128, "ticks played per update; elsewhere the default shrinks to about 8,192 agent-steps, but not below 16", low=1, high=10_000_000)
+    epochs: int = _learning(int, 4, "passes over each rollout", low=1, high=100_000)
+    minibatches: int = _learning(int, 4, "gradient steps per epoch", low=1, high=100_000)
+    entropy: float = _learning(float, 0.003, "weight of the entropy bonus", low=0)
+    value_weight: float = _learning(float, 0.5, "weight of the value loss", low=0)
+    max_grad_norm: float = _learning(float, 0.5, "each population's gradient is clipped to this norm", above=0)
+    optimizer: Any = _learning(object, None, "a name in torch.optim, a class, or a function of (parameters, lr); None for Forge's own Adam")
+    optimizer_kwargs: dict[str, Any] = _learning(dict, {}, "keywords for that optimizer")
+    max_life: int | None = _learning(int, None, "cut a life after this many actions, as a truncation; 1000 with algorithm=lives", low=1, affects=Affects.SCORE)
+    team_reward: float = _learning(float, 0.0, "share of each reward that is replaced by the team's mean", low=0, high=1, affects=Affects.REWARDS)
+    score: Any = _learning(object, "return", "what ranks policies; also a function of the dict of life statistics", choices=("lifetime", "return"), affects=Affects.SCORE)
+
+    league: bool = _competition(bool, False, "give some lives to frozen past selves and scripted baselines", affects=Affects.LAYOUT)
+    league_share: float = _competition(float, 0.25, "share of new lives that go to the league", low=0, high=0.9)
+    league_size: int = _competition(int, 8, "snapshots in the pool; at least one per learning population", low=1, high=1000, affects=Affects.LAYOUT)
+    league_every: int = _competition(int, 10, "updates between ratings, and between snapshots", low=1)
+    pbt: bool = _competition(bool, False, "let the worst populations start again from the best")
+    pbt_every: int = _competition(int, 20, "updates between such replacements", low=1)
+
+    eval_every: int | None = _evaluation(int, None, "updates between evaluations on unseen seeds", low=1, affects=Affects.UPKEEP)
+    eval_episodes: int | None = _evaluation(int, None, "whole episodes that each evaluation in training plays; None for at least 32, and at least 2000 ticks", low=1, high=1_000_000)
+    eval_ticks: int | None = _evaluation(int, None, "ticks that each such evaluation plays in place of whole episodes; None for 2000 in a world that never resets", low=1)
+    eval_deterministic: bool = _evaluation(bool, False, "evaluation in training takes the likeliest actions")
+    eval_curriculum: bool | None = _evaluation(bool, None, "whether evaluation in training repeats call_envs; None does not, with a warning")
+
+    ray: str = _placement(str, "default", "one process, a private Ray on this machine, or the cluster at RAY_ADDRESS", choices=("local", "default", "remote"), affects=Affects.UPKEEP)
+    realms: int | None = _placement(int, None, "actors that hold environments; None for the usable cores, capped by envs and memory", low=1, high=100_000, affects=Affects.UPKEEP)
+    topology: str = _placement(str, "native", "where acting and learning run", choices=("native", "rapid", "sharded"), affects=Affects.LAYOUT)
+    gods: int = _placement(int, 1, "learning Gods, with topology=rapid or asynchronous sampling", low=1, high=10_000)
+    swords: int = _placement(int, 2, "Swords per realm, with topology=sharded", low=1, high=10_000, affects=Affects.LAYOUT)
+    asynchronous: bool = _placement(bool, False, "let realms play ahead of the learner")
+    max_lag: int = _placement(int, 4, "asynchronous rollouts older than this many updates are dropped", low=1)
+    device: str = _placement(str, "auto", "auto, cpu, cuda or cuda:N")
+    on_device: bool | None = _placement(bool, None, "keep the worlds, rollouts and optimiser on the device; None does so with --device cuda, where it can")
+    precision: str = _placement(str, "auto", "auto is bfloat16 where it is native, on CPUs only for policies that gain from it", choices=("auto", "float32", "bfloat16"))
+    threads: int = _placement(int, 1, "torch threads in each process", low=1, high=1024, affects=Affects.UPKEEP)
+    fan_in: int = _placement(int, 8, "most gradients that one process sums; more realms sum in a tree", low=2)
+    timeout: float = _placement(float, 300.0, "seconds after which a silent realm, or a silent world with isolate, is replaced", above=0, is_time=True, affects=Affects.UPKEEP | Affects.READING)
+    max_restarts: int = _placement(int, 10, "failures that one launch survives; realms lost together count as one", low=0, affects=Affects.UPKEEP)
+
+    run_dir: str | None = _run_folder(str, None, "the run's folder; None for a new one under runs/")
+    resume: str | None = _run_folder(str, None, "continue this RUN; auto continues run_dir if it holds a run")
+    init_from: str | None = _run_folder(str, None, "start from this RUN's weights", affects=Affects.LEARNING)
+    trust: bool = _run_folder(bool, False, "let a run from elsewhere import and call the code that it names", affects=Affects.LAUNCH | Affects.READING)
+    checkpoint_seconds: float = _run_folder(float, 60.0, "seconds between checkpoints", low=0, is_time=True, affects=Affects.UPKEEP)
+    keep_checkpoints: int = _run_folder(int, 5, "checkpoints kept besides the best", low=2, affects=Affects.UPKEEP)
+    log: str | None = _run_folder(str, None, "where metrics go besides TensorBoard, with commas: wandb, mlflow or path/file.py:function", affects=Affects.UPKEEP)
+    render: bool = _run_folder(bool, False, "train on one local realm, and show it in the viewer")
+    # fmt: on
 
 
-def as_given(config: Config) -> Config:
-    """A copy with the given values alone, for a new launch."""
-    derived = vars(config).keys() - config._origins.given
-    return derive(config, without=derived, preset=None, policy=None, readings=None)
+FIELDS: dict[str, Setting] = {
+    name: one for name, one in vars(FieldTable).items() if isinstance(one, Field)
+}
 
 
-def code_of(*configs: Config) -> list[object]:
-    """Whatever in the configs may be the user's code, which a cluster's nodes need."""
-    return [part for config in configs for part in (type(config), *vars(config).values())]
+def affecting(what: Affects, settings: dict[str, Setting] = FIELDS) -> list[str]:
+    """The names of the settings that affect any of `what`."""
+    return [name for name, setting in settings.items() if setting.affects & what]
 
 
-def preset_of(config: Config) -> Preset:
-    """What the config's world brings. Behind a function or a path, `EnvSource` finds it."""
-    known = config._origins
-    preset = known.preset or (preset_on(config.env) if config.use_preset else Preset())
-    return preset if known.policy is None else dataclasses.replace(preset, policy=known.policy)
-
-
-def tuned(config: Config) -> dict[str, Any]:
-    """The tuned defaults: the world's, then the algorithm's, then those of the pair."""
-    preset = preset_of(config)
-    if config.algorithm == "ppo":  # the table has its defaults, so torch need not load
-        return {**preset.settings, **preset.by_algorithm.get("ppo", {})}
-    algorithm = algorithm_class(config.algorithm)
-    return {**preset.settings, **algorithm.defaults, **preset.by_algorithm.get(algorithm.name, {})}
-
-
-def algorithm_class(algorithm: Any) -> Any:
-    """The class that a config's `algorithm` stands for. This loads torch."""
-    named = ALGORITHMS.get(algorithm.lower()) if isinstance(algorithm, str) else None
-    cls = found(named or algorithm)
-    if not (isinstance(cls, type) and issubclass(cls, found("forge:Algorithm"))):
-        raise UsageError(f"algorithm must be a subclass of forge.Algorithm, not {cls!r}.")
-    return cls
-
-
-def settings_of(config: Config) -> dict[str, Setting]:
-    """The config's fields and its algorithm's settings. This loads torch."""
-    return config.fields | algorithm_class(config.algorithm).settings
-
-
-def refuse_setting_of_others(name: str, algorithm: Any) -> None:
-    """Raise an error if `name`, which `algorithm` lacks, is a setting of other algorithms."""
-    if owners := [one for one in ALGORITHMS if name in algorithm_class(one).settings]:
-        raise UsageError(
-            f"{name} is a setting of {', '.join(owners)}, and the algorithm here is "
-            f"{algorithm_class(algorithm).name}. Leave it out, or change algorithm."
-        )
-
-
-def _setting_of_any(name: str, own_algorithm: Any) -> Setting | None:
-    """The setting of that name, in a class's own algorithm or in one of Forge's."""
-    own = [] if isinstance(own_algorithm, property) else [own_algorithm]
-    tables = (algorithm_class(one).settings for one in (*own, *ALGORITHMS))
-    return next((table[name] for table in tables if name in table), None)
+BUDGETS = affecting(Affects.BUDGET)
+NOT_BY_ALGORITHM = {
+    *affecting(Affects.WORLD | Affects.READING | Affects.LAUNCH),
+    *("use_preset", "algorithm", "seed", "ray", "threads"),
+}
+"""The fields that are read before torch is loaded, so that no algorithm has a say in them."""

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from forge.config.fields import Config, algorithm_class, derive, origins, preset_of, tuned
-from forge.config.table import BUDGETS, DEFAULT_SECONDS
+from forge.config.config import Config, algorithm_class, derive, origins, preset_of, tuned
+from forge.config.fields import BUDGETS, DEFAULT_SECONDS
 
 _DEFAULT_SLOTS, _DEFAULT_BATCH, _SHORTEST_HORIZON = 1024, 8192, 16
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from forge.config.codec import Codec
-from forge.config.fields import Config, derive, given_values, origins, preset_of
+from forge.config.config import Config, derive, given_values, origins, preset_of
+from forge.config.fields import BUDGETS, FIELDS, affecting
 from forge.config.importing import import_object, import_path, path_by_file, relocate, source_file
 from forge.config.preset import GENERAL_POLICY, preset_on
 from forge.config.settings import KINDS, Affects, Computed, Setting
-from forge.config.table import BUDGETS, FIELDS, affecting
 from forge.config.values import Missing, lacks
 
 _NOT_RESTORED = {*affecting(Affects.LAUNCH), "init_from"} - {"run_dir"}

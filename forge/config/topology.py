@@ -2,7 +2,7 @@
 
 import math
 
-from forge.config.fields import Config
+from forge.config.config import Config
 
 
 def learns_apart(config: Config) -> bool:

@@ -4,8 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from forge.algorithms.base import Algorithm
-from forge.config.fields import Config
-from forge.config.topology import learns_apart
+from forge.config import Config, learns_apart
 from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.models.model import Model

@@ -7,9 +7,8 @@ import logging
 import traceback
 from typing import Any
 
-from forge.config.fields import Config, derive, given_values, origins, preset_of
+from forge.config import Config, derive, found, given_values, origins, preset_of
 from forge.config.preset import Preset, named_world, preset_on
-from forge.config.values import found
 from forge.envs.base import Env
 from forge.envs.resolve import naming_missing_packages, resolve
 from forge.errors import UsageError, suggest

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from forge.config.fields import Config, preset_of
-from forge.config.values import found
+from forge.config import Config, found, preset_of
 from forge.errors import UsageError
 from forge.machine import available_memory
 

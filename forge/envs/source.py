@@ -8,7 +8,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any, Self
 
-from forge.config.fields import Config, derive, preset_of
+from forge.config import Config, derive, preset_of
 from forge.config.preset import PACKAGED, Preset
 from forge.envs.adapters.games.recognition import is_playable
 from forge.envs.adapters.games.vector import parts_of

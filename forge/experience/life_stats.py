@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.config import Config
-from forge.config.values import found
+from forge.config import Config, found
 from forge.envs.base import Env
 from forge.experience.arrays import HOST, Array, Arrays
 

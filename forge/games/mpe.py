@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from forge.config import Setting
 from forge.config.preset import Preset
-from forge.config.settings import Setting
 from forge.envs.compiled.world import World
 from forge.errors import UsageError
 from forge.games.common import drawing, setup

@@ -13,11 +13,7 @@ import torch
 
 from forge import generators
 from forge.cluster import Cluster
-from forge.config import Config
-from forge.config.fields import given_values, preset_of
-from forge.config.settings import Affects
-from forge.config.table import affecting
-from forge.config.values import found
+from forge.config import Affects, Config, affecting, found, given_values, preset_of
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.envs.stack import unstacked

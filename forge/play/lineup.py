@@ -12,10 +12,9 @@ from torch import nn
 
 from forge.algorithms.base import Algorithm
 from forge.cluster.seeds import mix
-from forge.config.fields import Config, algorithm_class, derive, preset_of
+from forge.config import Config, algorithm_class, derive, found, preset_of
 from forge.config.preset import ALGORITHMS
 from forge.config.saved import encode, has_same_env
-from forge.config.values import found
 from forge.envs.base import Env
 from forge.errors import UsageError
 from forge.experience.extra_inputs import ExtraInputs

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forge.config import Config
-from forge.config.fields import derive, given_values
+from forge.config import Config, derive, given_values
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.errors import UsageError

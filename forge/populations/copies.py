@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.cluster.seeds import mix
-from forge.config.fields import Config, preset_of
+from forge.config import Config, preset_of
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats
 from forge.populations.players import Player, scripted

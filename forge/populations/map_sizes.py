@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.config.fields import Config, preset_of
+from forge.config import Config, preset_of
 from forge.envs.base import Env
 from forge.populations.players import Player
 from forge.spaces import Layout

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.config.fields import Config, preset_of
-from forge.config.settings import Setting
-from forge.config.values import found, need
+from forge.config import Config, Setting, found, need, preset_of
 from forge.envs.base import Env
 from forge.errors import UsageError, suggest
 

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forge.config.fields import Config
-from forge.config.values import found, need
+from forge.config import Config, found, need
 from forge.errors import UsageError, suggest
 from forge.models.model import Model
 from forge.runs.trees import to_json

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from forge.config import found
 from forge.config.preset import preset_on
-from forge.config.values import found
 from forge.envs.base import Env
 from forge.envs.sampling import random_actions
 from forge.errors import UsageError

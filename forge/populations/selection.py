@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.config import Config
-from forge.config.topology import learns_apart
+from forge.config import Config, learns_apart
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats, add_up, statistics
 from forge.models.model import Model

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from forge.config import Affects, affecting
 from forge.config.importing import is_installed
-from forge.config.settings import Affects
-from forge.config.table import affecting
 from forge.runs import checkpoints, own_files
 
 Record = dict[str, Any]

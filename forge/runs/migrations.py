@@ -16,9 +16,8 @@ import numpy as np
 from gymnasium import spaces
 
 import forge
+from forge.config import FIELDS, Setting
 from forge.config.preset import ALGORITHMS, GENERAL_POLICY
-from forge.config.settings import Setting
-from forge.config.table import FIELDS
 from forge.errors import UsageError
 from forge.runs import own_files
 from forge.spaces import ActionLayout, Layout, rebuild

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forge.config.fields import Config, given_values
+from forge.config import FIELDS, Config, given_values
 from forge.config.saved import overriding, restore_config, saved_policy
-from forge.config.table import FIELDS
 from forge.errors import UsageError
 from forge.runs import own_files
 from forge.runs.checkpoints import Checkpoint

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from forge.config.fields import Config
+from forge.config import Config
 from forge.config.game_names import game_prefixes, is_game_name
 from forge.config.importing import (
     import_object,

@@ -4,9 +4,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from forge.cluster import Cluster
-from forge.config.fields import Config, code_of
-from forge.config.settings import Setting
-from forge.config.table import Field
+from forge.config import Config, Setting, code_of
+from forge.config.fields import Field
 from forge.errors import UsageError, suggest
 
 WORKERS = Setting(int, 1, "copies of the environment that step a lone swarm", low=1, high=1000)

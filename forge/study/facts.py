@@ -5,9 +5,8 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from forge.config import BUDGETS, Affects, affecting
 from forge.config.importing import path_by_file
-from forge.config.settings import Affects
-from forge.config.table import BUDGETS, affecting
 from forge.runs.history import EVALUATION, Record, files_of
 
 NOT_THE_EXPERIMENT = {"seed", *affecting(Affects.LAUNCH | Affects.UPKEEP | Affects.BUDGET)}

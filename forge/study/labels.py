@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from forge.config.resolving import budgets_of
-from forge.config.settings import Affects
-from forge.config.table import DEFAULT_SECONDS, affecting
+from forge.config import DEFAULT_SECONDS, Affects, affecting, budgets_of
 from forge.runs.history import Record
 from forge.study.facts import Facts, facts
 from forge.study.results import Result

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from forge.config import Config
-from forge.config.resolving import budgets_of
+from forge.config import Config, budgets_of
 from forge.display.text import one_line, stems
 from forge.errors import UsageError
 from forge.play.watched_match import short_names

@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.config.fields import Config
-from forge.config.resolving import progress
-from forge.config.table import BUDGETS
+from forge.config import BUDGETS, Config, progress
 from forge.display.text import one_line
 from forge.errors import UsageError, suggest
 from forge.runs import checkpoints, history, migrations

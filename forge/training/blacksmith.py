@@ -7,9 +7,7 @@ from typing import Any, ClassVar
 from forge.cluster import runtime
 from forge.cluster.closing import Closing
 from forge.cluster.cluster import object_store_bytes
-from forge.config import Config
-from forge.config.fields import as_given
-from forge.config.topology import learns_apart
+from forge.config import Config, as_given, learns_apart
 from forge.errors import UsageError
 from forge.machine import tree_memory
 from forge.training.own_code import refuse_collisions

@@ -11,9 +11,7 @@ from typing import Any
 from forge import generators
 from forge.cluster import Lost, runtime
 from forge.cluster.seeds import mix
-from forge.config.fields import Config, preset_of
-from forge.config.resolving import progress
-from forge.config.settings import Setting
+from forge.config import Config, Setting, preset_of, progress
 from forge.kernels import compiling
 from forge.play.evaluation import evaluate
 from forge.play.lineup import read_as_initial_run

@@ -7,8 +7,7 @@ import torch
 from torch import nn
 
 from forge.algorithms.base import Algorithm
-from forge.config.fields import Config, preset_of
-from forge.config.topology import learns_apart, workers
+from forge.config import Config, learns_apart, preset_of, workers
 from forge.envs.base import Env
 from forge.envs.sizes import refuse_oversized_run
 from forge.errors import UsageError
@@ -118,10 +117,9 @@ def choose_precision(config: Config, models: Sequence[Model] = ()) -> str:
     if config.device.startswith("cuda"):
         native = torch.cuda.get_device_capability(config.device)[0] >= 8
     else:
-        has_it = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-        large = any(len(model.flat) >= BFLOAT16_WORTHY_PARAMETERS for model in models)
-        gains = large or (preset_of(config).bfloat16 and product.takes_half(True))
-        native = gains and has_it()
+        is_large = any(len(model.flat) >= BFLOAT16_WORTHY_PARAMETERS for model in models)
+        gains = is_large or preset_of(config).bfloat16
+        native = gains and product.is_bfloat16_faster(compiled=not is_large)
     return "bfloat16" if native else "float32"
 
 

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 
 from forge import generators
 from forge.cluster import Cluster
-from forge.config import Config
-from forge.config.fields import code_of
+from forge.config import Config, code_of, need
 from forge.config.garbage import collector_paused
-from forge.config.values import need
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.machine import available_memory, usable_cores

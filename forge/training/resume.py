@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from forge.algorithms.off_policy import REPLAYS_KEY
-from forge.config.fields import Config, algorithm_class, origins, settings_of
+from forge.config import BUDGETS, Affects, Config, affecting, algorithm_class, origins, settings_of
 from forge.config.saved import differences, save_config, unapplied_edits
-from forge.config.settings import Affects
-from forge.config.table import BUDGETS, affecting
 from forge.errors import EnvError, UsageError
 from forge.play.lineup import Lineup
 from forge.populations.mapping import options_of

@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from forge.config.fields import Config
+from forge.config import Affects, Config, affecting
 from forge.config.saved import differences, save_config
-from forge.config.settings import Affects
-from forge.config.table import affecting
 from forge.errors import UsageError
 from forge.play.lineup import Lineup
 from forge.runs import checkpoints, disk, history, trees

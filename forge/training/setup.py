@@ -9,9 +9,7 @@ import torch
 
 from forge.algorithms.base import Algorithm
 from forge.cluster.cluster import require_cores
-from forge.config.fields import Config, algorithm_class
-from forge.config.resolving import resolve
-from forge.config.topology import gpu_share, learns_apart, workers
+from forge.config import Config, algorithm_class, gpu_share, learns_apart, resolve, workers
 from forge.device import support
 from forge.device.realm import DeviceRealm
 from forge.device.steps import DeviceSteps

@@ -9,8 +9,7 @@ import numpy as np
 from forge.algorithms.base import Algorithm
 from forge.cluster import Ascend, Cluster, runtime
 from forge.cluster.ascend import Args, Result
-from forge.config import Config
-from forge.config.topology import gpu_share
+from forge.config import Config, gpu_share
 from forge.envs.base import Env, endings
 from forge.envs.checks.validate import validate
 from forge.errors import UsageError

@@ -10,9 +10,7 @@ from forge import generators
 from forge.algorithms.base import Algorithm
 from forge.cluster import Cluster
 from forge.cluster.seeds import mix, training_seed
-from forge.config.fields import Config, preset_of
-from forge.config.topology import learns_apart
-from forge.config.values import found
+from forge.config import Config, found, learns_apart, preset_of
 from forge.envs.base import Env
 from forge.envs.checks.inspection import TICKS, Inspection
 from forge.envs.checks.validate import validate

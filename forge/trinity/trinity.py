@@ -5,8 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from forge.config.fields import Config, preset_of
-from forge.config.values import found, need
+from forge.config import Config, found, need, preset_of
 from forge.errors import UsageError
 from forge.models.policy import Spec
 from forge.trinity.god import God

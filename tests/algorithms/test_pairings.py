@@ -8,7 +8,7 @@ import pytest
 from forge import Config, UsageError, train
 from forge.algorithms import IQL, PPO
 from forge.arena import tournament
-from forge.config.fields import algorithm_class
+from forge.config import algorithm_class
 from forge.play.watched_match import WatchedMatch
 from tests.algorithms.games import Balance, TwoStep
 from tests.envs.toys import Counter

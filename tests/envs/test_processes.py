@@ -130,6 +130,27 @@ def test_generators_do_not_hide_shared_state_and_a_setting_overrules_the_trial()
     assert EnvSource(Config(env=Board, isolate=False)).allows_copies()
 
 
+class ModuleBoard(Board):
+    def deal(self):
+        self.board[0] = int(GENERATOR.integers(3))
+        return self.board[0]
+
+
+class ModuleDealer(Single):
+    def reset(self, *, seed=None, options=None):
+        GENERATOR.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+        return super().reset(seed=seed)
+
+    def deal(self):
+        self.digit = int(GENERATOR.integers(3))
+        return self.digit
+
+
+def test_a_generator_in_the_games_module_neither_hides_shared_state_nor_passes_for_it():
+    assert not EnvSource(Config(env=ModuleBoard)).allows_copies()
+    assert EnvSource(Config(env=ModuleDealer)).allows_copies()
+
+
 def test_a_world_that_fails_by_itself_is_reported_and_not_taken_for_sharing(caplog):
     assert EnvSource(Config(env=lambda: Single(lambda *_: 1 / 0))).allows_copies()
     assert "ZeroDivisionError" in caplog.text and "not tried for shared state" in caplog.text

@@ -10,7 +10,7 @@ from pettingzoo.utils import OrderEnforcingWrapper
 import forge
 from forge import EnvError
 from forge.check import examine
-from forge.config.fields import origins
+from forge.config import origins
 from forge.envs.source import EnvSource
 from tests.envs.digits import Pair, Parallel, Single, Turns
 from tests.envs.toys import LINE, Fixed, Tally, start, step

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 
 from forge import Config, Env, Team
-from forge.config.fields import derive
+from forge.config import derive
 from forge.envs.sampling import random_actions
 from forge.envs.source import EnvSource
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from forge import Config, Outputs, Policy, UsageError, load
-from forge.config.topology import gpu_share
+from forge.config import gpu_share
 from forge.device import graph
 from forge.device.realm import DeviceRealm
 from forge.device.steps import DeviceSteps

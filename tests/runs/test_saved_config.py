@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 from forge import Config, UsageError
+from forge.config import need
 from forge.config.importing import import_object
 from forge.config.saved import restore_config, save_config
-from forge.config.values import Missing, need
+from forge.config.values import Missing
 
 PROJECT = """
 from forge import Config

@@ -90,7 +90,7 @@ def test_bfloat16_trains_float32_weights(native):
     ],
 )
 def test_auto_takes_bfloat16_where_it_pays(native, monkeypatch, settings, cpu_has, expected):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bool(cpu_has))
+    monkeypatch.setattr("forge.kernels.product.HAS_BFLOAT16", bool(cpu_has))
     monkeypatch.setattr("forge.kernels.product.HAS_AMX", cpu_has == "amx")
     folder = native(precision="auto", **settings).run_dir
     assert json.loads((folder / "config.json").read_text())["precision"] == expected

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.config.fields import Config, origins
+from forge.config import Config, origins
 from forge.envs.masks import SHORT_MASK, could_be_mask, without_mask
 from forge.spaces import ActionLayout, Layout, Padded
 

@@ -120,9 +120,11 @@ def _share_state(first: Env, second: Env) -> bool:
     """Whether two copies that agree with their own records never do when they play together.
 
     To draw from one generator is no fault, so the global ones, and those that are attributes of
-    the games or their classes, are seeded before every tick.
+    the games, their classes or the classes' modules, are seeded before every tick.
     """
-    holders = _game_in(first), _game_in(second), *type(_game_in(first)).__mro__
+    classes = type(_game_in(first)).__mro__
+    modules = dict.fromkeys(sys.modules.get(one.__module__) for one in classes)
+    holders = _game_in(first), _game_in(second), *classes, *modules
     # The second trial is for the generators that are slow to seed, or that only playing sets.
     for compiled in (False, True):
         with _seeding(holders, compiled) as seed_all:

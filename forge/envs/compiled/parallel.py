@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.config.settings import Setting
+from forge.config import Setting
 from forge.errors import UsageError, require
 from forge.spaces import Layout, Table
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from forge.config.settings import Setting
+from forge.config import Setting
 from forge.envs.base import Env, Team
 from forge.envs.compiled import cpu
 from forge.envs.compiled.declaration import Declaration, env_arrays

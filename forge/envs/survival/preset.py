@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Collection
 from typing import Any
 
+from forge.config import Setting
 from forge.config.preset import Preset
-from forge.config.settings import Setting
 from forge.errors import UsageError
 from forge.survival_layout import (
     COLUMN,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.config.settings import Setting
+from forge.config import Setting
 from forge.errors import UsageError, suggest
 from forge.survival_layout import LARGEST_MAP, MATERIALS, SCRUB
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from forge.config.settings import Setting
+from forge.config import Setting
 from forge.envs.base import Team
 from forge.envs.compiled.world import World, check_shapes
 from forge.envs.survival import observe, picture, terrain, tick

@@ -4,7 +4,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from forge.config.settings import Setting
+from forge.config import Setting
 from forge.envs.base import Team
 
 PPO = {"epochs": 1, "minibatches": 4, "max_grad_norm": 0.5, "filter_observations": False}

@@ -10,13 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forge.config.fields import Config, algorithm_class
+from forge.config import Config, Setting, algorithm_class, budgets_of, learns_apart, workers
 from forge.config.importing import import_object
 from forge.config.preset import ALGORITHMS
-from forge.config.resolving import budgets_of
 from forge.config.saved import save_config
-from forge.config.settings import Setting
-from forge.config.topology import learns_apart, workers
 from forge.errors import UsageError, suggest
 from forge.play.lineup import read_as_initial_run
 from forge.runs import checkpoints, history, trust

@@ -3,9 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from forge.config.fields import Config
-from forge.config.resolving import budgets_of
-from forge.config.table import BUDGETS
+from forge.config import BUDGETS, Config, budgets_of
 from forge.display.text import one_line
 from forge.errors import UsageError
 from forge.runs import checkpoints

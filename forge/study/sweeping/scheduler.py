@@ -9,9 +9,7 @@ from collections.abc import Sequence
 
 from forge.cluster import Ascend, Cluster, Lost, connection
 from forge.cluster.calls import Call
-from forge.config import Config
-from forge.config.fields import code_of
-from forge.config.topology import workers
+from forge.config import Config, code_of, workers
 from forge.errors import ForgeError, UsageError
 from forge.runs import disk
 from forge.runs.metrics import WARMING_UP, whole_lines
