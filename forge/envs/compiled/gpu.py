@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class Kernels:
-    """A world's three kernels and the tensors that they work on. `twin` gives an array's bytes
+    """A world's three kernels and the tensors that they work on. `on_card` gives an array's bytes
     on the device. Without `may_end`, no episode ends, and no last observation is made."""
 
     def __init__(
@@ -33,13 +33,13 @@ class Kernels:
         rules: episodes.Rules,
         fields: Fields,
         may_end: bool,
-        twin: Callable[[np.ndarray], Tensor],
+        on_card: Callable[[np.ndarray], Tensor],
         device: torch.device,
     ) -> None:
         kernels = _kernels(rules)
         functions = Functions(*kernels)
         used = functions.names | methods.NAMES
-        entries, tables = tabulate(fields, used, lambda array: twin(array).data_ptr())
+        entries, tables = tabulate(fields, used, lambda array: on_card(array).data_ptr())
         self._tables = list(torch.from_numpy(tables).to(device))
         key = functions.digest(entries), device
         if key not in _compiled:
@@ -52,15 +52,18 @@ class Kernels:
         alive = fields["alive"].array
         self._worlds, self._slots, self._may_end = len(alive), alive.size, may_end
 
-        def twins(group: Fields) -> list[Tensor]:
-            return [twin(field.array) for field in leaves(group) if field.array.size]
+        def copies(group: Fields) -> list[Tensor]:
+            return [on_card(field.array) for field in leaves(group) if field.array.size]
 
         final = for_final_look(fields)
-        self._outcomes, self._masks = twins(fields["forge_outcomes"]), twins(fields["forge_masks"])
-        self._shown, self._final_shown = twins(fields["forge_shown"]), twins(final["forge_shown"])
-        self._ended = twin(fields["forge_ended"].array).view(torch.bool)[:, None]
+        self._outcomes, self._masks = (
+            copies(fields["forge_outcomes"]),
+            copies(fields["forge_masks"]),
+        )
+        self._shown, self._final_shown = copies(fields["forge_shown"]), copies(final["forge_shown"])
+        self._ended = on_card(fields["forge_ended"].array).view(torch.bool)[:, None]
         states = fields["global_state"].array, final["global_state"].array
-        self._states = [twin(one).view(self._worlds, -1) for one in states if one.size]
+        self._states = [on_card(one).view(self._worlds, -1) for one in states if one.size]
 
     def step(self) -> None:
         """The steps of `episodes.world_by_world`, each for all worlds before the next."""

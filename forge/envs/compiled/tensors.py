@@ -62,7 +62,7 @@ class OnCpu(_Tensors):
 
 
 class OnCuda(_Tensors):
-    """Every array has a twin on the device. Making one compiles the kernels."""
+    """Every array has a copy on the device. Making one compiles the kernels."""
 
     capturable = True
 
@@ -71,21 +71,23 @@ class OnCuda(_Tensors):
         from forge.envs.compiled.gpu import Kernels
 
         self._device = cuda_device(device)
-        self._twins: dict[tuple[int, int], tuple[np.ndarray, Tensor]] = {}
+        self._copies: dict[tuple[int, int], tuple[np.ndarray, Tensor]] = {}
         fields, rules = declaration.fields(env), declaration.rules()
         for array in (*env_arrays(env), *(field.array for field in leaves(fields))):
-            self._twin(array)
-        super().__init__(env, declaration, self._typed_twin)
+            self._on_card(array)
+        super().__init__(env, declaration, self._typed_on_card)
         self._actions = {
-            group: {key: self._typed_twin(array) for key, array in table.items()}
+            group: {key: self._typed_on_card(array) for key, array in table.items()}
             for group, table in declaration.actions.items()
         }
         may_end = not env.persistent or self.truncates or "end" in Functions(rules.tick).names
-        self._kernels = Kernels(declaration.name, rules, fields, may_end, self._twin, self._device)
+        self._kernels = Kernels(
+            declaration.name, rules, fields, may_end, self._on_card, self._device
+        )
         # Without episodes, the final observations are never written, and they are large.
         tables = [] if may_end else env.final_obs
         idle = {_span(array) for table in tables for array in table.values()}
-        self._copied = [pair for key, pair in self._twins.items() if key not in idle]
+        self._copied = [pair for key, pair in self._copies.items() if key not in idle]
         self.push()
 
     def step(self, actions: Sequence[Tensors]) -> None:
@@ -99,22 +101,22 @@ class OnCuda(_Tensors):
         self._kernels.step()
 
     def pull(self) -> None:
-        for array, twin in self._copied:
-            _bytes(array).copy_(twin)
+        for array, copy in self._copied:
+            _bytes(array).copy_(copy)
 
     def push(self) -> None:
-        for array, twin in self._copied:
-            twin.copy_(_bytes(array))
+        for array, copy in self._copied:
+            copy.copy_(_bytes(array))
 
-    def _twin(self, array: np.ndarray) -> Tensor:
-        """An array's bytes on the device. A reshaped view has the same twin."""
-        if _span(array) not in self._twins:
-            twin = torch.zeros(array.nbytes, dtype=torch.uint8, device=self._device)
-            self._twins[_span(array)] = array, twin
-        return self._twins[_span(array)][1]
+    def _on_card(self, array: np.ndarray) -> Tensor:
+        """An array's bytes on the device. A reshaped view has the same copy."""
+        if _span(array) not in self._copies:
+            copy = torch.zeros(array.nbytes, dtype=torch.uint8, device=self._device)
+            self._copies[_span(array)] = array, copy
+        return self._copies[_span(array)][1]
 
-    def _typed_twin(self, array: np.ndarray) -> Tensor:
-        return self._twin(array).view(torch.from_numpy(array).dtype).view(array.shape)
+    def _typed_on_card(self, array: np.ndarray) -> Tensor:
+        return self._on_card(array).view(torch.from_numpy(array).dtype).view(array.shape)
 
 
 def cuda_device(name: str) -> torch.device:
