@@ -1,4 +1,4 @@
-"""Default training against an earlier commit's, in turns: speed, launch and learning.
+"""Default training against an earlier commit's, in turns: speed, launch, learning and weights.
 
 `RELEASE=commit SEEDS=3 python -m experiments.against_release [parts]`. Each side is
 `forge.train` as a user starts it, in a copy of its own tree.
@@ -19,6 +19,8 @@ from statistics import mean, median, quantiles
 from subprocess import PIPE
 from typing import Any
 
+from safetensors.numpy import load_file
+
 from experiments.common import fresh, run_parts, show
 
 RELEASE = os.environ.get("RELEASE", "7f0353d")
@@ -36,6 +38,28 @@ with launch(read_config(["--run-dir", sys.argv[1]])) as smith:
         print(smith.run()["agent_steps_per_s"], flush=True)
 """
 """Default training that makes one update for each line of its input."""
+SMALL = "--envs 4 --horizon 32"
+SETUPS = [
+    "",
+    f"{SMALL} --combat --recurrent --league --league-every 1 --team-reward 0.5",
+    f"{SMALL} --algorithm es",
+    f"{SMALL} --algorithm lives --batch-lives 64",
+    f"{SMALL} --on-device --device cpu",
+    f"{SMALL} --topology sharded",
+    f"{SMALL} --env projekt.salt:Salty",
+    f"{SMALL} --env projekt.berries:Berries",
+    "--env gym:CartPole-v1",
+    "--env gym:CartPole-v1 --algorithm dqn",
+    "--env gym:Pendulum-v1 --algorithm sac",
+    "--env lbf:8x8-2p-2f-coop --algorithm mappo",
+    "--env lbf:8x8-2p-2f-coop --algorithm qmix",
+    "--env rware:tiny-2ag --recurrent",
+    "--env mpe:simple_spread --algorithm mappo",
+    "--env pettingzoo:mpe2/simple_spread_v4",
+    "--env pettingzoo:classic/tictactoe_v3",
+    "--env openspiel:kuhn_poker --algorithm mmd",
+    "--env vmas:balance",
+]
 
 
 def forge(tree: Path, *arguments: Any) -> str:
@@ -153,6 +177,18 @@ def spread() -> None:
         show(name, agent_steps_per_s=rate, returns=[round(mean(one), 1) for one in thirds])
 
 
+def weights() -> None:
+    """Whether both sides have the same weights, bit for bit, after 3 updates from one seed."""
+    for flags in SETUPS:
+        saved = []
+        for tree in TREES.values():
+            with tempfile.TemporaryDirectory() as folder:
+                train(tree, folder, "--updates", 3, "--ray", "local", *flags.split())
+                arrays = load_file(Path(folder, "checkpoints/00000003/model.safetensors"))
+                saved.append({name: array.tobytes() for name, array in arrays.items()})
+        show(flags or "default", same=saved[0] == saved[1])
+
+
 def prepare() -> None:
     """Unpack the release, and fill both trees' caches of compiled code."""
     if not TREES[RELEASE].exists():
@@ -166,4 +202,4 @@ def prepare() -> None:
 
 if __name__ == "__main__":
     prepare()
-    run_parts(__doc__, {"launch": launch, "speed": speed, "learning": learning, "spread": spread})
+    run_parts(__doc__, {part.__name__: part for part in (launch, speed, learning, spread, weights)})

@@ -10,9 +10,10 @@ import pytest
 
 from forge import Config, ForgeError, Sword, Trinity, UsageError, cli, evaluate, train
 from forge.cluster import connection
-from forge.runs import checkpoints, own_files
+from forge.runs import checkpoints, migrations, own_files
 from forge.runs.metrics import read_metrics
 from tests.envs.toys import Counter
+from tests.fixtures.measure import FIXTURES
 from tests.helpers import run
 
 GAME = """
@@ -53,7 +54,10 @@ def test_a_copied_project_runs_its_own_code(native, tmp_path, monkeypatch, caplo
 def test_the_code_of_a_first_release_run_is_found_beside_it_too(tmp_path, source, file):
     (tmp_path / file).parent.mkdir(exist_ok=True)
     (tmp_path / file).touch()
-    meta = {"config": {"run_dir": "runs/a", "_files": {source: f"/else/where/{file}"}}}
+    manifest = FIXTURES / "runs/es/checkpoints/00000002/checkpoint.json"
+    meta = json.loads(manifest.read_text())["meta"]
+    meta["config"] |= {"run_dir": "runs/a", "_files": {source: f"/else/where/{file}"}}
+    migrations.upgrade_meta(meta, tmp_path / "runs" / "a")
     own_files.follow_move(meta, tmp_path / "runs" / "a")
     assert meta["config"]["_files"] == {source: str(tmp_path / file)}
 

@@ -250,8 +250,9 @@ def test_a_bad_logger_is_refused_before_the_folder_is_made(native, tmp_path, mon
     assert not list(tmp_path.glob("run*"))
 
 
-def test_a_field_of_the_users_named_log_keeps_its_meaning(native):
+def test_a_field_of_the_users_named_log_is_forges_and_is_refused_by_name(native):
     class Mine(Config):
         log: str = "verbose"
 
-    assert native(Mine, **POLE, envs=2).run()["update"] == 1
+    with pytest.raises(UsageError, match="log takes wandb"):
+        native(Mine, **POLE, envs=2)
