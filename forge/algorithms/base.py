@@ -74,10 +74,7 @@ class Algorithm:
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__name__.lower())
-        withdraw(cls, "runs_on_device", _HOST_HOOKS, False)
-        withdraw(cls, "loss_is_capturable", ["loss"], False)
-        withdraw(cls, "changes_rewards", ["rewards"], True)
-        withdraw(cls, "action_rule", ["choose"], f"{cls.__module__}.{cls.__qualname__}")
+        _withdraw_claims(cls)
         cls.settings = dict(vars(cls).get("settings", _inherited(cls, "settings")))
         cls.defaults = vars(cls).get("defaults", _inherited(cls, "defaults"))
         for name, annotation in inspect.get_annotations(cls).items():
@@ -103,6 +100,7 @@ class Algorithm:
         cls.defaults = {name: tunable[name].read(name, one) for name, one in cls.defaults.items()}
 
     def __init__(self, config: Config) -> None:
+        _withdraw_claims(type(self))  # again, since a decorator may have set a hook
         self.config = config
         for name in self.settings.keys() & config.fields.keys():  # annotated in a config's class
             self.settings[name].read(name, getattr(config, name))
@@ -260,6 +258,13 @@ def refuse_box_actions(algorithm: Any, specs: Sequence[Spec], instead: str) -> N
                 f"algorithm={algorithm} needs discrete actions, and '{spec.population}' has "
                 f"{spec.action_space}. Use {instead}."
             )
+
+
+def _withdraw_claims(cls: type) -> None:
+    withdraw(cls, "runs_on_device", _HOST_HOOKS, False)
+    withdraw(cls, "loss_is_capturable", ["loss"], False)
+    withdraw(cls, "changes_rewards", ["rewards"], True)
+    withdraw(cls, "action_rule", ["choose"], f"{cls.__module__}.{cls.__qualname__}")
 
 
 def _inherited(cls: type, table: str) -> dict[str, Any]:

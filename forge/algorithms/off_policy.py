@@ -105,12 +105,10 @@ class OffPolicy(Algorithm):
                 f"memory, and {available / 1e9:.1f} GB are available. Lower replay_size or envs"
                 + (", or give --no-save-replay." if self.save_replay else ".")
             )
-        saving = "So does each checkpoint; --no-save-replay leaves it out"
-        log.info(
-            f"The replay buffer grows to about {held * width / 1e6:,.0f} MB. "
-            f"{saving if self.save_replay else 'Checkpoints leave it out'}, "
-            "so a resume will start with an empty one and will not be exact."
-        )
+        saving = "So does each checkpoint, unless you give --no-save-replay."
+        if not self.save_replay:
+            saving = "Checkpoints leave it out, so a resume will not be exact."
+        log.info(f"The replay buffer grows to about {held * width / 1e6:,.0f} MB. {saving}")
         return needed
 
     @property

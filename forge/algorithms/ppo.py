@@ -33,8 +33,10 @@ class PPO(Algorithm):
 
     def keep(self, rollout: Rollout, lagged: bool) -> Rollout:
         """V-trace (Espeholt et al., 2018) corrects a lagged rollout for the current weights."""
+        if not lagged:
+            return super().keep(rollout, lagged)
         weight = np.ones(rollout.size, np.float32)
-        for population in self.entropy if lagged else ():
+        for population in self.entropy:
             model = self.models[population]
             for batch, outputs, rows in rerun(population, model, rollout, self.config.bptt):
                 log_prob, _ = self.log_prob_and_entropy(batch, outputs)

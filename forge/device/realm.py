@@ -9,7 +9,7 @@ import torch
 
 from forge.device import graph
 from forge.device.god import DeviceGod
-from forge.device.stacked import can_stack
+from forge.device.stacked import stacking_key
 from forge.device.sword import DeviceSword
 from forge.envs.checks.validate import validate
 from forge.envs.on_device import OnDevice, Tensors
@@ -64,7 +64,8 @@ class DeviceRealm(NativeRealm):
         # A graph would hold on to the numbers that it was captured with.
         weights = [broadcast.entropy.get(index, 0.0) for index in range(len(self._entropy))]
         self._entropy.copy_(torch.tensor(weights))
-        self._sword.algorithm.entropy = {i: self._entropy[i] for i in broadcast.entropy}
+        as_tensors: Any = {index: self._entropy[index] for index in broadcast.entropy}
+        self._sword.algorithm.entropy = as_tensors
         return report
 
     def collect(self) -> Report:
@@ -122,18 +123,12 @@ class DeviceRealm(NativeRealm):
 
     def _batches(self) -> list[list[int]]:
         """The populations, in lists that can run together."""
-        batches: list[list[int]] = []
-        models, players, groups = self._sword.models, self._spec.players, self._spec.group_of_player
-
-        def fit(one: int, other: int) -> bool:
-            alike = (groups[one], players[one].learns) == (groups[other], players[other].learns)
-            return alike and can_stack(models[one], models[other])
-
-        for index in models:
-            if not (batch := next((batch for batch in batches if fit(batch[0], index)), [])):
-                batches.append(batch)
-            batch.append(index)
-        return batches
+        batches: dict[object, list[int]] = {}
+        players, groups = self._spec.players, self._spec.group_of_player
+        for index, model in self._sword.models.items():
+            key = groups[index], players[index].learns, stacking_key(model)
+            batches.setdefault(key, []).append(index)
+        return list(batches.values())
 
     def _take_worlds(self) -> None:
         config, env = self.god.config, self.god.env

@@ -1,7 +1,7 @@
 """Several populations' models, run as one with a batched product for each layer."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -11,10 +11,12 @@ from forge.models.model import Model
 from forge.models.policy import Outputs
 
 
-def can_stack(one: Model, other: Model) -> bool:
-    """Whether one's module can run with the other's weights. Only default policies can."""
-    alike = type(one.policy) is type(other.policy) and one.filtered == other.filtered
-    return one.is_default and alike and _shapes(one) == _shapes(other)
+def stacking_key(model: Model) -> Hashable:
+    """A key that is equal for models that can run as one. Only default policies can."""
+    if not model.is_default:
+        return model
+    shapes = tuple((name, tensor.shape) for name, tensor in model.policy.named_parameters())
+    return type(model.policy), tuple(model.filtered.items()), shapes
 
 
 def stacked(models: Sequence[Model]) -> Callable[[dict[str, Tensor], Tensor], Outputs]:
@@ -46,7 +48,3 @@ def _as_tuple(outputs: Outputs, state: Tensor) -> tuple[Tensor, Tensor, Tensor, 
 
 def _stacked(tables: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
     return {key: torch.stack([table[key] for table in tables]) for key in tables[0]}
-
-
-def _shapes(model: Model) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in model.policy.named_parameters()}

@@ -12,7 +12,7 @@ from forge.populations.players import Player
 from forge.trinity.god import God
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.role import overrides
-from forge.trinity.sword import Sword
+from forge.trinity.sword import Sword, has_capturable_loss
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def stays_on_device(
 
 def captures_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
     """Whether the loss may be a CUDA graph, which would miss changes to numbers on the host."""
-    if overrides(sword, Sword.loss) or not algorithm.loss_is_capturable:
+    if not has_capturable_loss(sword, algorithm):
         log.info("This loss runs on the device, but not as a CUDA graph, and so more slowly.")
         return False
     return True

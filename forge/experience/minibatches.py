@@ -1,9 +1,9 @@
 """One population's share of a rollout, cut into minibatches and run through its model again."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +29,7 @@ class Batch:
     """N transitions of one population, as a loss sees them. Properties are gathered on use."""
 
     # The source stays out of vars() and the fields, from which a user's code may build a copy.
-    __slots__ = ("__dict__", "_source")
+    __slots__ = ("__dict__", "_rows")
 
     population: int
     obs: dict[str, Tensor]
@@ -44,18 +44,16 @@ class Batch:
     """[N], normalised over the population in all realms."""
     target: Tensor
     """[N], for the value."""
-    if TYPE_CHECKING:
-        _source: "_Rows" = field(init=False)
-    else:
 
-        def __getattr__(self, name: str) -> Any:
-            if name != "_source":
-                return object.__getattribute__(self, name)
+    @property
+    def _source(self) -> "_Rows":
+        if (rows := getattr(self, "_rows", None)) is None:
             raise UsageError(
                 "This Batch cannot gather world, slot, tick, team_tick, terminated, the next_ "
                 "fields or outputs_of. If it is a copy, read them from the original, or change "
                 "the original's fields. If it is on the device, train with --no-on-device."
             )
+        return rows
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields without the source, which holds the model and a whole rollout."""
@@ -105,7 +103,7 @@ class Batch:
     @cached_property
     def next_state(self) -> Tensor:
         """[N, state_size], the recurrent state at `next_obs`, as it was in acting."""
-        return self._source.following().column("state")[:, : self._source.model.state_size]
+        return self._source.following().states()
 
     def outputs_of(self, head: str) -> Outputs:
         """The outputs of a copy of the policy among the heads, for the same rows."""
@@ -125,19 +123,24 @@ class _Rows:
     model: Model
     rollout: Rollout
     rows: np.ndarray
-    unrolled: tuple[Tensor, list[int]] = field(init=False)
-    """The first states and the steps that the model is run with."""
+    steps: Sequence[int] = ()
+    """For rows that are ordered by step, how many each step has."""
     ticks: int = 1
     """How far a team's memory is followed."""
 
     def outputs(self, obs: dict[str, Tensor], head: str | None = None) -> Outputs:
         if self.model.by_team:
             return run_teams(self.model, self.rollout, self.rows, self.ticks, head)
-        return self.model(obs, *self.unrolled, head=head)
+        return self.model(obs, self.states(), self.steps, head)
+
+    def states(self) -> Tensor:
+        """The recurrent states of the first step's rows, as they were in acting."""
+        first = self.rows[: self.steps[0]] if self.steps else self.rows
+        return self.model.tensor(self.rollout["state"][first, : self.model.state_size])
 
     def batch(self, population: int) -> Batch:
         batch = batch_of(population, self.obs(), {name: self.column(name) for name in COLUMNS})
-        batch._source = self
+        batch._rows = self  # type: ignore[attr-defined]
         return batch
 
     def obs(self) -> dict[str, Tensor]:
@@ -223,7 +226,6 @@ def rerun(
 def transitions(population: int, model: Model, rollout: Rollout) -> tuple[Batch, np.ndarray]:
     """All of a population's finished rows, in the order of play, before they have advantages."""
     source = _Rows(model, rollout, np.flatnonzero(_transitions(population, rollout)))
-    source.unrolled = source.column("state")[:, : model.state_size], []
     batch = source.batch(population)
     batch.advantage[:] = batch.target[:] = torch.nan
     return batch, source.rows
@@ -247,15 +249,12 @@ def _forward(
     population: int, model: Model, rollout: Rollout, runs: np.ndarray, length: int
 ) -> tuple[Batch, Outputs, np.ndarray]:
     """Run the model along `runs` [R, T]. The rows that it gives are ordered by step, unpadded."""
+    rows, counts = runs[:, 0], []
     if model.state_size:
         # With the longest runs first, those still going are always a prefix.
         steps = runs[np.argsort((runs == NOTHING).sum(1), kind="stable")].T
-        rows, counts = steps[steps != NOTHING], (steps != NOTHING).sum(1)
-        first_states = model.tensor(rollout["state"][steps[0], : model.state_size])
-        unrolled = first_states, counts[counts > 0].tolist()
-    else:
-        rows, unrolled = runs[:, 0], (torch.empty(len(runs), 0, device=model.device), [])
-    source = _Rows(model, rollout, rows, length)
-    source.unrolled = unrolled
+        rows = steps[steps != NOTHING]
+        counts = [count for count in (steps != NOTHING).sum(1).tolist() if count]
+    source = _Rows(model, rollout, rows, counts, length)
     batch = source.batch(population)
     return batch, source.outputs(batch.obs), rows

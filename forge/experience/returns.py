@@ -19,8 +19,8 @@ def advantages(
 ) -> np.ndarray:
     """GAE per life; with `weight` = min(1, importance ratio) it is V-trace. All arrays are [N].
 
-    A closed row with nothing following ended its life. A row that is not closed only lends
-    its value to the row before it.
+    A closed row with nothing following ended its life. A row that is not closed is a last
+    observation, whose value bootstraps the row before it.
     """
     result = np.zeros(len(reward), np.float32)
     for row in range(len(reward) - 1, -1, -1):

@@ -84,13 +84,10 @@ class RewardWatch:
 
     def check(self, batch: Batch) -> None:
         """Compare with the batch that `start` got, of which this may be a copy."""
-        if not self._before:
+        if not (self._before and isinstance(batch, Batch)):  # a loss may pass on its own object
             return
-        # A loss may pass on some of the rows, or an object of its own.
-        now = _watched(batch) if isinstance(batch, Batch) else []
-        if not now or not all(isinstance(one, Tensor) for one in now):
-            return
-        same = [torch.equal(one, was.to(one)) for one, was in zip(now, self._before, strict=True)]
+        pairs = zip(_watched(batch), self._before, strict=True)
+        same = [isinstance(now, Tensor) and torch.equal(now, was.to(now)) for now, was in pairs]
         if same == [False, True, True]:
             raise UsageError(
                 "Your loss edits batch.reward, but the advantages and targets have been computed "

@@ -10,8 +10,10 @@ def definer(cls: type, name: str) -> type:
 
 
 def withdraw(cls: type, claim: str, hooks: Iterable[str], instead: Any) -> None:
-    """Set `cls.claim` to `instead` if one of `hooks` comes from a class that the claim's own did
-    not know: a subclass or a mixin. A class that overrides a hook may make the claim anew."""
+    """Set `cls.claim` to `instead` if a subclass or a mixin overrides one of `hooks`.
+
+    A class that overrides a hook may make the claim anew.
+    """
     claimant = definer(cls, claim)
     if not all(issubclass(claimant, definer(cls, hook)) for hook in hooks):
         setattr(cls, claim, instead)

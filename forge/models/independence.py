@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import torch
 
+from forge import generators
 from forge.models.model import Model
 from forge.models.policy import CRITIC_KEY, TEAM_KEY
 from forge.spaces import Leaf
@@ -26,8 +27,9 @@ def mixes_rows(model: Model) -> bool:
         for key, array in table.items():
             array[:_KEPT] = first[key][:_KEPT]
         obs = model.tensors(table | {TEAM_KEY: _TEAMS})
-        with torch.random.fork_rng(devices=[]):
-            outputs = model(obs, obs.pop("@state"))
+        # Noise and counters in `forward` must be the same in both calls.
+        with generators.seeded(0):
+            outputs = copy.deepcopy(model)(obs, obs.pop("@state"))
         parts = outputs.params, outputs.value, outputs.state
         answers.append(torch.cat([part[:_KEPT].flatten() for part in parts if part is not None]))
     return not torch.allclose(answers[0], answers[1], rtol=1e-4, atol=1e-6, equal_nan=True)

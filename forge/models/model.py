@@ -73,8 +73,8 @@ class Model(Filters):
         self.flat = torch.cat([tensor.detach().float().ravel() for tensor in self._tensors])
         self._views = self.flat.split([tensor.numel() for tensor in self._tensors])
         self.tie()
-        for layer in whole.modules() if self.device.type != "cpu" else ():
-            if isinstance(layer, nn.RNNBase):
+        for layer in whole.modules():
+            if isinstance(layer, nn.RNNBase) and self.device.type != "cpu":
                 vars(layer)["flatten_parameters"] = _keep_parameters
 
     def __call__(

@@ -134,11 +134,11 @@ class Policy(nn.Module):
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        for path in _FAST_PATHS:
-            members = vars(definer(cls, path))
-            methods = {name for name, one in members.items() if inspect.isfunction(one)}
-            hooks = methods - {"__init__", *_FAST_PATHS} | {"forward", "__call__"}
-            withdraw(cls, path, hooks, getattr(Policy, path))
+        _withdraw_fast_paths(cls)
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        _withdraw_fast_paths(type(self))  # again, since a decorator may have replaced a method
 
     def forward(self, inputs: Inputs) -> Outputs:
         raise NotImplementedError
@@ -167,6 +167,14 @@ class Policy(nn.Module):
         Its outputs for a row then depend on that row and on its parameters only.
         """
         return False
+
+
+def _withdraw_fast_paths(cls: type) -> None:
+    for path in _FAST_PATHS:
+        members = vars(definer(cls, path))
+        methods = {name for name, one in members.items() if inspect.isfunction(one)}
+        hooks = methods - {"__init__", *_FAST_PATHS} | {"forward", "__call__"}
+        withdraw(cls, path, hooks, getattr(Policy, path))
 
 
 def agent_indices(obs: dict[str, Tensor], like: Tensor) -> Tensor:

@@ -16,8 +16,10 @@ REPLACED_SHARE = 0.25
 PERTURBATIONS = (0.8, 1.25)
 
 
-def with_sides(players: list[Player], seats: np.ndarray, config: Config, env: Env) -> list[Player]:
-    """The players, each with its `side`: the agents that it plays.
+def with_played_agents(
+    players: list[Player], seats: np.ndarray, config: Config, env: Env
+) -> list[Player]:
+    """The players, each with the names of the agents that it `plays`.
 
     Where Forge has dealt several agents to each population, it is their teams instead. It stays
     empty where the world makes a team for each population, since those teams are all alike.
@@ -27,8 +29,13 @@ def with_sides(players: list[Player], seats: np.ndarray, config: Config, env: En
     agents = [np.unique(np.flatnonzero(seats == i) % len(env.agents)) for i in range(len(players))]
     is_dealt = config.mapping == "spaces" and min(map(len, agents)) > 1
     names = np.array([env.teams[team].name for team in env.team] if is_dealt else env.agents)
-    sides = (frozenset(names[own].tolist()) for own in agents)
-    return [dataclasses.replace(one, side=side) for one, side in zip(players, sides, strict=True)]
+    return [
+        dataclasses.replace(player, plays=frozenset(names[own].tolist()))
+        for player, own in zip(players, agents, strict=True)
+    ]
+
+
+with_sides = with_played_agents
 
 
 def exploit_and_explore(
@@ -56,7 +63,7 @@ def families(players: Sequence[Player], learners: dict[int, Learner]) -> list[li
     for index, learner in learners.items():
         policy, spec = learner.model.policy, learner.model.spec
         shapes = tuple((name, tensor.shape) for name, tensor in policy.state_dict().items())
-        kind = players[index].side, type(policy), spec.observations, spec.actions, shapes
+        kind = players[index].plays, type(policy), spec.observations, spec.actions, shapes
         found.setdefault(kind, []).append(index)
     return [family for family in found.values() if len(family) > 1]
 

@@ -48,7 +48,7 @@ class Player:
     """The population that an extra player is a copy of."""
     own_act: Any = None
     """An `OwnAct`, if the Sword of the run that it comes from overrides `act`."""
-    side: frozenset[str] = frozenset()
+    plays: frozenset[str] = frozenset()
     """The names of the agents or teams that it plays. PBT copies between equal ones only."""
 
     def make_model(self, device: str = "cpu", precision: str = "float32") -> Model:

@@ -39,9 +39,9 @@ class Selection:
         self._families = pbt.families(players, learners) if config.pbt else []
         if config.pbt and not self._families:
             raise UsageError(
-                "pbt needs two learning populations that play the same side, with the same spaces "
-                "and policy. Raise populations, to twice the agents if those play unlike parts, "
-                "and leave mapping out."
+                "pbt needs two learning populations that play the same agents, with the same "
+                "spaces and policy. Raise populations, to twice the agents if those play unlike "
+                "parts, and leave mapping out."
             )
 
     def after_update(self, update: int, stats: LifeStats) -> dict[str, Any]:

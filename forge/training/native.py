@@ -174,13 +174,8 @@ class Native(Blacksmith):
         The keywords default to the config's `eval_` settings. With `curriculum`, it repeats
         `call_envs` on its worlds.
         """
-        given = {"ticks": ticks, "episodes": episodes}
         if ticks is None and episodes is None:
-            given = {
-                "ticks": self.config.eval_ticks,
-                "episodes": self.config.eval_episodes,
-            }
-        budget: Any = {name: _COUNT.read(name, value) for name, value in given.items()}
+            ticks, episodes = self.config.eval_ticks, self.config.eval_episodes
         if deterministic is None:
             deterministic = self.config.eval_deterministic
         calls = list(self.realms.last_env_calls.values())
@@ -192,11 +187,12 @@ class Native(Blacksmith):
                 "Evaluation plays the environment as it is configured, without the calls of "
                 "call_envs. To choose, set eval_curriculum, or use evaluate(curriculum=...)."
             )
-        lineup = self._setup.lineup.with_models(self._models())
+        lineup = self._setup.lineup.with_models(self._saved_models())
         return evaluate(
             lineup,
             seed,
-            **budget,
+            ticks=_COUNT.read("ticks", ticks),
+            episodes=_COUNT.read("episodes", episodes),
             deterministic=deterministic,
             source=self.resources.source,
             calls=calls if curriculum else (),
@@ -307,7 +303,7 @@ class Native(Blacksmith):
         if self._writer.saved_update != self.pantheon.updates or edited:
             self.save()
 
-    def _models(self) -> list[dict[str, Any] | None]:
+    def _saved_models(self) -> list[dict[str, Any] | None]:
         return with_acting_state(self.pantheon.export_models(), self._acting_state)
 
     def _all_parts(self) -> dict[str, Any]:
@@ -321,7 +317,7 @@ class Native(Blacksmith):
             "seconds": self._seconds,
             **own_state(self),
         }
-        return {"model": self._models(), "trainer": trainer}
+        return {"model": self._saved_models(), "trainer": trainer}
 
     def _restore_driver(self, trainer: dict[str, Any]) -> None:
         self.pantheon.set_full_state(trainer["pantheon"])

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from forge import generators
 from forge.algorithms.base import Algorithm
 from forge.envs.base import Env
 from forge.errors import UsageError
@@ -57,11 +56,11 @@ def check_names(trinity: Trinity, algorithm: Algorithm) -> None:
 
 
 def refuse_collisions(cls: type) -> None:
-    """Refuse a subclass of a role whose method or attribute has a name of the roles' protocol."""
+    """Refuse a subclass of a role whose method or attribute would replace one of Forge's."""
     ours, theirs = _split_bases(cls)
-    if not (taken := _public_members(theirs) - _for_subclasses(ours)):
+    if not (taken := _members(theirs) - _for_subclasses(ours)):
         return
-    if clashes := sorted(taken & _public_members(ours)):
+    if clashes := sorted(taken & _members(ours)):
         raise UsageError(
             f"{cls.__name__}.{clashes[0]} would replace a part of forge.{ours[0].__name__} that "
             "is not meant to be overridden. Give yours another name."
@@ -87,8 +86,11 @@ def _refuse_misspellings(cls: type) -> None:
     given = {"defaults", *cls.settings} if issubclass(cls, Algorithm) else set()
     inherited = hooks - (defined.keys() - given)
     for name in sorted(defined.keys() - hooks - used - annotated):
-        near = difflib.get_close_matches(name.lower(), inherited, 1, 0.85)
-        if near and name[0] != "_":
+        if name[0] == "_":
+            continue
+        is_method = callable(getattr(cls, name))  # a counter `acts` is no slip of `act`
+        alike = [hook for hook in inherited if is_method or not callable(getattr(cls, hook))]
+        if near := difflib.get_close_matches(name.lower(), alike, 1, 0.85):
             raise UsageError(
                 f"Forge does not use {cls.__name__}.{name}. Is it '{near[0]}'? If it is no "
                 "override, start its name with an underscore."
@@ -105,7 +107,7 @@ def _for_subclasses(classes: list[type]) -> set[str]:
     return {name for cls in classes for name in vars(cls).get("for_subclasses", ())}
 
 
-def _public_members(classes: list[type]) -> set[str]:
+def _members(classes: list[type]) -> set[str]:
     """The names that classes define, or that their methods assign on `self`."""
     names = set()
     for name, member in (item for cls in classes for item in vars(cls).items()):
@@ -113,12 +115,12 @@ def _public_members(classes: list[type]) -> set[str]:
         for owner, access in _attribute_accesses(member):
             if owner == "self" and access.opname == "STORE_ATTR":
                 names.add(access.argval)
-    return {name for name in names if name[0] != "_"}
+    return {name for name in names if not name.startswith(("__", "_abc_"))}
 
 
 def _attribute_accesses(member: Any) -> Iterator[tuple[str, dis.Instruction]]:
     """The instructions of a method or a property that act on "self", or on a "class"."""
-    function = inspect.unwrap(getattr(member, "fget", member))
+    function = inspect.unwrap(getattr(member, "fget", getattr(member, "func", member)))
     code = member if inspect.iscode(member) else getattr(function, "__code__", None)
     if code is None:
         return
@@ -154,7 +156,7 @@ def _check_team(
 def _refuse_mixing(model: Model) -> None:
     mixes = False
     # A policy that cannot be copied, or that refuses made-up observations, may still be sound.
-    with contextlib.suppress(Exception), generators.seeded(0):
+    with contextlib.suppress(Exception):
         mixes = mixes_rows(model)
     if mixes:
         way = "Combine" if model.by_team else "Set by_team = True, and combine"

@@ -59,8 +59,8 @@ class God(Role):
         self.ticks_played = 0
         self.tick_listener: Callable[..., None] | None = None
         """Called after each tick with the environment, the slots' players and `inspect_slots`."""
-        self._algorithm = None if algorithm is None else algorithm(config)
-        self._mapping, self._source_of = mapping, sources_of(players)
+        self._algorithm = (algorithm or Algorithm)(config)
+        self._seating, self._source_of = mapping, sources_of(players)
         self._group_of_player = groups_of(players, env)
         self._has_copies = any(one.algorithm and one.algorithm.pairs for one in players)
         self._league_odds: dict[int, float] = {}
@@ -94,7 +94,7 @@ class God(Role):
 
     def assign(self, slots: np.ndarray) -> np.ndarray:
         """The index of the population that plays each life just born in `slots`."""
-        return self._source_of[self._mapping[slots]]
+        return self._source_of[self._seating[slots]]
 
     # Playing
 
@@ -107,7 +107,6 @@ class God(Role):
     @runtime
     def play_rollout(self) -> None:
         """Play and record ticks for as long as the algorithm wants."""
-        assert self._algorithm is not None
         ticks, envs, counter = 0, self.config.envs, self.life_counter
         while not self._algorithm.has_played(ticks, counter.finished * envs / self.env.worlds):
             self.play_tick(record=True)
@@ -214,9 +213,9 @@ class God(Role):
         """Replace each population in `players` by one of its perturbed copies."""
         for population in np.unique(players):
             # The mapping spreads each population's copies over its slots in all realms.
-            copies = self._mapping[self._source_of[self._mapping] == population]
+            copies = self._seating[self._source_of[self._seating] == population]
             given = np.flatnonzero(players == population)
-            mapped = self._mapping[slots[given]]
+            mapped = self._seating[slots[given]]
             spare = self.generator.choice(copies, len(given)) if len(copies) else population
             players[given] = np.where(self._source_of[mapped] == population, mapped, spare)
 

@@ -1,5 +1,6 @@
 """The Pantheon owns the weights and the optimisers."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -71,7 +72,7 @@ class Pantheon(Role):
                 self.learners[index] = Learner(player.name, model, optimiser, lr, entropy)
         self.steps_factory: Callable[[dict[int, Learner], dict[int, float]], Steps] | None = None
         """Makes an update's `Steps` from the learners and their rates, if they run on a device."""
-        self._steps: Steps | None = None
+        self._device_steps: Steps | None = None
         self._selection = Selection(config, players, self.player_models, self.learners)
 
     @property
@@ -84,7 +85,8 @@ class Pantheon(Role):
         """Take one step for each population, from its finite gradient summed over all Swords."""
         weights = self.model
         for population, gradient in gradients.items():
-            norm = _norm(gradient.total) / gradient.count
+            wide = gradient.total.astype(np.float64)  # so that no square overflows
+            norm = float(np.linalg.norm(wide)) / gradient.count
             clipped = min(1, self.config.max_grad_norm / (norm + 1e-12)) / gradient.count
             optimiser, lr = self.learners[population].optimiser, self._lr(population)
             optimiser.step(weights[population], gradient.total * clipped, lr)
@@ -104,29 +106,28 @@ class Pantheon(Role):
         }
         if self.steps_factory is not None:
             rates = {population: self._lr(population) for population in self.learners}
-            self._steps = self.steps_factory(self.learners, rates)
+            self._device_steps = self.steps_factory(self.learners, rates)
         for epoch in range(0 if self._pairs else self.config.epochs):
             for minibatch in range(self.config.minibatches):
                 moved = self.learners if epoch or minibatch else {}
-                weights = self._steps.weights if self._steps else self.model
+                weights = self._device_steps.weights if self._device_steps else self.model
                 yield Round(epoch, minibatch, advantages, {i: weights[i] for i in moved})
 
     @runtime
     def checked_step(self, gradients: dict[int, Gradient]) -> None:
         """`step` with the finite gradients, then the algorithm's `after_step`."""
-        if self._steps is not None:
-            return self._steps.step(gradients, self.config.max_grad_norm)
+        if self._device_steps is not None:
+            return self._device_steps.step(gradients, self.config.max_grad_norm)
         finite = {
             population: gradient
             for population, gradient in sorted(gradients.items())
             if self._admit(population, bool(np.isfinite(gradient.total).all()))
         }
-        before = {population: flat.copy() for population, flat in self.model.items()}
-        self.step(finite)
-        with torch.no_grad():
-            for population in finite:
-                self._algorithm.after_step(self.player_models[population])
-        self._refuse_spoiled_weights(before)
+        with self._keeping_weights_finite():
+            self.step(finite)
+            with torch.no_grad():
+                for population in finite:
+                    self._algorithm.after_step(self.player_models[population])
 
     def _admit(self, population: int, is_finite: bool) -> bool:
         """Count a gradient as taken or as skipped, and stop after too many skips."""
@@ -144,16 +145,18 @@ class Pantheon(Role):
 
     def _fetch_from_device(self, steps: Steps) -> None:
         """Bring the weights and the optimisers back to the host, and log the steps."""
-        before = {population: flat.copy() for population, flat in self.model.items()}
-        norms = steps.finish()
-        self._refuse_spoiled_weights(before)
+        with self._keeping_weights_finite():
+            norms = steps.finish()
         for population, norm in norms:
             if self._admit(population, math.isfinite(norm)):
                 self.log("grad_norm", norm, population)
                 self.log("lr", self._lr(population), population)
 
-    def _refuse_spoiled_weights(self, before: dict[int, np.ndarray]) -> None:
-        """Undo a step that made weights non-finite, before a checkpoint can hold them."""
+    @contextlib.contextmanager
+    def _keeping_weights_finite(self) -> Iterator[None]:
+        """Undo a block that made weights non-finite, before a checkpoint can hold them."""
+        before = {population: flat.copy() for population, flat in self.model.items()}
+        yield
         weights = self.model
         for population, flat in weights.items():
             if (np.isfinite(before[population]) > np.isfinite(flat)).any():
@@ -167,8 +170,8 @@ class Pantheon(Role):
     @runtime
     def end_update(self, report: Report) -> dict[str, Any]:
         """End an update, and give the metrics of the league and of PBT."""
-        if self._steps:
-            self._fetch_from_device(self._steps)
+        if self._device_steps:
+            self._fetch_from_device(self._device_steps)
         if self._pairs:
             self.checked_step(self._estimates(self._pairs, report.stats))
             report.stats = self._pairs.credited_to_sources(report.stats)
@@ -261,9 +264,3 @@ class Pantheon(Role):
                 learner.skips = saved["skips"] % MOST_SKIPS_IN_A_ROW
                 if saved["rates"] and self.config.pbt:
                     learner.lr, learner.entropy = saved["rates"]
-
-
-def _norm(vector: np.ndarray) -> float:
-    # In float64, where the squares of finite float32 numbers cannot overflow.
-    wide = vector.astype(np.float64)
-    return float(np.sqrt(wide @ wide))

@@ -35,9 +35,9 @@ class Role:
     """Base of the roles. What they `log` is averaged over the update and over processes."""
 
     for_subclasses: ClassVar[tuple[str, ...]] = "config", "state", "log"
-    """The public names that a user's subclass may define or assign. Each role adds its own.
+    """The names that a user's subclass may define or assign. Each role adds its own.
 
-    The other public names are the roles' protocol, and start-up refuses a subclass that takes one.
+    Start-up refuses a subclass that takes any other name that the role uses.
     """
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ def own_state(role: Role, algorithm: Algorithm | None = None) -> dict[str, Any]:
 
 def set_own_state(role: Role, saved: dict[str, Any], algorithm: Algorithm | None = None) -> None:
     role.state = copy.deepcopy(saved["own"])
-    if algorithm is not None:
+    if algorithm is not None and algorithm.training:
         algorithm.set_state(copy.deepcopy(saved["algorithm"]))
 
 

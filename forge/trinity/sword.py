@@ -69,17 +69,14 @@ class Sword(Role):
         self._source_of = sources_of(players)
         self._generator = np.random.default_rng(seed)
         self._by_team = any(model.by_team for model in self.models.values())
-        self._reward_watch, self._watches_loss = RewardWatch(), False
-        self.algorithm: Any = None
+        self.algorithm = Algorithm(config)
         if algorithm is not None:
             self.algorithm = new_algorithm(self, config, algorithm, self.models)
             self.algorithm.generator = self._generator
-            self._watches_loss = (
-                overrides(type(self), Sword.loss) or not algorithm.loss_is_capturable
-            )
+        self._reward_watch = RewardWatch()
         # Players that do not learn act as in evaluation, without exploring.
         self._choosers: list[Algorithm] = [
-            (player.learns and self.algorithm) or player.algorithm for player in players
+            self.algorithm if algorithm and one.learns else one.algorithm for one in players
         ]
         self._first_alike = np.array([self._choosers.index(one) for one in self._choosers])
         self._all_alike = len({self._first_alike[index] for index in self.models}) == 1
@@ -320,8 +317,7 @@ class Sword(Role):
             change = self.algorithm.perturbation(seed, len(source.flat))
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
-        # Only the Sword with the first slot checks the loss, or one that has no slots.
-        self._reward_watch.is_due = self._watches_loss and not self._share.global_slot[:1].any()
+        self._reward_watch.is_due = not has_capturable_loss(type(self), type(self.algorithm))
         self.algorithm.entropy = broadcast.entropy
         self.algorithm.agent_steps = broadcast.agent_steps
         report = Report(figures=take_figures(self, "sword"), compiling=compiling.take_seconds())
@@ -359,6 +355,11 @@ class Sword(Role):
         self._recorders = {}
         for group, saved in state["recorders"]:
             self.group_recorder(group, obs).set_state(saved)
+
+
+def has_capturable_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
+    """Whether all of the loss is code that has declared `loss_is_capturable`."""
+    return algorithm.loss_is_capturable and not overrides(sword, Sword.loss)
 
 
 def equal_runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:

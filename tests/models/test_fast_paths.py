@@ -71,17 +71,18 @@ def test_a_subclass_that_computes_the_same_keeps_every_fast_path(base, monkeypat
 
 
 @both_policies
-@pytest.mark.parametrize("as_mixin", [False, True])
-def test_an_override_of_forward_loses_them(base, as_mixin):
+@pytest.mark.parametrize("way", ["body", "mixin", "decorator"])
+def test_an_override_of_forward_loses_them(base, way):
     def forward(self, inputs):
         outputs = base.forward(self, inputs)
         outputs.params = outputs.params + 7
         return outputs
 
     mixin = type("Mixin", (), {"forward": forward})
-    kind = (
-        type("Own", (mixin, base), {}) if as_mixin else type("Own", (base,), {"forward": forward})
-    )
+    bases = (mixin, base) if way == "mixin" else (base,)
+    kind = type("Own", bases, {"forward": forward} if way == "body" else {})
+    if way == "decorator":
+        kind.forward = forward
     model, obs = model_of(narrow(kind))
     assert acted(model, obs).min() > 6 and unrolled(*model_of(kind, True)).min() > 6
     assert not model.is_default and ENCODED_KEY not in model.encoded(model.tensors(obs), False)

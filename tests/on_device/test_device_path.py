@@ -91,7 +91,7 @@ def test_captured_graphs_give_what_running_the_code_does(
     native, with_graphs, caplog, monkeypatch, variant
 ):
     # PBT changes numbers that a graph must not hold on to. Here it may cross the teams for that.
-    monkeypatch.setattr("forge.training.setup.with_sides", lambda players, *_: players)
+    monkeypatch.setattr("forge.populations.pbt.makes_teams", lambda config: True)
     settings = VARIANTS[variant] | {"on_device": True, "pbt": True, "pbt_every": 2, "epochs": 1}
     eager = native(**settings)
     wanted = numbers(run(eager, 4))

@@ -100,6 +100,17 @@ def test_its_own_module_trains_and_resumes_exactly(native, base):
     assert "student" in moved and "teacher" not in moved
 
 
+def test_a_hook_that_is_set_after_the_class_is_made_is_called(native):
+    class Decorated(PPO):
+        pass
+
+    Decorated.rewards = lambda self, batch: torch.full_like(batch.reward, 7)
+    smith = native(env=TwoStep, algorithm=Decorated, horizon=2)
+    smith.run()
+    (minibatches,) = swords(smith)[0]._minibatches
+    assert set(minibatches.rollout["reward"][minibatches.rows]) == {7}
+
+
 def test_a_mixin_keeps_the_settings_and_defaults_beside_it():
     class Curious(Curiosity, IQL):
         pass

@@ -9,6 +9,7 @@ from torch import nn
 from forge import Env, Outputs, Policy, Sword, Team, TeamInputs, Trinity, UsageError, load
 from forge.algorithms import PPO
 from forge.arena import tournament
+from forge.models import GeneralPolicy
 from projekt.messages import Hats, TalkingTrinity
 from tests.algorithms.games import Balance, TwoStep
 from tests.helpers import Keeper, run, swords, weights
@@ -227,3 +228,16 @@ class Attending(Policy):
 def test_a_policy_that_mixes_unrelated_rows_is_refused(native, policy, advice):
     with pytest.raises(UsageError, match=advice):
         native(env=Hats, per_population={0: {"policy": policy}})
+
+
+def test_a_counter_and_noise_in_forward_are_not_taken_for_mixing(native):
+    class Cooling(GeneralPolicy):
+        calls = 0
+
+        def forward(self, inputs):
+            self.calls += 1
+            outputs = super().forward(inputs)
+            outputs.params = outputs.params / self.calls + np.random.normal()
+            return outputs
+
+    assert native(env=Hats, horizon=2, per_population={0: {"policy": Cooling}}).run()["update"] == 1

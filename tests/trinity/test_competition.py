@@ -88,7 +88,7 @@ def test_an_heir_takes_the_optimiser_and_perturbed_rates(native):
 
 @pytest.mark.parametrize("seats", [{"mapping": "agent"}, {"populations": 2}])
 def test_pbt_is_refused_where_it_could_only_copy_across_sides(native, seats):
-    with pytest.raises(UsageError, match="play the same side"):
+    with pytest.raises(UsageError, match="play the same agents"):
         native(env=RockPaperScissors, pbt=True, **seats)
 
 

@@ -66,6 +66,8 @@ class Helped(Sword):
 
     def _gradient(self): ...
 
+    gradient = None
+
     def acts(self):
         return 0
 
@@ -113,6 +115,12 @@ class Counting(God):
         return super().assign(slots)
 
 
+class Drawing(Sword):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._generator = np.random.default_rng(0)
+
+
 class Listing(Pantheon):
     learners = ()
 
@@ -122,6 +130,7 @@ class Listing(Pantheon):
     [
         (Trinity(sword=Loading), r"Loading\.load_broadcast .* forge\.Sword"),
         (Trinity(god=Counting), r"Counting\.ticks_played .* forge\.God"),
+        (Trinity(sword=Drawing), r"Drawing\._generator .* forge\.Sword"),
         (Trinity(pantheon=Listing), r"Listing\.learners .* forge\.Pantheon"),
     ],
 )
