@@ -117,7 +117,7 @@ class Env(ABC):
         return None
 
     def final_global_state(self) -> np.ndarray | None:
-        """As `global_state`, but from before the restart in worlds whose episode has just ended."""
+        """As `global_state`, but from before the restart in worlds that were just truncated."""
         return self.global_state()
 
     def render(self, world: int = 0) -> np.ndarray | None:

@@ -50,7 +50,8 @@ class EnvSource:
             self._survey()
         readings = None
         if wrapping := self._wrapping:
-            readings = wrapping.roster.reading.saved()
+            # Masks from a method decide no shape, so every launch looks for them anew.
+            readings = wrapping.roster.reading.saved(mask_method=Reading.of(config).mask_method)
             for note in wrapping.roster.notes:
                 log.warning(f"Observation key {note}.")
             if modes := wrapping.render_modes:

@@ -174,7 +174,7 @@ def test_rllibs_players_take_turns_and_are_paid_before_their_first():
         (edited(Single, cut=lambda _: {"x": False}), "key 'truncated' is .*, not a flag"),
         (edited(Single, dead=str), "key 'terminated' is 'False', not a flag"),
         (edited(Parallel, reward=lambda _: {0: 1, 1: 1}), "rewards have the key 0"),
-        (edited(Single, dead=lambda _: np.nan), "key 'terminated' is NaN"),
+        (edited(Single, dead=lambda _: np.nan), "key 'terminated' is nan, not a flag"),
         (edited(Single, reward=lambda r: [r, r]), "key 'reward' is .*Sum its parts"),
         (edited(Pair, reward=lambda r: r * 2), "'agent_0' at tick 1: key 'reward' has 4 entries"),
         (edited(Pair, dead=lambda _: [False] * 3), "key 'terminated' has 3 entries"),
@@ -182,7 +182,7 @@ def test_rllibs_players_take_turns_and_are_paid_before_their_first():
         (edited(ByName, reward=lambda r: r | {"__all__": 7}), "rewards have the key '__all__'"),
         (edited(Parallel, dead=lambda _: {"done": True}), "end flags have the key 'done'"),
         (edited(Parallel, dead=lambda _: [False] * 2), "key 'terminated' is a list"),
-        (edited(Single, dead=lambda _: [1, [2, 3]]), "key 'terminated' is .*, not a flag"),
+        (edited(Single, dead=lambda _: [0, np.nan]), "key 'terminated' is .*, not a flag"),
         (edited(Parallel, info=lambda _: np.zeros(2)), "key 'info' is a ndarray"),
         (type("Counted", (Parallel,), {"agents": 2}), "self.agents is 2. Give a list"),
         (spoiling("rewards", [0, 1]), "must keep self.rewards, a dict by agent"),
@@ -317,6 +317,30 @@ def test_one_flat_mask_for_a_tuple_means_one_agent():
             return 1.0
 
     assert start(Whole).agents == ("agent",)
+
+
+def test_a_stub_for_masks_does_not_make_one_agent_of_a_tuple():
+    class Stubbed(Pair):
+        def get_avail_actions(self):
+            raise NotImplementedError
+
+    assert set(lives(start(Stubbed))) == {(5, 5)}
+
+
+def test_pay_through_last_counts_without_infos_and_its_own_errors_are_not_swallowed():
+    class Bare(Turns):
+        def step(self, action):
+            self.infos = dict.fromkeys(self.agents)
+            super().step(action)
+            self.infos = None
+
+    class Misspelt(Turns):
+        def last(self, observe=True):
+            return self.typo
+
+    assert set(lives(start(lambda: Bare("last")))) == {(5, 5)}
+    with pytest.raises(AttributeError, match="typo"):
+        start(lambda: Misspelt("last"))
 
 
 def test_undeclared_keys_are_read_as_agents_with_a_warning(caplog):

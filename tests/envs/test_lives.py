@@ -178,6 +178,18 @@ def test_every_episode_of_a_world_follows_its_own_seed_however_worlds_are_batche
     assert len(set(openings)) == len(openings) > 8
 
 
+def test_no_global_state_is_asked_of_a_game_that_has_terminated():
+    class Spent(Counter):
+        def state(self):
+            assert self.shown[0] < self.length
+            return super().state()
+
+    env = start(lambda: Spent(terminates=True))
+    env.global_state()
+    trace(env, 3)
+    assert env.terminated[0] and env.final_global_state() == 0
+
+
 def test_the_global_state_is_lazy_and_keeps_the_one_before_a_restart(monkeypatch):
     env = start(Counter, 2)
     with monkeypatch.context() as patch:

@@ -42,6 +42,11 @@ def test_one_world_needs_no_setting(native, make):
     assert metrics["lifetime"] == 5
 
 
+def test_one_object_never_serves_two_worlds():
+    with pytest.raises(EnvError, match="one and the same object"):
+        start(lambda: ONE, 2, isolate=False)
+
+
 def test_the_probe_of_a_vec_env_is_closed_first():
     with VecEnv(Config(env=OneAtATime, envs=1, ray="local")) as smith:
         assert smith.reset()[0].shape == (1,)

@@ -236,6 +236,16 @@ def test_a_resume_keeps_the_spaces_whatever_the_first_observation_holds(native):
     assert start(make).obs[0]["a"].dtype == np.uint8
 
 
+def test_masks_that_a_game_has_gained_since_its_run_are_read(native):
+    def make(masked=False):
+        return (Unlucky if masked else Single)()
+
+    with native(env=make, horizon=4) as first:
+        first.run()
+    resumed = native(env=make, env_kwargs={"masked": True}, resume=first.run_dir, horizon=40)
+    assert resumed.run()["return"] == 0
+
+
 def test_readings_stay_with_their_environment():
     config = EnvSource(forge.Config(env=Single)).config
     assert EnvSource(config.replace(env=Unlucky)).make(1).has_masks

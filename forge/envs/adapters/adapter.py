@@ -1,6 +1,5 @@
 """Games as one `Env`, with a world for each."""
 
-import contextlib
 import math
 import zlib
 from collections.abc import Callable, Sequence
@@ -240,8 +239,7 @@ class Adapter(Env):
         for agent in list(self._seatings[world].seats):
             self._end(world, agent, result.cut, result)
         # After a termination nothing is bootstrapped, and some games have no state left.
-        is_cut = result.cut or any(result.ended.values())
-        with contextlib.suppress(*([] if is_cut else [Exception])):
+        if result.cut or any(result.ended.values()):
             self._states.keep_final(world)
         self._restart(world)
 

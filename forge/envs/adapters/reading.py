@@ -36,9 +36,9 @@ class Reading:
             return dataclasses.replace(reading, mask_key=config.mask_key)
         return reading
 
-    def saved(self) -> dict[str, Any]:
+    def saved(self, **instead: Any) -> dict[str, Any]:
         """The JSON values that a config's origins hold as `readings`."""
-        return {name: value for name, value in vars(self).items() if name != "max_items"}
+        return {name: value for name, value in vars(self).items() if name != "max_items"} | instead
 
     def seen(self, observations: Any, actions: spaces.Space) -> spaces.Space:
         """The space without masks and text, and with each Sequence padded."""

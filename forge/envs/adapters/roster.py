@@ -13,7 +13,7 @@ from forge.envs.adapters.games.game import Agent, Fault, Game, StepResult
 from forge.envs.adapters.reading import Reading, declares_short_mask, text_keys
 from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Team
-from forge.envs.masks import has_mask, split_observation, undecided, without_mask
+from forge.envs.masks import split_observation, undecided, without_mask
 from forge.errors import EnvError, UsageError
 from forge.spaces import ActionLayout, Layout
 
@@ -78,7 +78,9 @@ class Roster:
 def discover(game: Game, slots: int, reading: Reading) -> Roster:
     """Reset the game once and make a team for each name prefix and pair of spaces."""
     first = game.start(DISCOVERY_SEED)
-    reading = _decided(reading, game, first)
+    reading = game.decide_masks(reading, first)
+    if reading.floats is None:
+        reading = replace(reading, floats=sorted(set(_lossy_keys(game, first, reading))))
     living, declared = first.living, game.possible_agents()
     is_supply = len(declared) > max(MOST_RESERVED, slots, 4 * len(living))
     reserved = bool(declared) and not is_supply and set(living) <= set(declared)
@@ -116,28 +118,6 @@ def discover(game: Game, slots: int, reading: Reading) -> Roster:
 def prefix(agent: Agent) -> str:
     """The name of an agent's team: 'red' for 'red_0'."""
     return str(agent).rstrip("0123456789_- ") or "agent"
-
-
-def _decided(reading: Reading, game: Game, first: StepResult) -> Reading:
-    """The reading, with what it left open taken from the first observations."""
-    has_masks = any(has_mask(seen, first.infos.get(a)) for a, seen in first.observations.items())
-    offered = None if has_masks or reading.mask_method is False else _offered_masks(game, first)
-    if reading.mask_method is None:
-        reading = replace(reading, mask_method=offered is not None)
-    if reading.mask_key is None and (has_masks or offered):  # so "mask" is something else
-        reading = replace(reading, mask_key=False)
-    if reading.floats is None:
-        reading = replace(reading, floats=sorted(set(_lossy_keys(game, first, reading))))
-    return reading
-
-
-def _offered_masks(game: Game, first: StepResult) -> list[Any] | None:
-    """The first masks from a method or an attribute, or None if the game has neither."""
-    try:
-        masks = game.masks(first.observations) if game.mask_source else None
-    except NotImplementedError:  # a base class's
-        return None
-    return None if masks is None else [mask for mask in masks.values() if mask is not None]
 
 
 def _lossy_keys(game: Game, first: StepResult, reading: Reading) -> Iterator[str]:

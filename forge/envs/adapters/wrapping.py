@@ -7,11 +7,12 @@ from typing import Any
 from forge.envs.adapters import reach
 from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.games.recognition import game_for, gym_interface
-from forge.envs.adapters.games.vector import Rows, is_vector
+from forge.envs.adapters.games.vector import Rows, is_vector, parts_of
 from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.roster import Roster, discover
 from forge.envs.adapters.shortcuts import adapter_for
 from forge.envs.adapters.vector_adapter import VectorAdapter
+from forge.errors import EnvError
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Wrapping:
     @classmethod
     def of(cls, env: Any, slots: int, reading: Reading) -> "Wrapping":
         if is_vector(env):
-            games: list[Any] = Rows(env).games()
+            games: list[Any] = Rows(env).games
+            _refuse_repeats(parts_of(env))
         else:
             reading = replace(reading, interface=reading.interface or gym_interface(env, reading))
             games = [game_for(env, reading.interface)]
@@ -40,7 +42,20 @@ class Wrapping:
 
     def adapt(self, build: Callable[[], Any], worlds: int) -> Adapter:
         """That many worlds. `build` gives a new copy each time."""
-        if self.is_vector:
-            return VectorAdapter(build, worlds, self.roster)
-        games = [game_for(build(), self.roster.reading.interface) for _ in range(worlds)]
-        return adapter_for(games[0], self.roster, worlds)(games, self.roster)
+        if not self.is_vector:
+            games = [game_for(build(), self.roster.reading.interface) for _ in range(worlds)]
+            _refuse_repeats([game.env for game in games])
+            return adapter_for(games[0], self.roster, worlds)(games, self.roster)
+        batches: list[Rows] = []
+        while sum(len(rows.games) for rows in batches) < worlds:
+            batches.append(Rows(build()))
+        _refuse_repeats([part for rows in batches for part in parts_of(rows.env) or [rows.env]])
+        return VectorAdapter(batches, worlds, self.roster)
+
+
+def _refuse_repeats(envs: list[Any]) -> None:
+    if len({id(reach.core(env)) for env in envs}) < len(envs):
+        raise EnvError(
+            "Several worlds are one and the same object, but each needs its own. "
+            "Give a function that makes a new one at every call."
+        )

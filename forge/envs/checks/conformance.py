@@ -14,7 +14,7 @@ from forge.envs.adapters.adapter import Adapter
 from forge.envs.adapters.writing import loss_in_cast
 from forge.envs.base import Env, message, shape_problems
 from forge.envs.checks.inspection import Inspection, Source
-from forge.envs.checks.validate import problems
+from forge.envs.checks.validate import mask_problems, problems
 from forge.envs.processes.watchdog import Hung, patience
 from forge.envs.sampling import random_tables
 from forge.errors import EnvError, UsageError
@@ -121,13 +121,14 @@ class _Check:
 
     def _is_playable(self) -> bool:
         """Whether a step can follow. Notes the problems that training looks for on every tick."""
-        found = list(problems(self.env, self.tick))
-        for problem in found:
+        env, tick = self.env, self.tick
+        for problem in problems(env, tick):
             self.add("problems", problem)
         if self.found["problems"]:
             self.inspection.twins.close()
-        is_stuck = any("allows no choice" in problem for problem in found)
-        return not (is_stuck or any(shape_problems(self.env, self.tick)))
+        if any(shape_problems(env, tick)):
+            return False
+        return not any(any(mask_problems(env, tick, group)) for group in env.groups)
 
     def _inspect_state(self) -> None:
         try:

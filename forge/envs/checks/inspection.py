@@ -9,6 +9,7 @@ import numpy as np
 
 from forge.envs.base import Env, message, shape_problems
 from forge.envs.checks.twins import Twins, own_actions
+from forge.envs.checks.validate import blame
 from forge.errors import EnvError
 from forge.spaces import Leaf, Table
 
@@ -161,9 +162,8 @@ class Inspection:
             "its life is gone without key 'terminated' or 'truncated'": ended & ~flagged,
         }
         for what, slots in lapses.items():
-            if slots.any():
-                agent = env.agent_name(int(slots.argmax()))
-                self._lapse(what, message(agent, self.tick, f"{what}. {fix}"))
+            for text in blame(env, self.tick, slots, f"{what}. {fix}"):
+                self._lapse(what, text)
 
     def _look_at_observations(self) -> None:
         env, rows = self.env, self._rows
@@ -185,10 +185,8 @@ class Inspection:
                         self.check_bounds(env.agent_name(slot), leaf, array[slot])
 
     def _blame(self, slots: np.ndarray, what: str) -> None:
-        if slots.any():
-            self._found(
-                "problems", message(self.env.agent_name(int(slots.argmax())), self.tick, what)
-            )
+        for text in blame(self.env, self.tick, slots, what):
+            self._found("problems", text)
 
 
 class _Idleness:

@@ -24,7 +24,7 @@ TICKS = 8
 SAVE_TICK = 7
 _UNSEEDED = (
     "differs between two copies with the same seed, one alone and one in a batch, so results "
-    "may not repeat. Draw only from a generator of the world's own, seeded in reset"
+    "may not repeat. Share no state, and draw only from a generator that reset seeds"
 )
 _UNRESTORED = (
     "differs after set_state, so a resumed run would too. "

@@ -21,9 +21,9 @@ def problems(env: Env, tick: int) -> Iterator[str]:
         yield from misshapen
         return
     if not _surely_finite(env.reward):
-        yield from _blame(env, tick, ~np.isfinite(env.reward), "key 'reward' is NaN or infinite")
+        yield from blame(env, tick, ~np.isfinite(env.reward), "key 'reward' is NaN or infinite")
     if np.count_nonzero(stray := env.acts > env.alive):
-        yield from _blame(env, tick, stray, "key 'acts' is set, but it is not alive")
+        yield from blame(env, tick, stray, "key 'acts' is set, but it is not alive")
     tables = [("observation", env.obs, env.alive)]
     if np.count_nonzero(env.truncated):
         tables.append(("final observation", env.final_obs, env.truncated))
@@ -33,9 +33,8 @@ def problems(env: Env, tick: int) -> Iterator[str]:
                 if array.dtype.kind == "f" and not _surely_finite(array):
                     bad = ~np.isfinite(array).reshape(env.slots, -1).all(1)
                     what = f"{name} key '{key}' is NaN or infinite"
-                    yield from _blame(env, tick, bad & read & (env.group == group), what)
-        if np.count_nonzero(mask := env.masks[group]) < mask.size:
-            yield from _mask_problems(env, tick, group)
+                    yield from blame(env, tick, bad & read & (env.group == group), what)
+        yield from mask_problems(env, tick, group)
 
 
 def _surely_finite(array: np.ndarray) -> bool:
@@ -43,7 +42,10 @@ def _surely_finite(array: np.ndarray) -> bool:
     return math.isfinite(np.vdot(array, array))
 
 
-def _mask_problems(env: Env, tick: int, group: int) -> Iterator[str]:
+def mask_problems(env: Env, tick: int, group: int) -> Iterator[str]:
+    """A message for each branch in which an agent of the group has no legal choice."""
+    if np.count_nonzero(env.masks[group]) == env.masks[group].size:
+        return
     start = 0
     for branch, choices in enumerate(env.action_layouts[group].branches.tolist()):
         mask = env.masks[group][:, start : start + choices]
@@ -52,9 +54,10 @@ def _mask_problems(env: Env, tick: int, group: int) -> Iterator[str]:
         if np.count_nonzero(env.acts > mask[:, 0]):
             stuck = (env.acts > mask.any(1)) & (env.group == group)
             what = f"key 'action_mask' allows no choice in branch {branch}"
-            yield from _blame(env, tick, stuck, what)
+            yield from blame(env, tick, stuck, what)
 
 
-def _blame(env: Env, tick: int, bad: np.ndarray, what: str) -> Iterator[str]:
+def blame(env: Env, tick: int, bad: np.ndarray, what: str) -> Iterator[str]:
+    """The message about the first of the `bad` slots, if there is one."""
     if np.count_nonzero(bad):
         yield message(env.agent_name(int(bad.argmax())), tick, what)

@@ -1,10 +1,11 @@
 """The one form of all interfaces: `start` and `advance`, which each give a `StepResult`."""
 
+import contextlib
 import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -15,7 +16,7 @@ from forge.envs.adapters import old_gym, reach
 from forge.envs.adapters.actions import action_reader
 from forge.envs.adapters.reading import Reading
 from forge.envs.base import message
-from forge.envs.masks import flat_mask, short_mask, split_observation
+from forge.envs.masks import flat_mask, has_mask, short_mask, split_observation
 from forge.envs.sampling import random_actions
 from forge.errors import EnvError
 from forge.spaces import ActionLayout, as_array
@@ -87,23 +88,47 @@ class Game(ABC):
         """An agent's observation space and action space."""
         return self._space("observation_space", agent), self._space("action_space", agent)
 
-    @functools.cached_property
+    @property
     def mask_source(self) -> Callable[..., Any] | None:
         """The function that gives the legal actions. Only a reset may set its attribute."""
-        return None if self.reading.mask_method is False else self._find_mask_source()
+        return None if self.reading.mask_method is False else self._mask_source
+
+    @functools.cached_property
+    def _mask_source(self) -> Callable[..., Any] | None:
+        return reach.mask_source(self.env)
 
     @functools.cached_property
     def _mask_takes_agent(self) -> bool:
-        return _needs_argument(self.mask_source)
+        try:
+            inspect.signature(self.mask_source).bind()  # type: ignore[arg-type]
+        except TypeError:
+            return True
+        except ValueError:  # written in C
+            pass
+        return False
 
     def masks(self, agents: Iterable[Agent]) -> Mapping[Agent, Any]:
         """The masks from `mask_source`, for the agents that are to move."""
-        if self.mask_source is None:
+        if (source := self.mask_source) is None:
             return NOTHING
         if self._mask_takes_agent:
-            return {agent: self.mask_source(self._own_id(agent)) for agent in agents}
-        masks = self.mask_source()
+            return {agent: source(self._own_id(agent)) for agent in agents}
+        masks = source()
         return NOTHING if masks is None else self._masks_by_agent(masks, list(agents))
+
+    def decide_masks(self, reading: Reading, first: StepResult) -> Reading:
+        """The reading, with what it leaves open about masks taken from a reset's result."""
+        is_shown = any(has_mask(seen, first.infos.get(a)) for a, seen in first.observations.items())
+        offered = None
+        if not is_shown and reading.mask_method is not False and self.mask_source:
+            with contextlib.suppress(NotImplementedError):  # a base class's stub
+                offered = self.masks(first.observations)
+        if reading.mask_method is None:
+            reading = replace(reading, mask_method=offered is not None)
+        is_offered = any(mask is not None for mask in (offered or NOTHING).values())
+        if reading.mask_key is None and (is_shown or is_offered):  # so "mask" is something else
+            reading = replace(reading, mask_key=False)
+        return reading
 
     def filler(self, agent: Agent, observation: Any, info: Any) -> Any:
         """A legal action for an agent that no policy plays."""
@@ -138,9 +163,6 @@ class Game(ABC):
         if (space := getattr(self.env, name, None)) is None:
             raise EnvError(f"{type(self.env).__name__} must set self.{name}.")
         return old_gym.modern_space(space)
-
-    def _find_mask_source(self) -> Callable[..., Any] | None:
-        return reach.mask_source(self.env)
 
     def _own_id(self, agent: Agent) -> Any:
         return agent
@@ -179,7 +201,7 @@ def number(reward: Any, agent: Agent) -> float:
         return float(reward if isinstance(reward, float | int) else as_array(reward).item())
     except (TypeError, ValueError, OverflowError):
         fix = ""
-        if isinstance(reward, list | tuple | dict) or np.ndim(as_array(reward)):
+        if is_many(reward) or isinstance(reward, dict):
             fix = (
                 ". Sum its parts or, if they are for several agents, give observation_space and "
                 "action_space a Tuple with an element for each"
@@ -191,30 +213,12 @@ def is_set(flag: Any, agent: Agent, key: str) -> bool:
     """One agent's end flag. Several flags count only if they agree."""
     if flag is False or flag is True:
         return flag
-    if isinstance(flag, Mapping | str):
-        raise Fault(agent, f"key '{key}' is {flag!r}, not a flag. Give one True or False")
-    if not is_many(flag):
-        if flag != flag:
-            raise Fault(agent, f"key '{key}' is NaN, not a flag. Give True or False")
-        return bool(flag)
-    try:
-        flags = as_array(flag).astype(bool)
-    except ValueError:
-        raise Fault(agent, f"key '{key}' is {flag!r:.80}, not a flag. Give True or False") from None
-    if flags.any() != flags.all() and flags.size:
-        raise Fault(
-            agent,
-            f"key '{key}' is {flag!r}, several flags that disagree. "
-            f"Give one, such as any({key}) or all({key})",
-        )
-    return bool(flags.any())
-
-
-def _needs_argument(method: Any) -> bool:
-    try:
-        inspect.signature(method).bind()
-    except TypeError:
-        return True
-    except ValueError:  # written in C
-        pass
-    return False
+    if is_many(flag):
+        flags = {is_set(one, agent, key) for one in flag}
+        if len(flags) > 1:
+            what = f"key '{key}' is {flag!r}, several flags that disagree"
+            raise Fault(agent, f"{what}. Give one, such as any({key}) or all({key})")
+        return any(flags)
+    if isinstance(flag, Mapping | str) or flag != flag:
+        raise Fault(agent, f"key '{key}' is {flag!r}, not a flag. Give True or False")
+    return bool(flag)

@@ -97,14 +97,15 @@ def _is_by_agent(env: Any, seen: Any, observations: Any, actions: Any, reading: 
 
 def _first_reward(game: TupleGame | RllibGame, reading: Reading) -> Any:
     """The reward for a legal action that suits both readings. An error in the step stops a run."""
-    game.reading = replace(reading, mask_key=reading.mask_key is not False)
+    reading = replace(reading, mask_key=reading.mask_key is not False)
     try:
         first = game.start(0)
+        game.reading = game.decide_masks(reading, first)
         moves = {
             agent: game.filler(agent, seen, first.infos.get(agent))
             for agent, seen in first.observations.items()
         }
-    except (UsageError, NotImplementedError):  # its observations or masks are not by agent
+    except UsageError:  # its observations or masks are not by agent
         return None
     action = game.joined(moves.values()) if isinstance(game, TupleGame) else moves
     return step_result(game.env.step(action))[1]

@@ -101,9 +101,7 @@ class TurnGame(Game):
     def _compare_with_last(self, agent: Agent, rewards: dict[Agent, float]) -> None:
         """Follow whichever of the two a game pays through, and refuse one where they differ."""
         memo = self.memo
-        try:
-            said = number(self.env.last(observe=False)[1], agent)
-        except (AttributeError, KeyError, TypeError, EnvError):  # it keeps no sums
+        if (said := self._sum_in_last(agent)) is None:
             return
         if said:
             memo["pays_by_last"] = True
@@ -121,6 +119,14 @@ class TurnGame(Game):
                 "In every step, set _cumulative_rewards[agent] to 0, clear self.rewards, fill "
                 "it, and then call _accumulate_rewards()",
             )
+
+    def _sum_in_last(self, agent: Agent) -> float | None:
+        """The reward that `last()` gives, or None in a game that keeps no such sums."""
+        last = getattr(self.env, "last", None)
+        if last is not None and last.__module__ != "pettingzoo.utils.env":
+            return number(last(observe=False)[1], agent)
+        sums = getattr(self.env, "_cumulative_rewards", NOTHING)  # which PettingZoo's own reads
+        return number(sums[agent], agent) if agent in sums else None
 
 
 def is_done(env: Any, agent: Agent) -> bool:

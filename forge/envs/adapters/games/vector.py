@@ -17,7 +17,7 @@ from forge.envs.adapters.games.game import NOTHING, Agent, Fault, Game, StepResu
 from forge.envs.adapters.games.parallel import ParallelGame
 from forge.envs.adapters.games.single import GymGame
 from forge.envs.masks import MASK, SHORT_MASK, has_mask
-from forge.errors import EnvError, UsageError
+from forge.errors import EnvError
 from forge.spaces import as_array
 
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
@@ -60,10 +60,7 @@ class Rows:
         self._mode = _autoreset_mode(env) if self._is_gymnasium else None
         self._reset = old_gym.seeded_reset(env)
         self.needs_reset = True
-        _refuse_repeated_parts(env)
-
-    def games(self) -> list["RowGame"]:
-        return [RowGame(self, first) for first in range(0, self.count, self.width)]
+        self.games = [RowGame(self, first) for first in range(0, self.count, self.width)]
 
     def reset(self, seed: int) -> None:
         self._masks: Any = None
@@ -203,7 +200,8 @@ class RowGame(Game):
         if not self.first:
             super().close()
 
-    def _find_mask_source(self) -> Callable[..., Any] | None:
+    @functools.cached_property
+    def _mask_source(self) -> Callable[..., Any] | None:
         return self.rows.mask_source
 
     def _now(self) -> StepResult:
@@ -280,12 +278,3 @@ def _masks_in(game: Game) -> list[Any]:
     everyone = game.possible_agents()
     masks = game.masks(game.env.agents if isinstance(game, ParallelGame) else everyone)
     return [masks.get(agent) for agent in everyone]
-
-
-def _refuse_repeated_parts(env: Any) -> None:
-    parts = parts_of(env)
-    if len({id(reach.core(part)) for part in parts}) < len(parts):
-        raise UsageError(
-            f"The rows of the {type(env).__name__} are one and the same object, but every world "
-            "needs its own. Give it functions that each make a new one."
-        )
