@@ -195,14 +195,13 @@ class _Idleness:
     def __init__(self, env: Env, rows: slice) -> None:
         self._env, self._rows, self._ticks = env, rows, 0
         self._lived, self._moved, self._chose = np.zeros((3, rows.stop), int)
-        self._has_rewards = self._is_reported = False
+        self._is_reported = False
 
     def count(self) -> None:
         env, rows = self._env, self._rows
         self._ticks += 1
         self._lived += env.alive[rows]
         self._moved += env.acts[rows]
-        self._has_rewards = self._has_rewards or bool(env.reward.any())
         for group in env.groups:
             layout = env.action_layouts[group]
             is_free = layout.dimensions > 0 or layout.logits == len(layout.branches)
@@ -218,10 +217,9 @@ class _Idleness:
         counts = self._lived, self._moved, self._chose
         lived, moved, chose = (count.reshape(-1, agents).sum(0) for count in counts)
         for seat in np.flatnonzero((lived >= self._ticks) & (moved == 0))[:1]:
-            unpaid = "" if self._has_rewards else ", and every reward was 0"
             yield (
                 env.agent_name(seat),
-                f"it is alive, but has not had a move yet{unpaid}. An agent moves when it gets an "
+                "it is alive, but has not had a move yet. An agent moves when it gets an "
                 "observation or, in a turn-based game, when it is the agent_selection",
             )
         for group in env.groups:

@@ -17,7 +17,6 @@ from forge.envs.compiled.functions import Functions, Place, is_forges
 from forge.envs.processes.watchdog import Hung
 from forge.errors import EnvError, suggest
 
-_WITHOUT_COMPILING = "Set FORGE_COMPILE=0 to run the rules as plain Python"
 _READ_ONLY = (
     "Constants never change, and survey and observe may not change the state or draw. "
     "Only they write w.obs, w.mask and w.global_state."
@@ -140,9 +139,7 @@ def _reason(report: str, fields: Fields) -> str:
         return _READ_ONLY
     if "Only accept returning of array" in report:
         return "On CUDA a rule cannot make an array or return one. Declare it as scratch."
-    if "'breakpoint'" in report:
-        return f"{_WITHOUT_COMPILING}, where a breakpoint works."
     lines = [line.strip() for line in report.splitlines() if not line.startswith("Failed in ")]
     first = re.split(r"\n(?:File \"|During: |There are \d+ candidate)", "\n".join(lines))[0]
     said = re.sub(r"\bw_[0-9a-f]{16}\b", "w", " ".join(first.split()))[:600]
-    return f"{said}\n{_WITHOUT_COMPILING}, which may say more."
+    return f"{said}\nSet FORGE_COMPILE=0 to run the rules as plain Python, and to debug them."
