@@ -123,7 +123,7 @@ class TurnGame(Game):
     def _sum_in_last(self, agent: Agent) -> float | None:
         """The reward that `last()` gives, or None in a game that keeps no such sums."""
         last = getattr(self.env, "last", None)
-        if last is not None and last.__module__ != "pettingzoo.utils.env":
+        if callable(last) and last.__module__ != "pettingzoo.utils.env":
             return number(last(observe=False)[1], agent)
         sums = getattr(self.env, "_cumulative_rewards", NOTHING)  # which PettingZoo's own reads
         return number(sums[agent], agent) if agent in sums else None
