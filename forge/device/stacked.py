@@ -1,7 +1,7 @@
 """Several populations' models, run as one with a batched product for each layer."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from forge.models.model import Model
 from forge.models.policy import Outputs
 
 
-def stacking_key(model: Model) -> Hashable:
+def stacking_key(model: Model) -> object:
     """A key that is equal for models that can run as one. Only default policies can."""
     if not model.is_default:
         return model
