@@ -15,6 +15,7 @@ from typing import Any
 from forge import cli
 from forge.cluster import Cluster
 from forge.config import Config, Setting, algorithm_class
+from forge.config.config import refuse_setting_of_others
 from forge.errors import UsageError
 from forge.study.sweeping.axes import SET_BY_THE_SWEEP, read_axes
 from forge.training.booting import booting
@@ -104,7 +105,9 @@ def _read_flags(argv: Sequence[str] | None) -> tuple[argparse.Namespace, dict[st
     known, unknown = parser.parse_known_args(argv)
     named = read_axes(known.grid + known.search).get("algorithm")
     if unknown:
-        for name in named or [getattr(known, "algorithm", source.algorithm)]:
+        algorithms = named or [source(**cli.given(known, settings)).algorithm]
+        parser.explain_unknown = lambda name: refuse_setting_of_others(name, algorithms[0])
+        for name in algorithms:
             own = algorithm_class(Config.fields["algorithm"].read("algorithm", name)).settings
             own = {key: own[key] for key in own.keys() - {*settings, *_OWN_FLAGS}}
             parser.add_settings(own, default=argparse.SUPPRESS)

@@ -1,4 +1,4 @@
-"""Plays the rounds of a tournament in batches of worlds, on as many workers as there are."""
+"""Plays a tournament's rotations in batches of worlds, on as many workers as there are."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,15 +17,15 @@ from forge.play.match import Match
 from forge.play.merge import Merge
 
 TICKS = 1000
-BATCH_ROUNDS = 8
-"""Rounds that are stepped together. It is fixed so that the workers cannot change a result."""
+BATCH_ROTATIONS = 8
+"""Rotations that are stepped together. It is fixed so that the workers cannot change a result."""
 
 
 class Fixture(NamedTuple):
-    """One batch of one merge's rounds."""
+    """One batch of one merge's rotations."""
 
     merge: int
-    rounds: range
+    rotations: range
 
 
 class Referee:
@@ -35,34 +35,34 @@ class Referee:
         self._merges, self._ticks, self._seed = merges, ticks, seed
 
     def play(self, fixtures: Sequence[Fixture]) -> dict[Fixture, LifeStats]:
-        return {one: self._play(self._merges[one.merge], one.rounds) for one in fixtures}
+        return {one: self._play(self._merges[one.merge], one.rotations) for one in fixtures}
 
-    def _play(self, merge: Merge, rounds: range) -> LifeStats:
-        """The life statistics [rounds, entrants]. Every merge meets the same maps."""
-        seed = mix(self._seed, rounds.start)
+    def _play(self, merge: Merge, rotations: range) -> LifeStats:
+        """The life statistics [rotations, entrants]. Every merge meets the same maps."""
+        seed = mix(self._seed, rotations.start)
         with generators.seeded(seed):
-            env = merge.make_env(len(rounds) * merge.round_worlds)
-            seating = merge.seating(env, rounds.start * merge.round_worlds)
+            env = merge.make_env(len(rotations) * merge.rotation_worlds)
+            seating = merge.seating(env, rotations.start * merge.rotation_worlds)
             with Match(merge.config, env, merge.players, seating, seed) as match:
                 stats = play(match, self._ticks) if self._ticks else play_out(match, TICKS, 1)
         owner = np.eye(len(merge.names))[merge.entrant_of_player]
-        shape = len(rounds), merge.round_worlds, len(merge.players)
+        shape = len(rotations), merge.rotation_worlds, len(merge.players)
         return {name: sums.reshape(shape).sum(1) @ owner for name, sums in stats.items()}
 
 
 def play_merges(
     merges: Sequence[Merge],
-    rounds: int,
+    rotations: int,
     ticks: int | None,
     seed: int,
     ray: str,
     workers: int | None,
 ) -> list[LifeStats]:
-    """Each merge's life statistics [rounds, its entrants]."""
+    """Each merge's life statistics [rotations, its entrants]."""
     fixtures = [
-        Fixture(index, range(first, min(first + BATCH_ROUNDS, rounds)))
+        Fixture(index, range(first, min(first + BATCH_ROTATIONS, rotations)))
         for index in range(len(merges))
-        for first in range(0, rounds, BATCH_ROUNDS)
+        for first in range(0, rotations, BATCH_ROTATIONS)
     ]
     if ray == "default" and min(len(fixtures), workers or usable_cores()) == 1:
         ray = "local"  # Ray takes seconds to start, and one worker gains nothing from it
@@ -75,6 +75,6 @@ def play_merges(
     results: list[LifeStats] = [{} for _ in merges]
     for fixture in fixtures:
         for name, sums in played[fixture].items():
-            table = results[fixture.merge].setdefault(name, np.zeros((rounds, sums.shape[1])))
-            table[fixture.rounds] = sums
+            table = results[fixture.merge].setdefault(name, np.zeros((rotations, sums.shape[1])))
+            table[fixture.rotations] = sums
     return results

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from openskill.models import PlackettLuce
 
-from forge.arena.fixtures import BATCH_ROUNDS, TICKS, play_merges
+from forge.arena.fixtures import BATCH_ROTATIONS, TICKS, play_merges
 from forge.config import Config, Setting
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats, add_up
@@ -22,7 +22,7 @@ CONFIDENCE = 0.95
 _COUNT = Setting(int, None, "", low=1)
 
 Duels = dict[tuple[int, int], LifeStats]
-"""For each pair of entrants, the sums [rounds, 2] of the worlds that they had to themselves."""
+"""For each pair of entrants, the sums [rotations, 2] of the worlds that they had to themselves."""
 
 
 def tournament(
@@ -50,9 +50,10 @@ def tournament(
     pairs = list(itertools.combinations(range(count), 2))
     merges = [everyone.among(pair) for pair in pairs]
     all_at_once = count > 2 and not everyone.two_sided
-    # An interval needs two rounds.
-    rounds = max(2, math.ceil(worlds / merges[0].round_worlds)) if worlds else BATCH_ROUNDS
-    sums = play_merges(merges + [everyone] * all_at_once, rounds, ticks, seed, ray, workers)
+    # An interval needs two rotations.
+    size = merges[0].rotation_worlds
+    rotations = max(2, math.ceil(worlds / size)) if worlds else BATCH_ROTATIONS
+    sums = play_merges(merges + [everyone] * all_at_once, rotations, ticks, seed, ray, workers)
     duels = dict(zip(pairs, sums, strict=False))
     overall = sums[-1] if all_at_once else _round_robin(duels, count)
 
@@ -71,15 +72,15 @@ def tournament(
         name: [[cells.get((i, j), {}).get(key) for j in range(count)] for i in range(count)]
         for name, key in (("cross_play", "score"), ("cross_play_interval", "score_interval"))
     }
-    played = {"worlds": rounds * merges[0].round_worlds, "ticks": ticks or TICKS}
+    played = {"worlds": rotations * size, "ticks": ticks or TICKS}
     return {"entrants": entrants, **matrices, **played}
 
 
 def _measure(stats: LifeStats, entrant: int, config: Config) -> dict[str, Any]:
-    """One entrant's life statistics with intervals, from sums [rounds, entrants]."""
-    rounds = np.arange(len(stats["steps"]))
+    """One entrant's life statistics with intervals, from sums [rotations, entrants]."""
+    rows = np.arange(len(stats["steps"]))
     result = summarise(stats, config, np.s_[:, entrant])
-    without_each = [summarise(stats, config, np.s_[rounds != left, entrant]) for left in rounds]
+    without_each = [summarise(stats, config, np.s_[rows != left, entrant]) for left in rows]
     # With no death, lifetime only counts the steps played, and would seem to be known exactly.
     all_saw_deaths = all(rest["deaths"] for rest in without_each)
     for key in "score", "lifetime", "return":
@@ -113,7 +114,7 @@ def student_t(freedom: int) -> float:
 
 
 def _round_robin(duels: Duels, count: int) -> LifeStats:
-    """Every entrant's duels added up, [rounds, entrants]."""
+    """Every entrant's duels added up, [rotations, entrants]."""
     return add_up(
         {name: sums @ np.eye(count)[list(pair)] for name, sums in stats.items()}
         for pair, stats in duels.items()
@@ -121,12 +122,12 @@ def _round_robin(duels: Duels, count: int) -> LifeStats:
 
 
 def _rate(duels: Duels, count: int, config: Config) -> list[tuple[float, float]]:
-    """Each entrant's (mu, sigma). Every round of a duel is a game, won by the higher score."""
+    """Each entrant's (mu, sigma). A duel's rotation is a game, won by the higher score."""
     model = PlackettLuce(tau=0.0)  # frozen policies do not drift
     ratings = [model.rating() for _ in range(count)]
-    for round in range(len(duels[0, 1]["steps"])):
+    for rotation in range(len(duels[0, 1]["steps"])):
         for (first, second), stats in duels.items():
-            scores = [summarise(stats, config, np.s_[round, side])["score"] for side in (0, 1)]
+            scores = [summarise(stats, config, np.s_[rotation, side])["score"] for side in (0, 1)]
             if None not in scores:
                 ranks: list[float] = [int(score < max(scores)) for score in scores]
                 teams = [[ratings[first]], [ratings[second]]]

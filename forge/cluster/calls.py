@@ -79,7 +79,7 @@ class LocalDisciple:
 
 
 class LocalGroup:
-    """Ascend's disciples in local mode. `actors.ActorGroup` is its twin on Ray."""
+    """Ascend's disciples in local mode. `actors.ActorGroup` does the same on Ray."""
 
     def __init__(self, factory: Callable[..., Any]) -> None:
         self._factory = factory

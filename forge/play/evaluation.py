@@ -24,7 +24,7 @@ from forge.play.counting import play, play_episodes, play_out
 from forge.play.lineup import Lineup
 from forge.play.match import Match
 from forge.populations.map_sizes import sized_for
-from forge.populations.mapping import divide, seating
+from forge.populations.mapping import divide
 from forge.populations.players import BASELINES, is_random, scripted
 from forge.spaces import Table
 
@@ -77,7 +77,7 @@ def evaluate(
         if calls:  # before the match's reset for the first episodes, and after it for what it undid
             env.reset(seed)
             _repeat(calls, env)
-        with Match(config, env, lineup.players, seating(lineup.seats, env), seed, True) as match:
+        with Match.of(lineup, env, seed) as match:
             _repeat(calls, env)
             if episodes:
                 stats = play_episodes(match, episodes, deterministic)

@@ -1,7 +1,7 @@
 """Frozen play on unseen seeds: the base of evaluation, tournaments, the viewer and planning."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from forge.cluster.seeds import unseen_seed
 from forge.config import Config
 from forge.envs.base import Env
 from forge.experience.life_stats import LifeStats
+from forge.play.lineup import Lineup
 from forge.play.own_act import GuestSword, acting_state
+from forge.populations.mapping import seating
 from forge.populations.players import Player
 from forge.trinity.god import God, Steer
 from forge.trinity.sword import Sword
@@ -45,6 +47,11 @@ class Match(Closing):
         self._god = god(config, env, players, mapping, sword, unseen_seed(seed))
         if own_roles and (state := acting_state(players)):
             self._god.swords.call(Sword.set_own_state, {"own": state})
+
+    @classmethod
+    def of(cls, lineup: Lineup, env: Env, seed: int) -> Self:
+        """A run's players in their own seats, with the run's own roles."""
+        return cls(lineup.config, env, lineup.players, seating(lineup.seats, env), seed, True)
 
     def close(self) -> None:
         self._god.swords.close()

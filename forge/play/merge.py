@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from forge.config import Config, derive, given_values
+from forge.config.saved import differences, has_same_env, save_config
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
@@ -15,6 +16,7 @@ from forge.play.lineup import Lineup
 from forge.populations.map_sizes import sized_for
 from forge.populations.mapping import makes_teams, seating
 from forge.populations.players import BASELINES, Player, scripted
+from forge.runs import checkpoints
 from forge.runs.trust import is_trusting, trusting
 
 
@@ -30,14 +32,13 @@ class _Entrant:
 
 def merge(runs: Sequence[str], given: Config) -> "Merge":
     """Open RUNs and baselines. The world is the first trained one's, with `given` over it."""
-    if not runs:
-        raise UsageError("Name at least one RUN, random or forager.")
     lineups = {run: _open(run, given) for run in runs if run not in BASELINES}
-    config, first = given, next(iter(lineups), None)
-    world = given_values(given)
-    # In another environment, the saved world's settings and score would make no sense.
-    if first is not None and ("env" not in world or given.env == lineups[first].config.env):
-        config = Lineup.open(first, given).config
+    config, world = given, given_values(given)
+    if first := next(iter(lineups), None):
+        saved = checkpoints.find(first, []).meta["config"]
+        # In another environment, the saved world's settings and score would make no sense.
+        if "env" not in world or has_same_env(saved, given):
+            config = Lineup.open(first, given).config
     # A critic's input belongs to one training set-up, and acting does without it.
     config = config.replace(critic="local")
     config = derive(config, without=["populations"])  # the entrants bring their own
@@ -56,7 +57,7 @@ class Merge:
     """Entrants in one kind of world. Pass `config`, `players` and `seating` to a `Match`.
 
     `names` has one entry per entrant, and `entrant_of_player` [players] indexes it. Worlds come
-    in rounds of `round_worlds`, in which every entrant has every seat that could matter.
+    in rotations of `rotation_worlds`, in which every entrant has every seat that could matter.
     """
 
     def __init__(
@@ -79,8 +80,8 @@ class Merge:
                 f"{len(entrants)} entrants need a seat each, and a world of '{source.name}' has "
                 f"{sides}. {fix}, or name fewer entrants."
             )
-        self._rotations = _rotations(len(entrants), sides)
-        self.round_worlds = 1 if self._own_teams else len(self._rotations)
+        self._orders = _orders(len(entrants), sides)
+        self.rotation_worlds = 1 if self._own_teams else len(self._orders)
         if self._own_teams:
             self._share, self._spare = divmod(sides, len(entrants))
             rules = config.env_kwargs | {"team_sizes": self._team_sizes()}
@@ -108,7 +109,7 @@ class Merge:
     def _seat_teams(self, env: Env, world: int) -> np.ndarray:
         """The players [agents] of a world whose teams we made.
 
-        Larger teams, spare slots and the bench all go round, from world to world.
+        Larger teams, spare slots and the bench all take turns, from world to world.
         """
         player_of_team = []
         for first, count in zip(self._first_player, self._counts, strict=False):
@@ -121,10 +122,10 @@ class Merge:
         return np.array(player_of_team)[env.team[: len(env.agents)]]
 
     def _seat_sides(self, env: Env, world: int) -> np.ndarray:
-        """The players [agents] of any other world. An entrant's populations take turns by round."""
-        turn, rotation = divmod(world, len(self._rotations))
+        """The players [agents] of any other world. Each rotation seats other populations."""
+        turn, place = divmod(world, len(self._orders))
         seats = []
-        for agent, index in enumerate(self._rotations[rotation][self._side]):
+        for agent, index in enumerate(self._orders[place][self._side]):
             entrant, team = self._entrants[index], env.team[agent]
             own = -1 if entrant.seats is None else seating(entrant.seats, env, turn)[agent]
             if own < 0:
@@ -136,8 +137,8 @@ class Merge:
         return np.array(seats)
 
 
-def _rotations(entrants: int, sides: int) -> np.ndarray:
-    """The entrant on each side, [worlds of a round, sides]."""
+def _orders(entrants: int, sides: int) -> np.ndarray:
+    """The entrant on each side, [worlds of a rotation, sides]."""
     if sides == 2 <= entrants:
         pairs = itertools.combinations(range(entrants), 2)
         return np.array([order for pair in pairs for order in (pair, pair[::-1])])
@@ -196,6 +197,6 @@ def _enter(name: str, lineup: Lineup | None, config: Config, env: Env) -> _Entra
         for player in itertools.compress(lineup.players, enters)
     ]
     seats = np.where(enters, np.cumsum(enters) - 1, -1)[lineup.seats]
-    fields = ("env", "env_kwargs", "slots")
-    at_home = all(repr(getattr(lineup.config, f)) == repr(getattr(config, f)) for f in fields)
+    changed = differences(save_config(lineup.config), save_config(config))
+    at_home = {"env", "env_kwargs", "slots"}.isdisjoint(changed)
     return _Entrant(name, lineup.config, players, seats if at_home else None)

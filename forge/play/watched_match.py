@@ -18,7 +18,6 @@ from forge.errors import UsageError
 from forge.play.evaluation import open_lineup
 from forge.play.match import Match
 from forge.play.merge import merge
-from forge.populations.mapping import seating
 from forge.populations.players import BASELINES
 from forge.runs import checkpoints
 
@@ -84,9 +83,7 @@ class WatchedMatch(Closing):
             return match, short_names(self._runs), merged.entrant_of_player
         lineup = open_lineup(self._runs[0], self._given)
         env = EnvSource(lineup.config).make(1, render=True)
-        match = Match(
-            lineup.config, env, lineup.players, seating(lineup.seats, env), self._seed, True
-        )
+        match = Match.of(lineup, env, self._seed)
         return match, [player.name for player in lineup.players], np.arange(len(lineup.players))
 
 

@@ -53,8 +53,9 @@ def minimize(
     `function` takes points [walkers, size] and gives values [walkers]. A walker dies where the
     value is not finite.
     """
-    problem, read = BoxProblem(function, low, high), read_settings(_BOX_DEFAULTS | settings, None)
-    cluster = open_cluster(ray, read.swarms, Config(), function)
+    problem, config = BoxProblem(function, low, high), Config(use_preset=False)
+    read = read_settings(_BOX_DEFAULTS | settings, config)
+    cluster = open_cluster(ray, read.swarms, config, function)
     with Swarms(lambda: problem, read, cluster, seed) as swarms:
         best = swarms.search_from(None)
     if best.dead:

@@ -73,9 +73,8 @@ class Pool(Closing):
 
     def reset(self, seed: int = 0) -> State:
         """Begin an episode in every copy, and make its start the current state."""
-        self._state = self._copies.call(Simulator.reset, Config.fields["seed"].read("seed", seed))[
-            0
-        ]
+        seed = Config.fields["seed"].read("seed", seed)
+        self._state = self._copies.call(Simulator.reset, seed)[0]
         return self._state
 
     def get_state(self) -> State:
@@ -126,13 +125,10 @@ class Pool(Closing):
 
         Keywords go whole to every call. With no batches it lists every copy's answer.
         """
-        return self._apply(method, batches, keywords)
+        return self.map(method, *batches, **keywords)
 
-    def map(self, function: Callable[..., Any], /, *batches: Any, **keywords: Any) -> Any:
+    def map(self, function: Callable[..., Any] | str, /, *batches: Any, **keywords: Any) -> Any:
         """As `call`, with a function in place of the method."""
-        return self._apply(function, batches, keywords)
-
-    def _apply(self, function: Any, batches: tuple, keywords: dict[str, Any]) -> Any:
         if not batches:
             return self._copies.call(Simulator.apply, function, keywords, ())
         if len(sizes := {_length("Each batch", batch) for batch in batches}) > 1:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from typing import TypeGuard
 
 from forge.config import Config
 from forge.envs.adapters.adapter import Adapter
@@ -57,14 +58,14 @@ class Recipe:
     def _around(self, env: Env) -> Simulator:
         if self._lineup is not None:
             return SteeredSimulator(env, self._name, self.slot or 0, self._lineup)
-        if isinstance(env, Adapter) and _is_gym(env):
+        if _is_gym(env):
             return GymSimulator(env, self._name)
         return WorldSimulator(env, self._name, self.slot)
 
 
 def _refuse_unforkable(simulator: Simulator) -> None:
     env = simulator.env
-    if isinstance(env, Adapter) and _is_gym(env):  # its state need only pickle
+    if _is_gym(env):  # its state need only pickle
         simulator.reset(0)
         lost = lost_by_state(env, env.capture, env.restore)
     elif env.why_not_saved:
@@ -78,7 +79,7 @@ def _refuse_unforkable(simulator: Simulator) -> None:
         )
 
 
-def _is_gym(env: Env) -> bool:
+def _is_gym(env: Env) -> TypeGuard[Adapter]:
     return isinstance(env, Adapter) and isinstance(env.games[0], GymGame)
 
 

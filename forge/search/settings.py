@@ -13,46 +13,37 @@ TICKS = Field(int, 1000, "most actions to play", low=1, name="plan.ticks")
 CONTINUOUS_EPOCHS = 15
 """No walker began with a mean action, so none is reused, and every move pays a whole search."""
 SEARCH = {
-    "walkers": Field(int, 32, "walkers in each swarm", low=2, high=100_000, name="plan.walkers"),
+    "walkers": Field(int, 32, "walkers in each swarm", low=2, high=100_000),
     "epochs": Field(
-        int,
-        100,
-        f"iterations of a search; {CONTINUOUS_EPOCHS} with continuous actions",
-        low=1,
-        name="plan.epochs",
+        int, 100, f"iterations of a search; {CONTINUOUS_EPOCHS} with continuous actions", low=1
     ),
-    "dt": Field(int, 1, "ticks that a walker holds each action for", low=1, name="plan.dt"),
+    "dt": Field(int, 1, "ticks that a walker holds each action for", low=1),
     "imitate": Field(
-        float,
-        0.0,
-        "chance that a walker acts as the other agents' player would",
-        low=0,
-        high=1,
-        name="plan.imitate",
+        float, 0.0, "chance that a walker acts as the other agents' player would", low=0, high=1
     ),
-    "reward_limit": Setting(float, None, "end a search once a walker has this much reward"),
-    "reuse": Setting(bool, True, "after a move, search on from the walkers that began with it"),
-    "keep_best": Setting(bool, False, "put a swarm's best walker so far back in every iteration"),
-    "swarms": Setting(int, 1, "swarms, each an actor with its own environment", low=1, high=1000),
-    "n_export": Setting(int, 2, "walkers that a swarm sends after each iteration", low=0),
-    "n_import": Setting(int, 2, "walkers that it takes from the server's answer", low=0),
-    "max_len": Setting(int, 20, "packets that the server keeps", low=1),
-    "export_best": Setting(bool, True, "a swarm's best walker is among those it sends"),
-    "share_best": Setting(bool, True, "the server puts the best so far in each answer"),
-    "import_best": Setting(bool, True, "an answer's best walker is among those taken in"),
+    "reward_limit": Field(float, None, "end a search once a walker has this much reward"),
+    "reuse": Field(bool, True, "after a move, search on from the walkers that began with it"),
+    "keep_best": Field(bool, False, "put a swarm's best walker so far back in every iteration"),
+    "swarms": Field(int, 1, "swarms, each an actor with its own environment", low=1, high=1000),
+    "n_export": Field(int, 2, "walkers that a swarm sends after each iteration", low=0),
+    "n_import": Field(int, 2, "walkers that it takes from the server's answer", low=0),
+    "max_len": Field(int, 20, "packets that the server keeps", low=1),
+    "export_best": Field(bool, True, "a swarm's best walker is among those it sends"),
+    "share_best": Field(bool, True, "the server puts the best so far in each answer"),
+    "import_best": Field(bool, True, "an answer's best walker is among those taken in"),
 }
+for _name, _field in SEARCH.items():
+    _field.name = f"plan.{_name}"  # as a preset names it
 
 
-def read_settings(given: dict[str, Any], config: Config | None) -> SimpleNamespace:
+def read_settings(given: dict[str, Any], config: Config) -> SimpleNamespace:
     """Every setting of `SEARCH`, checked, with the defaults that suit the environment."""
-    for name in given.keys() - SEARCH.keys():
-        raise UsageError(f"'{name}' is not a setting of a search.{suggest(name, SEARCH)}")
-    return SimpleNamespace(
-        **{
-            name: field.read(name, given[name]) if name in given else field.__get__(config)
-            for name, field in SEARCH.items()
-        }
-    )
+    values = {name: field.__get__(config) for name, field in SEARCH.items()}
+    for name, value in given.items():
+        if name not in SEARCH:
+            raise UsageError(f"'{name}' is not a setting of a search.{suggest(name, SEARCH)}")
+        values[name] = SEARCH[name].read(name, value)
+    return SimpleNamespace(**values)
 
 
 def open_cluster(ray: str | None, actors: int, config: Config, *ship: object) -> Cluster:

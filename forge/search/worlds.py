@@ -135,15 +135,11 @@ class SteeredSimulator(WorldSimulator):
     def start(self, seed: int) -> None:
         # Imported here, so that pools without players do without torch.
         from forge.play.match import Match
-        from forge.populations.mapping import seating
 
-        lineup, env = self._lineup, self.env
-        self._match = Match(
-            lineup.config, env, lineup.players, seating(lineup.seats, env), seed, True
-        )
+        self._match = Match.of(self._lineup, self.env, seed)
         self._last_seen = {}
         for _ in range(MOST_TICKS_WAITED):
-            if env.acts[self.slot]:
+            if self.env.acts[self.slot]:
                 return
             self._match.tick()
         raise self._never_moves()

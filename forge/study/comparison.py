@@ -76,8 +76,8 @@ class Comparison:
             cell = cells[entry.result] if entry.result else ("unknown", "unknown")
             if (run := entry.result) and not entry.left_out:
                 runs = self.cells.setdefault(cell, [])
-                if twins := [one for one in runs if one.budget.seed == run.budget.seed]:
-                    entry = entry._replace(left_out=f"with the seed of {twins[0].folder.name}")
+                if earlier := [one for one in runs if one.budget.seed == run.budget.seed]:
+                    entry = entry._replace(left_out=f"with the seed of {earlier[0].folder.name}")
                 else:
                     runs.append(run)
             self.entries.append((cell, entry))

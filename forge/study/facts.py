@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from forge.config import BUDGETS, Affects, affecting
+from forge.config import BUDGETS, FIELDS, Affects, affecting
 from forge.config.importing import path_by_file
 from forge.runs.history import EVALUATION, Record, files_of
 
@@ -22,6 +22,8 @@ class Facts(NamedTuple):
     """Checksums of the user's code, by the setting that names it and the file's name."""
     changed: set[str | tuple[str, str]]
     """The keys of both that were changed on a resume."""
+    of_algorithm: set[str]
+    """The settings that are no field of the config."""
 
 
 def facts(records: Sequence[Record], axes: Collection[str] = (), metric: str = "") -> list[Facts]:
@@ -70,7 +72,8 @@ def _over_time(phases: Sequence[Record], ignored: set[str], spellings: dict[str,
             before |= now
         return texts
 
-    return Facts(merged([unset | one for one in settings]), merged(files), changed)
+    of_algorithm = {*names} - FIELDS.keys() - last["_own_fields"].keys()
+    return Facts(merged([unset | one for one in settings]), merged(files), changed, of_algorithm)
 
 
 def _settings(config: Record, names: Sequence[str], spellings: dict[str, str]) -> dict[str, str]:

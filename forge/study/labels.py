@@ -1,6 +1,6 @@
 """Names runs by what they differ in. Runs of one label and environment are seeds of one method."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from forge.config import DEFAULT_SECONDS, Affects, affecting, budgets_of
 from forge.runs.history import Record
@@ -10,9 +10,14 @@ from forge.study.results import Result
 Cell = tuple[str, str]
 """A method and an environment."""
 
-_FITTED = ("envs", "horizon")
-"""The settings whose defaults follow the size of the batch, which those of _SIZING decide."""
 _SIZING = ("envs", "realms", "agents", "slots", "env_kwargs")
+_FOLLOWS = {
+    "envs": _SIZING,
+    "horizon": _SIZING,
+    "populations": ("agents",),
+    "anneal_steps": ("steps", "env_steps"),
+}
+"""The settings whose defaults follow from others."""
 _TASK = affecting(Affects.WORLD | Affects.BUDGET | Affects.EVALUATION | Affects.SCORE)
 """The settings that decide what is measured. They are compared between algorithms too."""
 
@@ -117,17 +122,20 @@ def _budget(run: Result, axes: Collection[str]) -> str:
 def _differing(runs: Sequence[Facts], axes: Collection[str]) -> list[str]:
     names = dict.fromkeys(name for run in runs for name in run.settings)
     changed = {name for run in runs for name in run.changed}
-    settings = [run.settings for run in runs]
-    return [name for name in names if name in changed or _differs(name, settings, axes)]
+    return [name for name in names if name in changed or _differs(name, runs, axes)]
 
 
-def _differs(name: str, runs: Sequence[Mapping[str, str]], axes: Collection[str]) -> bool:
-    """Whether the runs differ in a setting, other than by a default that follows an axis."""
-    causes = [axis for axis in axes if axis.partition(".")[0] in _SIZING]
-    causes = causes if name in _FITTED and name not in axes else []
+def _differs(name: str, runs: Sequence[Facts], axes: Collection[str]) -> bool:
+    """Whether the runs differ in a setting, other than by a default that follows an axis.
+
+    An algorithm's setting is compared between the runs that have it.
+    """
+    sources = () if name in axes else _FOLLOWS.get(name, ())
+    causes = [axis for axis in axes if axis.partition(".")[0] in sources]
     values: dict[tuple[str | None, ...], set[str | None]] = {}
-    for run in runs:
-        values.setdefault(tuple(map(run.get, causes)), set()).add(run.get(name))
+    for run in [run for run in runs if name in run.of_algorithm] or runs:
+        cause = tuple(map(run.settings.get, causes))
+        values.setdefault(cause, set()).add(run.settings.get(name))
     return any(len(found) > 1 for found in values.values())
 
 

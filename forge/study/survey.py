@@ -143,13 +143,13 @@ def alone(obs: Table) -> Table:
 
 
 def with_neighbour(lonely: Table, ally: bool) -> Table:
-    """Each observation with a twin of the agent on each tile in turn: [N x view x view, ...]."""
+    """Each observation with a copy of the agent on each tile in turn: [N x view x view, ...]."""
     count, view, _ = lonely["tiles"].shape
     table = {key: array.repeat(view**2, 0) for key, array in lonely.items()}
     places = np.tile(np.indices((view, view)).reshape(2, -1), count)
     table["crowd"][np.arange(count * view**2), *places] += 1
-    twin, offsets = table["others"][:, 0], places.T - view // 2
-    twin[:, :OWN_COLUMNS] = table["own"]
-    twin[:, ROW : COLUMN + 1] = (twin[:, ROW : COLUMN + 1] + offsets).clip(0)
-    twin[:, ROW_OFFSET:ALLY], twin[:, ALLY], twin[:, PRESENT] = offsets, ally, 1
+    other, offsets = table["others"][:, 0], places.T - view // 2
+    other[:, :OWN_COLUMNS] = table["own"]
+    other[:, ROW : COLUMN + 1] = (other[:, ROW : COLUMN + 1] + offsets).clip(0)
+    other[:, ROW_OFFSET:ALLY], other[:, ALLY], other[:, PRESENT] = offsets, ally, 1
     return table

@@ -27,7 +27,7 @@ def test_one_run_may_enter_twice_with_a_slot_for_each_population(eight):
     assert sorted(seats(merged, 1)[1][0]) == list(range(16))
 
 
-def test_spare_slots_and_the_bench_go_round(eight):
+def test_spare_slots_and_the_bench_take_turns(eight):
     merged = merge([eight, eight + ":0", "forager"], Config(agents=16))
     _, seating = seats(merged, 24)
     assert np.bincount(seating.ravel()).tolist() == [16] * 16 + [128]
@@ -43,6 +43,14 @@ def test_the_world_is_the_first_trained_entrants_under_the_flags(save_run):
     assert merge(["random", run], Config(agents=10)).make_env(1).slots == 10
 
 
+def test_another_spelling_of_the_runs_env_keeps_its_keywords(save_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "copied.py").write_text("from forge.envs.survival import Survival\n")
+    run = save_run(env="copied.py:Survival", agents=4, populations=1, env_kwargs={"regrowth": 0.5})
+    env = merge([run, "random"], Config(env="./copied.py:Survival")).make_env(1)
+    assert (env.slots, env.rules.regrowth) == (4, 0.5)
+
+
 def test_every_pair_plays_a_two_sided_game_from_both_seats():
     _, seating = seats(merge(["random"] * 3, Config(env=TICTACTOE)), 6)
     assert seating.tolist() == [[0, 1], [1, 0], [0, 2], [2, 0], [1, 2], [2, 1]]
@@ -51,6 +59,17 @@ def test_every_pair_plays_a_two_sided_game_from_both_seats():
 def test_a_population_keeps_the_side_that_it_learned(save_run):
     run = save_run(env=TICTACTOE, mapping="agent")
     assert seats(merge([run, run], Config()), 2)[1].tolist() == [[0, 3], [2, 1]]
+
+
+def test_it_keeps_that_side_however_the_game_is_spelt(save_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "board.py").write_text(
+        "from pettingzoo.classic.tictactoe_v3 import env\n"
+        "def side(agent): return 'second' if agent == 'player_2' else 'first'\n"
+    )
+    run = save_run(env="board.py:env", mapping="board.py:side")
+    merged = merge([run, run], Config(env="./board.py:env"))
+    assert seats(merged, 2)[1].tolist() == [[0, 3], [2, 1]]
 
 
 def test_a_runs_scripts_do_not_play_for_it(save_run):

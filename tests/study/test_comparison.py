@@ -107,7 +107,7 @@ def summary_of(*names, metric=None):
 
 
 def test_every_table_counts_the_runs_that_it_leaves_out(tmp_path):
-    for name in "a", "twin", "triplet":
+    for name in "a", "again", "triplet":
         write_run(tmp_path / name, 1, lr=0.1)
     for seed in 0, 1:
         write_run(tmp_path / f"pair{seed}", 2, lr=0.2, seed=seed)
@@ -129,7 +129,7 @@ def test_every_table_counts_the_runs_that_it_leaves_out(tmp_path):
     assert "| lr=0.1 | gym:CartPole-v1 | 1 | 2 | 2000 | 1 | 1 |" in files["score-summary.md"]
     assert r"lr=0.3 & gym:CartPole{-}v1 & 0 & 1 &  &  &  \\" in files["score-summary.tex"]
     why = {row["run"]: row["left out"] for row in rows(files["score-runs.csv"])}
-    assert (len(why), why["a"], why["twin"]) == (9, "", "with the seed of a")
+    assert (len(why), why["a"], why["again"]) == (9, "", "with the seed of a")
     assert why["stump"] == "short of their budget" and "is damaged" in why["torn"]
     assert rows(files["score-improvement.csv"])[0]["left out in all"] == "6"
     counts = [
@@ -231,12 +231,22 @@ def test_labels_name_what_was_varied_and_not_the_defaults_that_follow():
     assert named(*fitted, *tuned, axes=["env", "envs"]) == ["envs=2", "envs=128"] * 2
     assert named(*fitted, {"envs": 2, "horizon": 8}, axes=["envs"])[2] == "envs=2, horizon=8"
     assert named({"steps": 1}, {"steps": 2}, axes=["steps"]) == ["steps=1", "steps=2"]
+    annealed = [{"steps": steps, "anneal_steps": steps} for steps in (1, 2)]
+    assert named(*annealed, axes=["steps"]) == ["steps=1", "steps=2"]
     assert named({"lr": 1}, {"lr": 2}, {"algorithm": "es", "lr": 3}) == [
         *("ppo, lr=1", "ppo, lr=2", "es")
     ]
     assert named({"env_kwargs": {"n": 1, "m": 0}}, {"env_kwargs": {"n": 2, "m": 0}}) == [
         *("env_kwargs.n=1", "env_kwargs.n=2")
     ]
+
+
+def test_a_setting_of_an_algorithm_is_compared_between_the_runs_that_have_it():
+    assert labels([PLAIN, PLAIN | {"es_pairs": 16}]) == ["ppo", "ppo"]
+    varied = [PLAIN, PLAIN | {"knob": 1}, PLAIN | {"knob": 2}]
+    assert labels(varied) == ["ppo", "knob=1", "knob=2"]
+    own = PLAIN | {"bonus": 1, "_own_fields": {"bonus": "int"}}
+    assert labels([PLAIN, own]) == ["ppo", "bonus=1"]
 
 
 def test_labels_part_what_is_measured_otherwise():

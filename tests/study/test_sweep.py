@@ -92,7 +92,19 @@ def test_a_setting_goes_only_to_the_algorithms_that_have_it(command):
         command(f"--grid algorithm=ppo,{tuned} --knob 3")
 
 
-def test_an_axis_may_be_an_entry_of_a_later_setting(command):
+def test_a_config_may_compute_its_algorithm(command):
+    result = command(f"--config {TOYS}:Computing --grid knob=1 --clip 0.1 --updates 1")
+    saved = checkpoints.find(result["runs"][0]["run_dir"]).meta["config"]
+    assert (saved["knob"], saved["clip"]) == (1, 0.1)
+
+
+def test_a_dict_with_numbers_as_keys_counts_as_any_setting(command):
+    command("--updates 1")
+    with pytest.raises(UsageError, match="trained with per_population=unset"):
+        command(f"--config {TOYS}:ByNumber --updates 1 --seeds 2")
+
+
+def test_an_axis_may_be_an_entry_of_the_optimizers_keywords(command):
     result = command("--grid optimizer_kwargs.momentum=0,0.9 --optimizer sgd --updates 1")
     saved = [checkpoints.find(run).meta["config"] for run in column(result, "run_dir")]
     assert [one["optimizer_kwargs"] for one in saved] == [{"momentum": 0}, {"momentum": 0.9}]
@@ -111,6 +123,8 @@ def test_runs_that_start_from_a_released_run_go_on(command):
         ("--grid lr=0,001", "commas"),
         ("--grid entrpy=0,1", "Did you mean 'entropy'"),
         ("--grid knob=1,2", "not a setting"),
+        ("--grid algorithm=es clip=0.1,0.2", "clip is a setting of ppo"),
+        ("--grid algorithm=es --clip 0.1", "clip is a setting of ppo"),
         ("--grid lr", "Cannot read the axis"),
         ("--grid lr=1 --lr 2", "both a flag and an axis"),
         ("--grid env=gym:CartPole-v1,gym:CartPole-v9", "CartPole-v9"),
@@ -134,7 +148,7 @@ def test_a_bad_value_is_refused_before_anything_starts(command, out, flags, mess
 
 
 def test_axes_are_read_as_people_type_them():
-    words = ["gae-lambda=0.9,", "0.95", 'env_kwargs={"a": [1, 2], "b": "x,]"},{}']
+    words = ["gae-lambda=0.9, 0.95", 'env_kwargs={"a": [1, 2], "b": "x,]"},{}']
     assert read_axes(words) == {
         "gae_lambda": ["0.9", "0.95"],
         "env_kwargs": ['{"a": [1, 2], "b": "x,]"}', "{}"],

@@ -39,3 +39,13 @@ class Small(Config):
     env = Dial
     envs, horizon, hidden, epochs, minibatches = 2, 4, 4, 1, 1
     updates, max_restarts = 10, 0
+
+
+class Computing(Small):
+    @property
+    def algorithm(self):
+        return Tuned
+
+
+class ByNumber(Small):
+    per_population = {0: {"lr": 0.5}}

@@ -63,8 +63,8 @@ def test_friend_and_stranger_get_a_row_each_only_where_they_differ(run, train, t
 
 def test_each_figure_can_be_read_alone(run, train, tmp_path):
     rules = {"size": 16, "border": 2, "immunity": 0}
-    twin = train(tmp_path / "twin", combat=True, env_kwargs=rules, seed=1)
-    _, curves = next(Reporter([run, twin], None, "agent_steps").files(Config(), 2, 0))
+    other = train(tmp_path / "other", combat=True, env_kwargs=rules, seed=1)
+    _, curves = next(Reporter([run, other], None, "agent_steps").files(Config(), 2, 0))
     assert all(panel.get_xlabel() and panel.get_ylabel() for panel in curves.axes)
     assert curves.get_suptitle() == "Learning curves in survival"
     assert curves.axes[0].get_ylabel() == "score (lifetime in steps)"

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from forge.config import Config, Setting, algorithm_class, budgets_of, learns_apart, workers
+from forge.config import Config, Setting, budgets_of, learns_apart, settings_of, workers
+from forge.config.config import refuse_setting_of_others
 from forge.config.importing import import_object
 from forge.config.preset import ALGORITHMS
 from forge.config.saved import save_config
@@ -147,9 +148,7 @@ class Sweep(ABC):
 
     def known(self, settings: Mapping[str, Any]) -> dict[str, Setting]:
         """The settings that there are, with the algorithm that these values choose."""
-        algorithm = {**self.flags, **settings}.get("algorithm", self._class.algorithm)
-        algorithm = Config.fields["algorithm"].read("algorithm", algorithm)
-        return algorithm_class(algorithm).settings | self._class.fields
+        return settings_of(self._with_fields(settings))
 
     def read(self, typed: Mapping[str, Any]) -> Settings:
         """The typed values of the axes as settings, without those that the algorithm lacks."""
@@ -235,11 +234,17 @@ class Sweep(ABC):
         for name in self.axes:
             field, dot, _ = name.partition(".")
             if field not in known:
+                refuse_setting_of_others(field, self._with_fields(choices[0]).algorithm)
                 raise UsageError(f"The axis '{field}' is not a setting.{suggest(field, known)}")
             if dot and known[field].kind is not dict:
                 raise UsageError(f"{field} is no dict, so '{name}' names nothing.")
             if name in self.flags:
                 raise UsageError(f"{name} is both a flag and an axis. Give only one.")
+
+    def _with_fields(self, settings: Mapping[str, Any]) -> Config:
+        """A config with those of the flags and settings that are fields."""
+        values = {**self.flags, **settings}
+        return self._class(**{name: values[name] for name in values if name in self._class.fields})
 
     def _set_up(self, settings: Settings) -> RunSetup:
         config = self._recipe(settings).config(ray="remote" if self.ray == "remote" else "local")

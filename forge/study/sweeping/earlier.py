@@ -77,7 +77,7 @@ class Earlier:
             is_asked = only is None or (field in only and not {name, field} & set(self._axes))
             was, today = (one.settings.get(name, UNSET) for one in (old, new))
             # A field that only one side has is another algorithm's, or new in the user's class.
-            if is_asked and was != today and ("." in name or UNSET not in (was, today)):
+            if is_asked and was != today and field in result.settings and field in now:
                 yield f"{name}={was}", today
         for (name, file), checksum in old.files.items():
             is_same = old.settings.get(name) == new.settings.get(name)
