@@ -11,12 +11,7 @@ from forge.errors import require
 _TICKS = Setting(int, 1000, "ticks that each run plays for its maps", low=1)
 _WORLD_FIELDS = ("env_kwargs", "agents", "populations", "combat")
 _MINIMIZE = Setting(bool, None, "take a lower metric for a better one; None as the sweep did")
-_X = Setting(
-    str,
-    None,
-    "the curves' axis; None for env_steps where that was the budget, and else agent_steps",
-    choices=("agent_steps", "env_steps", "seconds", "update"),
-)
+_X = Setting(str, None, "", choices=("agent_steps", "env_steps", "seconds", "update"))
 _FORMAT = Setting(str, "", "", choices=("png", "pdf", "svg"))
 
 
@@ -32,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--metric", metavar="NAME", help="compare the runs by this (default: score, for a folder)"
     )
     parser.add_setting("minimize", _MINIMIZE)
-    parser.add_setting("x", _X)
+    default = "env_steps where that was the budget, else agent_steps"
+    parser.add_argument("--x", help=f"the curves' axis ({_X.allowed}; default: {default})")
     parser.add_argument(
         "--format", help="png, pdf or svg, with commas (default: png, and all in a comparison)"
     )
@@ -42,13 +38,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.read(argv)
     given = cli.world_config(arguments)
     folder = Path(os.path.expanduser(arguments.out))
-    typed = arguments.format.split(",") if arguments.format else []
-    formats = [_FORMAT.read("format", word) for word in typed]
+    x = arguments.x and arguments.x.lower().replace("-", "_").replace("updates", "update")
+    x = _X.read("x", x)
+    typed = (arguments.format or "").lower().replace(",", " ").split()
+    formats = [_FORMAT.read("format", word.lstrip(".")) for word in typed]
     require("matplotlib", "view")
 
     from forge.study.reporting import Reporter
 
-    reporter = Reporter(arguments.runs, arguments.metric, arguments.x, arguments.minimize)
+    reporter = Reporter(arguments.runs, arguments.metric, x, arguments.minimize)
     formats = formats or list(_FORMAT.choices if reporter.compares else ["png"])
     reporter.write(folder, reporter.files(given, arguments.ticks, arguments.seed), formats)
     return 0

@@ -284,6 +284,7 @@ def using_its_action(use):
     [
         lambda action: isinstance(action, int) and isinstance(action, np.integer),
         lambda action: json.loads(json.dumps(action)) == action,
+        lambda action: not ~(action == action) and ~(action < 0) and {int(action): 1}[action],
         lambda action: action.item() == action.astype(float) and action.shape == (),
         lambda action: np.array(action).dtype == np.int64 and torch.tensor(action) == action,
         lambda action: unpack(pack(action)).item() == pickle.loads(pickle.dumps(action)).item(),

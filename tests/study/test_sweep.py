@@ -148,7 +148,7 @@ def test_a_bad_value_is_refused_before_anything_starts(command, out, flags, mess
 
 
 def test_axes_are_read_as_people_type_them():
-    words = ["gae-lambda=0.9, 0.95", 'env_kwargs={"a": [1, 2], "b": "x,]"},{}']
+    words = ["gae-lambda=0.9,", "0.95", 'env_kwargs={"a": [1, 2], "b": "x,]"},{}']
     assert read_axes(words) == {
         "gae_lambda": ["0.9", "0.95"],
         "env_kwargs": ['{"a": [1, 2], "b": "x,]"}', "{}"],

@@ -19,6 +19,17 @@ def _of_int64(name: str, action: int) -> Any:
     return getattr(np.int64(int(action)), name)
 
 
+def _comparison(name: str) -> Callable[[int, Any], Any]:
+    """It gives numpy's bool, as an `np.int64` does. On Python's, `~` would be wrong in silence."""
+    compare = getattr(int, name)
+
+    def comparison(action: int, other: Any) -> Any:
+        holds = compare(action, other)
+        return holds if holds is NotImplemented else np.True_ if holds else np.False_
+
+    return comparison
+
+
 class DiscreteAction(int):
     """An `int` with the attributes of an `np.int64`, which `isinstance` takes for either.
 
@@ -26,6 +37,10 @@ class DiscreteAction(int):
     """
 
     __slots__ = ()
+    __hash__ = int.__hash__
+    __eq__, __ne__ = _comparison("__eq__"), _comparison("__ne__")
+    __lt__, __le__ = _comparison("__lt__"), _comparison("__le__")
+    __gt__, __ge__ = _comparison("__gt__"), _comparison("__ge__")
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # type: ignore[override]

@@ -21,8 +21,14 @@ class Range(NamedTuple):
 
 def read_axes(words: Sequence[str]) -> dict[str, list[str]]:
     """Each setting's values, as they were typed."""
-    axes: dict[str, list[str]] = {}
+    joined: list[str] = []
     for word in words:
+        if joined and (joined[-1].endswith(",") or word.startswith(",")) and "=" not in word:
+            joined[-1] += word  # a space beside a comma
+        else:
+            joined.append(word)
+    axes: dict[str, list[str]] = {}
+    for word in joined:
         typed, _, text = word.partition("=")
         field, dot, key = typed.strip().partition(".")
         name, values = field.replace("-", "_") + dot + key, _split(text)
