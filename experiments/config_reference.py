@@ -39,7 +39,8 @@ forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
 - A switch is `--combat`, `--no-combat`, `--combat false` or `--combat off`.
   Dicts and lists are JSON.
 - `none` clears a field that takes None.
-- A field may be a `@property` of the subclass, computed from other fields.
+- A field may be a `@property` of the subclass, computed from other fields when the run starts.
+  A keyword, a flag and a saved run's value go before it.
 - A misspelt field gets the nearest name, and an impossible value its range. Both exit with 2.
 
 An [algorithm's own settings](algorithms.md), such as PPO's `clip`, are set in the same three ways.
@@ -61,8 +62,10 @@ Each is the last of these that has one:
 
 Two defaults follow the run. The table's `envs` and `horizon` shrink for a world with many agents,
 unless a world or an algorithm has tuned them. An algorithm's `anneal_steps` becomes the budget, if
-that is in `steps` or `env_steps`; one that a world has tuned stays. Before a run, reading a field
-gives what is known without making the world.
+that is in `steps` or `env_steps`; one that a world has tuned stays. A resume with a higher budget
+keeps the saved schedule, unless you give `--anneal-steps`.
+
+Before a run, reading a field gives what is known without making the world.
 """
 HEAD = ["| Field | Default | Takes | Meaning |", "|---|---|---|---|"]
 

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from forge.training.native import Native
 
 _CODE = [name for name, field in Config.fields.items() if field.kind is object]
-"""Fields that name code. What a flag gives for one is not taken from a resumed run."""
+_READ_FIRST = [*_CODE, "resume", "run_dir", "trust"]
+"""The fields that decide which flags there are, and which code of a resumed run is imported."""
 _MORE_FLAGS = "An algorithm has flags of its own, such as --clip. See --algorithm NAME --help."
 
 
@@ -50,33 +51,32 @@ def launch(config: Config) -> "Native":
     from forge.training.booting import booting
 
     # A saved run has a `ray` of its own, which is not known yet.
-    with contextlib.nullcontext() if _resumes(config) else booting(config):
+    with contextlib.nullcontext() if _resumed_run(config) else booting(config):
         from forge import Native
 
         return Native(config)
 
 
-def _resumes(config: Config) -> bool:
-    if config.resume != "auto":
-        return config.resume is not None
-    from forge.runs.folder import holds_run
+def _resumed_run(config: Config) -> str | None:
+    if config.resume is None:
+        return None
+    from forge.runs.folder import run_to_resume  # this loads numpy
 
-    return config.run_dir is not None and holds_run(config.run_dir)
+    return run_to_resume(config)
 
 
 def read_config(argv: Sequence[str] | None) -> Config:
     """The class and the algorithm come first, from flags or the resumed run, as they add flags."""
     first = cli.Parser("train", None, add_help=False)
     first.add_config()
-    first.add_argument("--resume")
-    first.add_fields([*_CODE, "trust"])
+    first.add_fields(_READ_FIRST)
     known = first.parse_known_args(argv)[0]
     source = flags = cli.config_class(known.config)
-    chosen = source(**cli.given(known, [*_CODE, "trust"]))
-    if known.resume not in (None, "auto"):
+    chosen = source(**cli.given(known, _READ_FIRST))
+    if run := _resumed_run(chosen):
         from forge.runs import checkpoints, trust
 
-        chosen = trust.config_of(checkpoints.find(known.resume, []), chosen)
+        chosen = trust.config_of(checkpoints.find(run, []), chosen)
         flags = type(chosen)
 
     parser = cli.Parser("train", __doc__, usage="%(prog)s [FLAG ...]", epilog=_MORE_FLAGS)

@@ -1,3 +1,4 @@
+import functools
 import pickle
 import subprocess
 import sys
@@ -155,6 +156,32 @@ def test_functions_in_a_class_are_not_bound():
 
 def test_a_property_follows_other_fields_and_yields_to_a_keyword():
     assert (Mine(agents=5).horizon, Mine(horizon=7).horizon) == (10, 7)
+
+
+def test_a_property_for_an_algorithms_setting_yields_to_a_keyword_too():
+    class Computing(Config):
+        clip = property(lambda self: self.gamma / 10)
+
+        @functools.cached_property
+        def lr(self):
+            return self.gamma / 100
+
+    computed, given = resolve(Computing(gamma=0.5), 1, 1), resolve(Computing(clip=0.3), 1, 1)
+    assert (computed.clip, computed.lr, given.clip) == (0.05, 0.005, 0.3)
+
+
+def test_a_propertys_value_is_checked():
+    class Halved(Config):
+        horizon = property(lambda self: self.agents / 2)
+
+    assert repr(resolve(Halved(agents=8), 1, 1).horizon) == "4"
+    with pytest.raises(UsageError, match=r"horizon must be a whole number.*not 4\.5"):
+        resolve(Halved(agents=9), 1, 1)
+
+
+def test_the_algorithms_settings_of_every_base_count_as_given():
+    bases = type("A", (Config,), {"es_sigma": 0.3}), type("B", (Config,), {"clip": 0.1})
+    assert given_values(type("Both", bases, {})()) == {"es_sigma": 0.3, "clip": 0.1}
 
 
 def test_configs_share_nothing():

@@ -77,6 +77,12 @@ def test_train_resume_and_evaluate_a_users_class(tmp_path, capfd):
     assert result["score"] == result["return"] > 0.9 and result["deaths"] == 50
 
 
+def test_resume_auto_has_the_flags_of_the_run_that_it_finds(native):
+    with native(env="gym:CartPole-v1", algorithm="dqn") as smith:
+        flags = "--resume", "auto", "--run-dir", str(smith.run_dir), "--epsilon", "0.3"
+    assert train.read_config(flags).epsilon == 0.3
+
+
 def test_the_baselines_live_as_long_as_expected(capfd):
     def lifetime(name):
         return json.loads(

@@ -5,6 +5,7 @@ import importlib
 import json
 import resource
 import shutil
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -80,7 +81,8 @@ def test_a_bare_annotation_is_still_allowed():
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_source_in_another_encoding_is_named(tmp_path, encoding):
+def test_source_in_another_encoding_is_named(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "mine.py").write_text("NAME = 'café'\n", encoding)
     with pytest.raises(UsageError, match="must be UTF-8"):
         train.read_config(["--config", f"{tmp_path}/mine.py:Mine"])

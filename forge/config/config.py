@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import difflib
+import functools
 import inspect
 from collections.abc import Iterable, Mapping
 from types import MethodType
@@ -55,6 +56,7 @@ class Config(FieldTable):
         cls.fields = {}
         for base in reversed(cls.__mro__[1:]):
             cls.fields.update(getattr(base, "fields", {}))
+            cls._for_algorithm |= getattr(base, "_for_algorithm", frozenset())
         annotated = inspect.get_annotations(cls)
         for name in annotated.keys() - vars(cls).keys():
             if not is_type(annotated[name], strictly=name in cls.fields):
@@ -69,11 +71,12 @@ class Config(FieldTable):
     @classmethod
     def _take_from_body(cls, name: str, value: Any, annotated: Mapping[str, Any]) -> None:
         is_method = inspect.isfunction(value) and value.__code__.co_varnames[:1] == ("self",)
+        if isinstance(value, functools.cached_property):
+            value = property(value.func)
         if isinstance(value, property):
-            if name in cls.fields:
-                # Tuned defaults depend on these two, so computing one must not ask for it.
-                meanwhile = {name: FIELDS[name].default} if name in ("env", "algorithm") else {}
-                setattr(cls, name, Computed(value, meanwhile))
+            # Tuned defaults depend on these two, so computing one must not ask for it.
+            meanwhile = {name: FIELDS[name].default} if name in ("env", "algorithm") else {}
+            setattr(cls, name, Computed(value, meanwhile))
             return
         if is_method or isinstance(value, staticmethod | classmethod):
             return

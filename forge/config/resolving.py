@@ -2,7 +2,15 @@
 
 from typing import Any
 
-from forge.config.config import Config, algorithm_class, derive, origins, preset_of, tuned
+from forge.config.config import (
+    Config,
+    algorithm_class,
+    derive,
+    origins,
+    preset_of,
+    settings_of,
+    tuned,
+)
 from forge.config.fields import BUDGETS, DEFAULT_SECONDS
 
 _DEFAULT_SLOTS, _DEFAULT_BATCH, _SHORTEST_HORIZON = 1024, 8192, 16
@@ -17,9 +25,8 @@ def resolve(config: Config, agents: int, movers: int) -> Config:
     """
     config = _fit_batch(config, agents)
     config = _anneal_over_budget(config, movers)
-    values = {name: getattr(config, name) for name in config.fields}
-    for name, setting in algorithm_class(config.algorithm).settings.items():
-        values[name] = setting.read(name, getattr(config, name))
+    settings = settings_of(config)
+    values = {name: one.read(name, getattr(config, name)) for name, one in settings.items()}
     of_other_algorithms = vars(config).keys() - values.keys() - origins(config).own
     return derive(config, values, without=of_other_algorithms)
 

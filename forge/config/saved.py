@@ -70,13 +70,13 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
     cls = _saved_class(saved) if type(given) is Config else type(given)
     overrides = overriding(saved, given)
     kept = _saved_values(saved, cls, without=overrides)
+    cleared = {name: FIELDS[name].default for name in _NOT_RESTORED}
     for group in _ALTERNATIVES:
         if overrides.keys() & group:
-            kept |= dict.fromkeys(group)
+            cleared |= dict.fromkeys(group)
     config = cls.__new__(cls)
     Config.__init__(config)
-    cleared = {name: FIELDS[name].default for name in _NOT_RESTORED}
-    config = derive(config, cleared | kept | overrides)
+    config = derive(config, kept | cleared | overrides)
 
     is_same_env = "env" not in overrides or has_same_env(saved, config)
     if is_same_env and "env_kwargs" in overrides.keys() - origins(given).in_class:
@@ -88,7 +88,7 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
         config,
         given=frozenset(saved["_given"]) - _NOT_RESTORED | frozenset(overrides),
         # If the class differs from these, it has been edited, since no flag overrode them.
-        in_class=frozenset(kept.keys() - saved["_overridden"].keys()),
+        in_class=frozenset(kept.keys() - cleared.keys() - saved["_overridden"].keys()),
         own=frozenset(saved["_own_fields"]),
         policy=saved_policy(saved, config),
         readings=saved["_readings"] if is_same_env else None,

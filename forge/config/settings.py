@@ -6,6 +6,7 @@ import math
 import numbers
 import os
 import re
+import typing
 from dataclasses import dataclass
 from typing import Any
 
@@ -169,7 +170,7 @@ class Setting:
 
 @dataclass
 class Computed:
-    """A field that a subclass defines as a property. Unlike a property, it yields to a flag."""
+    """A property of a config's class. Unlike a plain one, it yields to a given or saved value."""
 
     source: property
     meanwhile: dict[str, Any]
@@ -196,17 +197,7 @@ def is_type(annotation: Any, strictly: bool) -> bool:
     """Whether an annotation is no value. As text it may be any name, unless `strictly`."""
     if not isinstance(annotation, str):
         return not isinstance(annotation, int | float | dict | list | tuple)
-    names = [
-        *KINDS,
-        "Any",
-        "Optional",
-        "Callable",
-        "Literal",
-        "ClassVar",
-        "Final",
-        "type",
-        "typing",
-    ]
+    names = *KINDS, *typing.__all__, "type", "typing"
     first = "|".join(names) if strictly else r"(?!True|False)[A-Za-z_]\w*"
     return bool(re.match(rf"({first})\b", annotation))
 

@@ -30,11 +30,14 @@ class Builder:
         self._maker = resolve(config.env)
         self.name = self._maker.name
         self.parameters = _parameters(self._maker.target)
-        preset = preset_on(self._maker.target) if config.use_preset else Preset()
-        config = derive(config, preset=preset)
-        self.takes_any = any(one.kind is one.VAR_KEYWORD for one in self.parameters.values())
+        preset = preset_on(self._maker.target)
         # A subclass that takes any keyword passes those of its world on.
         offered = {"worlds", "team_sizes", *preset.keywords} if preset.keywords else set()
+        if not config.use_preset:
+            offered &= {*_ONLY_FOR_WORLDS}
+            preset = Preset(keywords=tuple(sorted(offered)))
+        config = derive(config, preset=preset)
+        self.takes_any = any(one.kind is one.VAR_KEYWORD for one in self.parameters.values())
         self._taken = self.parameters.keys() | (offered if self.takes_any else set())
         self.takes_worlds = "worlds" in self._taken
         self._fields = _fields_for(config, [one for one in preset.keywords if one in self._taken])
@@ -69,7 +72,7 @@ class Builder:
     def config_for(self, made: Any) -> Config:
         """`config` with the preset of an object that was built, and the values that it chose."""
         is_world = isinstance(made, Env) and self.config.use_preset
-        preset = preset_on(made) if is_world else preset_of(self.config)
+        preset = preset_on(made)
         chosen = _chosen_by(made, preset) if is_world else {}
         self._refuse_unheeded(chosen)
         if not is_world:

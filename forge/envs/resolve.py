@@ -107,15 +107,11 @@ def _from_gymnasium(text: str) -> Maker:
         importlib.import_module(module or "ale_py")
     versions = [spec for spec in gymnasium.registry.values() if spec.id.startswith(f"{name}-v")]
     spec = gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
-    if spec is None and module and name in _old_gym_ids():
-        raise UsageError(
-            f"'{name}' is registered with the old gym package. Name a function that returns "
-            f"gym.make('{text}'), as in path/file.py:make."
-        )
     if spec is None:
         raise UsageError(
             f"Gymnasium has no environment '{name}'.{suggest(name, gymnasium.registry)} "
-            "If a package registers it, write gym:package:ID."
+            "If a package registers it, write gym:package:ID. If that package uses the old gym, "
+            "name a function that returns gym.make(ID), as in path/file.py:make."
         )
     # Workers have neither this registry nor this __main__, so they get the class itself.
     target: Any = spec.entry_point
@@ -123,11 +119,6 @@ def _from_gymnasium(text: str) -> Maker:
         target = registration.load_env_creator(target)
     spec = dataclasses.replace(spec, entry_point=target, disable_env_checker=True)
     return Maker(spec.id.split("/")[-1], functools.partial(gymnasium.make, spec), target)
-
-
-def _old_gym_ids() -> Any:
-    registry = getattr(sys.modules.get("gym.envs"), "registry", ())
-    return getattr(registry, "env_specs", registry)  # a dict only from gym 0.24 on
 
 
 def _from_pettingzoo(text: str) -> Maker:

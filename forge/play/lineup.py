@@ -58,12 +58,10 @@ class Lineup:
         return cls(config, _make_players(config, specs), seats)
 
     @classmethod
-    def open(
-        cls, run: str | os.PathLike[str], config: Config | type[Config] | None = None
-    ) -> "Lineup":
-        """The players of a RUN. `config` overrides the saved one."""
+    def open(cls, run: str | os.PathLike[str], given: Config | None = None) -> "Lineup":
+        """The players of a RUN. `given` overrides the saved config."""
         checkpoint = checkpoints.find(run, ["model"])
-        restored = trust.config_of(checkpoint, config() if isinstance(config, type) else config)
+        restored = trust.config_of(checkpoint, given or Config())
         players = _make_players(restored, map(spec_from_json, checkpoint.meta["populations"]))
         lineup = cls(restored, players, np.array(checkpoint.meta["seats"]))
         lineup.needs_sword = checkpoint.meta["overrides_act"]
@@ -103,40 +101,39 @@ class Lineup:
         """Follow `init_from`: the population of the same name, or else each in turn."""
         find = functools.cache(lambda run: checkpoints.find(run, ["model"]))
         for index, player in enumerate(self.players):
-            run = options_of(self.config, player.name, index).get(
-                "init_from", self.config.init_from
+            options = options_of(self.config, player.name, index)
+            run = options.get("init_from", self.config.init_from)
+            if run is not None and player.script is None:
+                player.saved = self._initial_model(index, run, find(run))
+
+    def _initial_model(self, index: int, run: str, source: checkpoints.Checkpoint) -> Any:
+        """The saved model that a player starts from, without the heads of another algorithm."""
+        player, theirs = self.players[index], source.meta["config"]
+        specs = map(spec_from_json, source.meta["populations"])
+        fitting = {
+            spec.population: saved
+            for spec, saved in zip(specs, source.read("model"), strict=True)
+            if saved is not None
+            and spec.actions == player.spec.actions
+            and same_but_for_size(spec.observations, player.spec.observations, self.config)
+        }
+        if not fitting:
+            raise UsageError(
+                f"init_from: the environment differs. No population of {run}, whose env is "
+                f"{theirs['env']}, has the spaces of '{player.name}'. "
+                "Use the same env, env_kwargs and combat."
             )
-            if run is None or player.script is not None:
-                continue
-            specs = map(spec_from_json, find(run).meta["populations"])
-            fitting = {
-                spec.population: saved
-                for spec, saved in zip(specs, find(run).read("model"), strict=True)
-                if saved is not None
-                and spec.actions == player.spec.actions
-                and same_but_for_size(spec.observations, player.spec.observations, self.config)
-            }
-            if not fitting:
-                raise UsageError(
-                    f"init_from: the environment differs. No population of {run}, whose env is "
-                    f"{find(run).meta['config']['env']}, has the spaces of '{player.name}'. "
-                    "Use the same env, env_kwargs and combat."
-                )
-            if find(run).meta["config"]["filter_observations"] != player.filtered:
-                raise UsageError(f"init_from: set filter_observations as it is in {run}.")
-            saved = fitting.get(player.name) or list(fitting.values())[index % len(fitting)]
-            alike = find(run).meta["config"]["algorithm"] == encode(self.config.algorithm, {})
-            player.saved = saved if alike else saved | {"heads": None}
-            _warn_of_other_choosing(find(run).meta["config"]["algorithm"], player, run)
-
-
-def _warn_of_other_choosing(trained_by: Any, player: Player, run: str) -> None:
-    known = isinstance(trained_by, str) and trained_by in ALGORITHMS
-    if known and algorithm_class(trained_by).action_rule != player.algorithm.action_rule:
-        log.warning(
-            f"'{player.name}' has the weights of {run}, but {player.algorithm.name} does not turn "
-            f"them into actions as {trained_by} did."
-        )
+        if theirs["filter_observations"] != player.filtered:
+            raise UsageError(f"init_from: set filter_observations as it is in {run}.")
+        trained_by = theirs["algorithm"]
+        is_known = isinstance(trained_by, str) and trained_by in ALGORITHMS
+        if is_known and algorithm_class(trained_by).action_rule != player.algorithm.action_rule:
+            log.warning(
+                f"'{player.name}' has the weights of {run}, but {player.algorithm.name} does not "
+                f"turn them into actions as {trained_by} did."
+            )
+        saved = fitting.get(player.name) or list(fitting.values())[index % len(fitting)]
+        return saved if trained_by == encode(self.config.algorithm, {}) else saved | {"heads": None}
 
 
 def _first_initial_run(config: Config) -> checkpoints.Checkpoint | None:

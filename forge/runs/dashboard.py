@@ -1,13 +1,16 @@
 """Training's progress: a live display on a terminal, plain lines anywhere else."""
 
+import array
 import contextlib
 import logging
 import math
 import os
 import sys
+from collections.abc import Sequence
 from time import monotonic
 from typing import Any, Self
 
+import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
@@ -18,7 +21,7 @@ from rich.text import Text
 REDRAW_SECONDS = 0.5
 LINE_SECONDS = 5.0
 MOST_POPULATIONS = 8
-_TREND_POINTS = 16
+_TREND_POINTS = 32
 _ROLES = ("blacksmith", "pantheon", "god", "sword")
 _COLUMNS = ("score", "lifetime", "return", "entropy")
 
@@ -64,7 +67,7 @@ class Dashboard(contextlib.ExitStack):
     def __init__(self, title: str) -> None:
         super().__init__()
         self._title = title
-        self._trends = {"score": _Trend(), "lifetime": _Trend()}
+        self._trends = {"score": array.array("d"), "lifetime": array.array("d")}
         self._undrawn: tuple[dict[str, Any], float, float | None] | None = None
         self._next_draw = -math.inf
         self._memory_mb: float | None = None
@@ -79,7 +82,8 @@ class Dashboard(contextlib.ExitStack):
     def show(self, metrics: dict[str, Any], progress: float, seconds_left: float | None) -> None:
         """Take one update's metrics, and the share of the budget that is spent."""
         for name, trend in self._trends.items():
-            trend.add(metrics.get(name))
+            if (value := metrics.get(name)) is not None and math.isfinite(value):
+                trend.append(value)
         self._memory_mb = metrics.get("memory_mb") or self._memory_mb
         self._undrawn = (metrics, min(max(progress, 0.0), 1.0), seconds_left)
         if monotonic() >= self._next_draw:
@@ -105,9 +109,9 @@ class Dashboard(contextlib.ExitStack):
         memory = f"  {self._memory_mb:,.0f} MB" if self._memory_mb else ""
         rows = [Text(_counters(metrics) + memory), Text()]
         for name, trend in self._trends.items():
-            if trend.last is not None:
-                value = f"{name:<10}{_number(trend.last):>9}  "
-                rows.append(Text.assemble((value, "bold"), (trend.drawn(levels), "green")))
+            if trend:
+                value = f"{name:<10}{_number(trend[-1]):>9}  "
+                rows.append(Text.assemble((value, "bold"), (_sparkline(trend, levels), "green")))
         times = _time_rows(metrics)
         room = console.height - len(rows) - len(times) - 7  # the frame, bar, heading and "more"
         rows += _population_rows(metrics.get("populations") or {}, min(room, MOST_POPULATIONS))
@@ -119,32 +123,12 @@ class Dashboard(contextlib.ExitStack):
         return Panel(body, title=Text(self._title), title_align="left", width=80)
 
 
-class _Trend:
-    """A whole run's values, as a bounded number of means."""
-
-    def __init__(self) -> None:
-        self.last: float | None = None
-        self._groups: list[tuple[float, int]] = []  # sums and counts
-        self._group_size = 1
-
-    def add(self, value: float | None) -> None:
-        if value is None or not math.isfinite(value):
-            return
-        self.last = value
-        if self._groups and self._groups[-1][1] < self._group_size:
-            total, count = self._groups.pop()
-            self._groups.append((total + value, count + 1))
-            return
-        if len(self._groups) == 2 * _TREND_POINTS:
-            self._group_size *= 2
-            pairs = zip(self._groups[::2], self._groups[1::2], strict=True)
-            self._groups = [(one[0] + other[0], self._group_size) for one, other in pairs]
-        self._groups.append((value, 1))
-
-    def drawn(self, levels: str) -> str:
-        means = [total / count for total, count in self._groups]
-        low, span = min(means), (max(means) - min(means)) or 1.0
-        return "".join(levels[round((mean - low) / span * (len(levels) - 1))] for mean in means)
+def _sparkline(values: Sequence[float], levels: str) -> str:
+    """A whole run's values as a few means, each drawn as one of `levels`."""
+    parts = np.array_split(np.asarray(values), min(len(values), _TREND_POINTS))
+    means = [part.mean() for part in parts]
+    low, span = min(means), (max(means) - min(means)) or 1.0
+    return "".join(levels[round((mean - low) / span * (len(levels) - 1))] for mean in means)
 
 
 def _population_rows(populations: dict[Any, dict[str, Any]], most: int) -> list[Text]:

@@ -18,6 +18,7 @@ from typing import Any, Self
 import psutil
 
 import forge
+from forge.config import Config
 from forge.errors import ForgeError, UsageError
 from forge.runs import checkpoints, disk, metrics
 
@@ -33,6 +34,15 @@ def holds_run(path: str | os.PathLike[str]) -> bool:
         return bool(checkpoints.listed(Path(path).expanduser()))
     except OSError as error:
         raise UsageError(f"Cannot read the run folder {path}: {error.strerror}.") from None
+
+
+def run_to_resume(config: Config) -> str | None:
+    """The RUN that a config continues, if it continues one."""
+    if config.resume != "auto":
+        return config.resume
+    if config.run_dir is None:
+        raise UsageError("resume=auto needs run_dir, the folder to look in.")
+    return config.run_dir if holds_run(config.run_dir) else None
 
 
 class RunFolder:

@@ -29,7 +29,7 @@ def describe(config: dict[str, Any], resumed: checkpoints.Checkpoint | None = No
         source: {name: own_files.digest(file) for name, file in _imported(Path(top)).items()}
         for source, top in config["_files"].items()
     }
-    digests = own_files.digests(config)
+    digests = {source: own_files.digest(file) for source, file in config["_files"].items()}
     now = own_files.with_checksums(config, digests, imports)
     earlier = [] if resumed is None else _phases(resumed)
     if earlier and earlier[-1] | {"_until": 0} == now | {"_until": 0}:

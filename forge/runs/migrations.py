@@ -8,7 +8,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,7 @@ _WORLD_DEFAULTS = {"agents": 128, "combat": False, "random_cap": False, "populat
 _FIRST_READINGS = {"mask_method": False, "mask_key": False, "floats": [], "drops_fractions": True}
 _EVAL_TICKS = 2000
 """Saved where nobody gave `eval_ticks`. Such a run evaluated by ticks, episodes or not."""
+_SURVIVAL_POLICY = "forge.models:SurvivalPolicy"
 _RENAMED = "own_{}"
 _NO_ROW = -1
 
@@ -67,7 +68,7 @@ def upgrade_meta(meta: Saved, run: Path, older: Iterable[tuple[int, Saved]] = ()
 
     Format 1 kept no history, so the metas of the run's `older` checkpoints, by update, tell it.
     """
-    config = meta["config"] = upgrade_config(meta["config"], meta["populations"])
+    config = meta["config"] = upgrade_config(meta["config"], meta)
     meta.setdefault("overrides_act", False)
     meta.setdefault("folder", _first_folder(config, run))
     meta["digests"] = dict.fromkeys(config["_files"]) | meta.get("digests", {})
@@ -79,20 +80,16 @@ def upgrade_meta(meta: Saved, run: Path, older: Iterable[tuple[int, Saved]] = ()
     meta["launches"].append(own_files.with_checksums(recorded, meta["digests"], {}))
 
 
-def upgrade_config(old: Saved, populations: list[Saved]) -> Saved:
-    """A saved config in today's form, which it may have already."""
+def upgrade_config(old: Saved, meta: Saved) -> Saved:
+    """A saved config in today's form, which it may have already. `meta` is a checkpoint's."""
     if "_given" in old:
         return old
     config = _with_public_names(old)
     is_first, is_survival = "_policy" not in config, config["env"] == "survival"
-    first_policy = "forge.models:SurvivalPolicy" if is_survival else GENERAL_POLICY
+    first_policy = _SURVIVAL_POLICY if is_survival else GENERAL_POLICY
     config.setdefault("_policy", first_policy)
     config.setdefault("_overridden", {})
-    algorithm = next(
-        (name for name, path in ALGORITHMS.items() if _is_named(config["algorithm"], name, path)),
-        None,
-    )
-    settings = _SETTINGS_OF.get(algorithm or "", _WERE_FIELDS)
+    settings = _algorithm_settings(config)
     _rename_own_fields(config, [*_NEW_FIELDS, *settings])
     for name in {*_WERE_FIELDS} - {*settings}:
         del config[name]
@@ -100,20 +97,23 @@ def upgrade_config(old: Saved, populations: list[Saved]) -> Saved:
     is_flat = config.pop("architecture") == 1
     config["encode_entities"] = not is_flat
     config["_readings"] = _FIRST_READINGS if is_flat else None
-    config.setdefault("mask_key", not (is_flat or any(map(_sees_mask, populations))))
+    config.setdefault("mask_key", not (is_flat or any(map(_sees_mask, meta["populations"]))))
     # In 0.1.0 only the survival world by name had a preset, and a subclass of it had none.
     config["use_preset"] = is_survival or not config.pop("_plain_world", is_first)
     if config["eval_ticks"] == _EVAL_TICKS:
         config["eval_ticks"] = None
     for name in _NEW_FIELDS:
         config.setdefault(name, FIELDS[name].default)
+
+    unchanged = {name for name, value in _WORLD_DEFAULTS.items() if config[name] == value}
+    unchanged -= {*config.pop("_passed_on", [])}
+    is_subclass = config["_policy"] == _SURVIVAL_POLICY or config.get("_misfit")
+    if is_subclass and "agents" in unchanged and len(meta["seats"]) > len(meta["populations"]):
+        config["agents"] = len(meta["seats"])  # the default was saved, whatever the class chose
     for name in "trust", "_misfit", "_plain_world":
         config.pop(name, None)
-
-    passed_on = config.pop("_passed_on", [])
-    unchanged = [name for name, value in _WORLD_DEFAULTS.items() if config[name] == value]
     names = {name for name in config if not name.startswith("_")}
-    return config | {"_given": sorted(names - {*unchanged} | {*passed_on})}
+    return config | {"_given": sorted(names - unchanged)}
 
 
 def refuse_outdated_class(cls: type, config: Saved) -> None:
@@ -169,9 +169,16 @@ def _with_public_names(record: Any) -> Any:
     return record
 
 
-def _is_named(record: Any, name: str, path: str) -> bool:
-    public = _with_public_names(path)
-    return record in (name, public, {"$import": public})
+def _algorithm_settings(config: Saved) -> Collection[str]:
+    """The names that its algorithm has as settings today, or may have if it is the user's."""
+    for name, path in ALGORITHMS.items():
+        public = _with_public_names(path)
+        if name in _SETTINGS_OF and config["algorithm"] in (name, public, {"$import": public}):
+            return _SETTINGS_OF[name]
+    # A subclass of one of Forge's saved all the settings of its base.
+    saved = [{*names} for names in _SETTINGS_OF.values() if config.keys() >= {*names}]
+    own = config["_own_fields"].keys()
+    return {*_WERE_FIELDS}.union(*(names for names in saved if names - own - {*_WERE_FIELDS}))
 
 
 def _rename_own_fields(config: Saved, taken: list[str]) -> None:

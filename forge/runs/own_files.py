@@ -12,11 +12,6 @@ from forge.config.importing import source_file
 log = logging.getLogger(__name__)
 
 
-def digests(config: dict[str, Any]) -> dict[str, str | None]:
-    """The checksum of each file that a saved config names, by its source."""
-    return {source: digest(file) for source, file in config["_files"].items()}
-
-
 def with_checksums(
     config: dict[str, Any], named: dict[str, str | None], imported: dict[str, dict[str, Any]]
 ) -> dict[str, Any]:

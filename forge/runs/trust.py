@@ -20,11 +20,11 @@ _LOOKS_LIKE_CODE = re.compile(r".*\.py(:.*)?|[\w.]+:.*", re.DOTALL)
 _MOST_SHOWN = 10
 
 
-def config_of(checkpoint: Checkpoint, given: Config | None = None) -> Config:
+def config_of(checkpoint: Checkpoint, given: Config) -> Config:
     """The run's config under the fields that `given` set. `given` also says whether to `trust`."""
     saved = checkpoint.meta["config"]
-    unused = set() if given is None else overriding(saved, given).keys() - {"env_kwargs"}
-    if given is not None and type(given) is not Config:
+    unused = overriding(saved, given).keys() - {"env_kwargs"}
+    if type(given) is not Config:
         unused.add("_class")
     saved = _checked(checkpoint, saved.keys() - unused, given)
     config = restore_config(saved, given)
@@ -48,10 +48,10 @@ def is_trusting(given: Config) -> bool:
     return given_values(given).get("trust") is True
 
 
-def _checked(checkpoint: Checkpoint, keys: set[str], given: Config | None) -> dict[str, Any]:
+def _checked(checkpoint: Checkpoint, keys: set[str], given: Config) -> dict[str, Any]:
     """The saved config, if the code that these keys name may run. It keeps safe `_files` only."""
     saved = checkpoint.meta["config"]
-    if checkpoint.is_own or (given is not None and is_trusting(given)):
+    if checkpoint.is_own or is_trusting(given):
         return saved
     vetting = Vetting(checkpoint.run, saved["_files"], checkpoint.meta["digests"])
     names = [name for key in saved if key in keys for name in _names_under(key, saved[key])]

@@ -31,8 +31,6 @@ def refuse_conflicts(config: Config) -> None:
         raise UsageError(f"gods must be from 1 to realms ({config.realms or config.envs}).")
     if config.render and learns_apart(config):
         raise UsageError("render does not work with topology=rapid or asynchronous. Use watch.")
-    if config.resume == "auto" and config.run_dir is None:
-        raise UsageError("resume=auto needs run_dir, the folder to look in.")
 
 
 def refuse_oversized(config: Config, memory: int) -> None:

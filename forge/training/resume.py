@@ -14,7 +14,7 @@ from forge.errors import EnvError, UsageError
 from forge.play.lineup import Lineup
 from forge.populations.mapping import options_of
 from forge.runs import checkpoints, migrations, trust
-from forge.runs.folder import holds_run
+from forge.runs.folder import run_to_resume
 from forge.training.realm_pool import RealmPool
 from forge.trinity.realm import Realm
 
@@ -55,10 +55,8 @@ class Resume:
 
     @classmethod
     def asked_for(cls, config: Config) -> "Resume | None":
-        if config.resume == "auto":
-            found = config.run_dir is not None and holds_run(config.run_dir)
-            return cls(str(config.run_dir), config) if found else None
-        return None if config.resume is None else cls(config.resume, config)
+        run = run_to_resume(config)
+        return None if run is None else cls(run, config)
 
     def restore_models(self, lineup: Lineup) -> None:
         """Give the players their saved models, or name the fields that stand in the way."""
@@ -121,7 +119,7 @@ class Resume:
         ignored = _PER_LAUNCH - {*BUDGETS} | decided
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
             record = json.loads((self.checkpoint.run / "config.json").read_bytes())
-            record = migrations.upgrade_config(record, self.checkpoint.meta["populations"])
+            record = migrations.upgrade_config(record, self.checkpoint.meta)
             edits = set(differences(saved, record)) & set(differences(now, record))
             for name in sorted(edits - ignored):
                 flag = "--" + name.replace("_", "-")

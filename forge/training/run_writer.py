@@ -31,12 +31,13 @@ class RunWriter:
 
     def __init__(self, lineup: Lineup, name: str, resume: Resume | None) -> None:
         self._config = config = lineup.config
-        self._best_score, self._unsaved_best = -math.inf, None
+        self._best_score = -math.inf
+        self._unsaved_best: tuple[int, dict[str, Any]] | None = None
         self._saved_at = time.monotonic()
         self.saved_update: int | None = None
         self._opened = contextlib.ExitStack()
         self._meta = {"config": save_config(config), **lineup.describe()}
-        self._outdated_best: checkpoints.Checkpoint | None = None
+        self._outdated_best: str | None = None
         self._warned = self._state_checked = False
         self.broken_off = False
         """Whether an update was left half done. The runner sets it before it closes."""
@@ -81,7 +82,7 @@ class RunWriter:
     def offer_best(self, update: int, score: float | None, parts: Callable[[], Any]) -> None:
         """Keep a copy of a new best, to be written with the next checkpoint. Ties go to the new."""
         if score is not None and self._best_score <= score < math.inf:
-            self._best_score, self._unsaved_best = score, (update, parts())  # type: ignore[assignment]
+            self._best_score, self._unsaved_best = score, (update, parts())
 
     def save(self, update: int, parts: dict[str, Any], inexact: str | None) -> None:
         """Write a checkpoint. `inexact` says why it cannot be resumed bit for bit.
@@ -121,22 +122,21 @@ class RunWriter:
 
     def _meet_saved_best(self) -> None:
         """Compete with the folder's best, unless its score is of another kind."""
-        place = checkpoints.listed(self.path).get(checkpoints.BEST)
-        if place is not None:
-            with contextlib.suppress(UsageError):
-                if not checkpoints.is_intact(place):
-                    aside = disk.set_aside(place, "damaged")
-                    return log.warning(f"Moved the damaged checkpoint {place.name} to {aside}.")
-                best = checkpoints.find(f"{self.path}:best", [])
-                if _same_scale(history.record(best.meta), history.record(self._meta)):
-                    self._best_score = best.meta["score"]
-                else:
-                    self._outdated_best = best
+        if (place := checkpoints.listed(self.path).get(checkpoints.BEST)) is None:
+            return
+        try:
+            best = checkpoints.Checkpoint(place)
+        except checkpoints.Damaged:
+            aside = disk.set_aside(place, "damaged")
+            return log.warning(f"Moved the damaged checkpoint {place.name} to {aside}.")
+        if _same_scale(history.record(best.meta), history.record(self._meta)):
+            self._best_score = best.meta["score"]
+        else:
+            self._outdated_best = place.name
 
     def _save_best(self, update: int, parts: dict[str, Any]) -> None:
         if self._outdated_best is not None:
-            place = self.path / checkpoints.FOLDER / self._outdated_best.path.name
-            aside = disk.set_aside(place, "earlier")
+            aside = disk.set_aside(self.path / checkpoints.FOLDER / self._outdated_best, "earlier")
             log.info(f"Scores have another meaning now, so the old best has moved to {aside}.")
             self._outdated_best = None
         _drop_unsavable(parts)
@@ -166,12 +166,9 @@ def _drop_unsavable(parts: dict[str, Any]) -> list[str]:
     dropped = []
     for role, saved in _roles_in(parts):
         for owner, state in (role, saved["own"]), ("Algorithm", saved["algorithm"]):
-            for key in list(state):
-                try:
-                    trees.to_json({key: state[key]}, {})
-                except TypeError:
-                    del state[key]
-                    dropped.append(f"{owner}.state[{key!r}]")
+            for key in [key for key in state if isinstance(state[key], trees.Unsavable)]:
+                del state[key]
+                dropped.append(f"{owner}.state[{key!r}]")
     return dropped
 
 

@@ -114,6 +114,14 @@ def test_a_flag_reaches_a_subclass_though_it_is_forges_default_and_a_run_keeps_i
     assert not EnvSource(Config(env=Few, combat=False)).make(1).combat
 
 
+@pytest.mark.parametrize("world", ["survival", Modest])
+def test_without_its_preset_a_world_still_gets_the_flags_for_it(native, world):
+    with native(env=world, use_preset=False, agents=12, combat=True, envs=1, horizon=4) as smith:
+        assert (policy_of(smith), smith.config.lr) == (GeneralPolicy, 1e-3)
+    env = native(resume=smith.run_dir).realms.local[0].god.env
+    assert (len(env.agents), env.combat) == (12, True)
+
+
 def test_a_flag_that_would_go_unheeded_is_refused(native):
     class Insistent(Survival):
         def __init__(self, worlds):

@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from forge import Config, Native, UsageError, load
 from forge.models import GeneralPolicy
-from forge.runs import checkpoints
+from forge.runs import checkpoints, migrations
 from tests.fixtures import measure, researchers, users
 from tests.fixtures.measure import FIXTURES
 
@@ -132,6 +132,24 @@ def test_a_variant_keeps_the_rules_that_were_set(native, tmp_path):
     world = native(resume=copy_of("variant", tmp_path)).realms.local[0].god.env
     assert type(world) is researchers.Weary
     assert (world.inspect(1).hunger, world.inspect(1).regrowth) == (3, 0.5)
+
+
+def upgraded(name, **entries):
+    """A run's config in today's form, had it been saved with those entries."""
+    manifest = checkpoints.find(RUNS[name][0], []).path / checkpoints.MANIFEST
+    meta = json.loads(manifest.read_text())["meta"]
+    return migrations.upgrade_config(meta["config"] | entries, meta), meta
+
+
+def test_a_subclass_has_the_agents_that_played_where_forges_default_was_saved():
+    config, meta = upgraded("variant", agents=128)
+    assert config["agents"] == len(meta["seats"]) < 128 and "agents" not in config["_given"]
+
+
+def test_a_users_field_does_not_become_a_setting_of_the_users_subclass_of_an_algorithm():
+    own = {"epsilon": 0.9, "_own_fields": {"epsilon": "float"}}
+    config, _ = upgraded("qmix", algorithm="mine.py:MyQ", **own)
+    assert config["own_epsilon"] == 0.9 and "epsilon" not in config
 
 
 def test_a_sweep_is_read_and_goes_on(tmp_path):

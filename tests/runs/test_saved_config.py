@@ -95,6 +95,13 @@ def test_given_fields_win_and_replace_every_budget():
     assert (config.steps, config.updates) == (None, 7)
 
 
+def test_a_replaced_budget_stays_away_when_the_class_is_passed_again(project):
+    mine = import_object("my_project.parts:Mine")
+    record = saved(restore_config(saved(mine()), Config(updates=7)))
+    config = restore_config(record, mine())
+    assert (config.steps, config.updates) == (None, 7)
+
+
 @pytest.mark.parametrize("value", [lambda: 1, functools.partial(int), Path("a").exists])
 def test_what_has_no_import_path_is_missing_until_given_again(value):
     record = saved(Config(env=value, env_kwargs={"f": [value]}))
