@@ -75,19 +75,18 @@ class RunFolder:
             return folder
 
     @classmethod
-    def reopen(cls, path: str | os.PathLike[str], checkpoint: checkpoints.Checkpoint) -> Self:
+    def reopen(cls, checkpoint: checkpoints.Checkpoint) -> Self:
         """Take a run's folder to continue from `checkpoint`, its newest intact one."""
-        with _usable(path), cls(Path(path).expanduser())._taking_over() as folder:
-            saved = checkpoints.numbered(folder.path)
-            later = [place for update, place in saved.items() if update > checkpoint.update]
-            if any(map(checkpoints.is_intact, later)):
+        with _usable(checkpoint.run), cls(checkpoint.run)._taking_over() as folder:
+            if not checkpoint.is_latest:
                 raise UsageError(
-                    f"{path} has checkpoints after update {checkpoint.update}, which continuing "
-                    "there would overwrite. Resume the latest, or give a new --run-dir."
+                    f"{checkpoint.path} is not the run's latest checkpoint, and continuing in its "
+                    "folder would overwrite what came after. Give a new --run-dir."
                 )
-            for damaged in later:
-                aside = disk.set_aside(damaged, "damaged")
-                log.warning(f"Moved the damaged checkpoint {damaged.name} to {aside}.")
+            for update, place in checkpoints.numbered(folder.path).items():
+                if update > checkpoint.update:
+                    aside = disk.set_aside(place, "damaged")
+                    log.warning(f"Moved the damaged checkpoint {place.name} to {aside}.")
         return folder
 
     def write_config(self, saved: dict[str, Any]) -> None:

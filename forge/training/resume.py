@@ -35,11 +35,6 @@ class Resume:
         self.config.run_dir = branch or str(self.checkpoint.run)
         self.config.resume, self.config.init_from = run, None
         self.in_place = Path(self.config.run_dir).expanduser().resolve() == self.checkpoint.run
-        if self.in_place and not self.checkpoint.is_latest:
-            raise UsageError(
-                f"{run} is not the run's latest checkpoint, and continuing in its folder would "
-                "overwrite what came after. Give a new --run-dir."
-            )
         if edits := [name for name in unapplied_edits(self.config) if name not in _PER_LAUNCH]:
             log.warning(
                 f"The config class has other values for {', '.join(edits)} now, and the run keeps "

@@ -47,7 +47,7 @@ class RunWriter:
         if resume is not None:  # for reports, which tell runs apart by it
             self._meta["config"]["init_from"] = resume.checkpoint.meta["config"]["init_from"]
         if resume is not None and resume.in_place:
-            self._folder = RunFolder.reopen(resume.checkpoint.run, resume.checkpoint)
+            self._folder = RunFolder.reopen(resume.checkpoint)
             self.saved_update = resume.checkpoint.update
         else:
             self._folder = RunFolder.create(config.run_dir, name)

@@ -54,10 +54,10 @@ def test_two_trainers_in_one_process(tmp_path):
         RunFolder.create(tmp_path, "run")
     save(tmp_path, 0)
     with pytest.raises(UsageError, match="Another trainer"):
-        RunFolder.reopen(tmp_path, checkpoints.find(tmp_path))
+        RunFolder.reopen(checkpoints.find(tmp_path))
     first.close()
     first.close()
-    RunFolder.reopen(tmp_path, checkpoints.find(tmp_path)).close()
+    RunFolder.reopen(checkpoints.find(tmp_path)).close()
 
 
 HOLDER = """
@@ -86,7 +86,7 @@ def test_reopening_sets_damaged_checkpoints_aside(tmp_path):
     save(tmp_path, 1)
     for _ in range(2):
         (save(tmp_path, 2) / "model.safetensors").write_text("harmed")
-        RunFolder.reopen(tmp_path, checkpoints.find(tmp_path)).close()
+        RunFolder.reopen(checkpoints.find(tmp_path)).close()
     names = sorted(os.listdir(tmp_path / "checkpoints"))
     assert names == ["00000001", "00000002.damaged-1", "00000002.damaged-2"]
     assert (tmp_path / "checkpoints" / names[1] / "model.safetensors").read_text() == "harmed"
@@ -95,6 +95,6 @@ def test_reopening_sets_damaged_checkpoints_aside(tmp_path):
 def test_reopening_never_rewinds_over_intact_checkpoints(tmp_path):
     save(tmp_path, 1)
     save(tmp_path, 2)
-    with pytest.raises(UsageError, match="after update 1"):
-        RunFolder.reopen(tmp_path, checkpoints.find(f"{tmp_path}:1"))
-    RunFolder.reopen(tmp_path, checkpoints.find(f"{tmp_path}:2")).close()
+    with pytest.raises(UsageError, match="not the run's latest"):
+        RunFolder.reopen(checkpoints.find(f"{tmp_path}:1"))
+    RunFolder.reopen(checkpoints.find(f"{tmp_path}:2")).close()
