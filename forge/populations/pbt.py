@@ -35,9 +35,6 @@ def with_played_agents(
     ]
 
 
-with_sides = with_played_agents
-
-
 def exploit_and_explore(
     families: list[list[int]],
     learners: dict[int, Learner],

@@ -76,7 +76,9 @@ def upgrade_meta(meta: Saved, run: Path, older: Iterable[tuple[int, Saved]] = ()
     for update, earlier in older:
         upgrade_meta(earlier, run)
         meta["launches"].append(earlier["launches"][-1] | {"_until": update})
-    recorded = config | {"eval_ticks": config["eval_ticks"] or _EVAL_TICKS}
+    recorded = dict(config)
+    if config["_policy"] != _SURVIVAL_POLICY:  # that world is still evaluated by ticks
+        recorded["eval_ticks"] = config["eval_ticks"] or _EVAL_TICKS
     meta["launches"].append(own_files.with_checksums(recorded, meta["digests"], {}))
 
 

@@ -20,7 +20,7 @@ from forge.models.model import Model
 from forge.play.counting import refuse_persistent
 from forge.play.lineup import Lineup, with_initial_policy
 from forge.populations.copies import league_opponents, seat_copies
-from forge.populations.pbt import with_sides
+from forge.populations.pbt import with_played_agents
 from forge.populations.players import groups_of
 from forge.training import placement
 from forge.training.learning_god import LearningGod
@@ -61,7 +61,9 @@ class RunSetup:
         else:
             resume.restore_models(self.lineup)
         if asked.pbt:
-            self.lineup.players = with_sides(self.lineup.players, self.lineup.seats, asked, probe)
+            self.lineup.players = with_played_agents(
+                self.lineup.players, self.lineup.seats, asked, probe
+            )
         self.playing = _with_extra_players(self.lineup, algorithm, len(probe.agents))
         self._groups = groups_of(self.playing.players, probe)
 

@@ -15,7 +15,7 @@ import safetensors.numpy
 
 from forge import Config, Native, UsageError, load
 from forge.models import GeneralPolicy
-from forge.runs import checkpoints, migrations
+from forge.runs import checkpoints, history, migrations
 from tests.fixtures import measure, researchers, users
 from tests.fixtures.measure import FIXTURES
 
@@ -132,6 +132,11 @@ def test_a_variant_keeps_the_rules_that_were_set(native, tmp_path):
     world = native(resume=copy_of("variant", tmp_path)).realms.local[0].god.env
     assert type(world) is researchers.Weary
     assert (world.inspect(1).hunger, world.inspect(1).regrowth) == (3, 0.5)
+
+
+@pytest.mark.parametrize(("name", "ticks"), [("lives", None), ("box-actions", 2000)])
+def test_its_record_has_eval_ticks_only_where_evaluation_has_changed(name, ticks):
+    assert history.record(checkpoints.find(RUNS[name][0], []).meta)["eval_ticks"] == ticks
 
 
 def upgraded(name, **entries):
