@@ -134,7 +134,14 @@ ROWS = [
         peer_steps=50_000,
     ),
     _control(
-        "pendulum", "Pendulum-v1", "sac", 30_000, deterministic=True, peer="sb3", peer_steps=20_000
+        "pendulum",
+        "Pendulum-v1",
+        "sac",
+        30_000,
+        deterministic=True,
+        fields={"anneal_steps": 50_000},
+        peer="sb3",
+        peer_steps=20_000,
     ),
     _control("hopper", "Hopper-v5", "ppo", 1_000_000, config="configs.Hopper", published="2,383"),
     _poker("kuhn", 1_600_000, 10, 0.458),
