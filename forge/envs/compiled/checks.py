@@ -1,125 +1,50 @@
 """A numba compiler that checks each index, divisor and stored number, and knows the line.
 
 It only adds branches before numba's own code for a statement, so results stay the same.
-A failed check writes `faults.RECORD` and returns, and each caller adds its line on the way out.
 Numba's `boundscheck` serves the rarer indices, such as arrays. It cannot name a value.
 """
 
-import contextlib
 import functools
 import math
 import operator
-from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
-from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import cgutils, compiler, compiler_machinery, ir, lowering, typed_passes
+from numba.core import cgutils, compiler, compiler_machinery, ir, typed_passes
 from numba.np.numpy_support import as_dtype
 
 from forge.envs.compiled import faults
-from forge.envs.compiled.functions import is_forges
+from forge.envs.compiled.reporting import WORD, ReportingLower
 
-WORD = llvm.IntType(64)
-_TURNS_TO_A_POLL = 2**16
 _WHOLE_DIVISIONS = (operator.floordiv, operator.mod, np.floor_divide, np.mod, np.fmod, np.divmod)
 _DIVISIONS = (*_WHOLE_DIVISIONS, divmod, operator.truediv, np.true_divide)
 _OVERFLOWS = {operator.add: "sadd", operator.sub: "ssub", operator.mul: "smul"}
 _ROUNDINGS = (int, round, math.floor, math.ceil, math.trunc)
 _GROWING = (*_OVERFLOWS, operator.truediv, operator.pow)
 
-# Cached code cannot hold an address, so it finds the record by a symbol.
-binding.add_symbol("forge_record", faults.RECORD.ctypes.data)
 
-
-class _Lower(lowering.Lower):
-    """Turns one function's statements into LLVM's, each after its checks.
-
-    The function's attribute `sites` numbers its lines. The methods of `w` have none.
-    """
+class _Lower(ReportingLower):
+    """Turns one function's statements into LLVM's, each after its checks."""
 
     def init(self) -> None:
         super().init()
-        function = self.func_ir.func_id.func
-        self._sites: dict[int, int] = getattr(function, "sites", {})
-        self._is_users = not is_forges(function.__code__.co_filename)
-        self._exit_of = functools.cache(self._add_exit)
-        # Every loop has a jump backwards.
-        jumps = ((at, to) for at, one in self.blocks.items() for to in one.terminator.get_targets())
-        self._loops = [self.blocks[to] for at, to in jumps if to <= at and self._is_users]
         statements = [one for block in self.blocks.values() for one in block.body]
         self._stored = {one.value.name for one in statements if self._whole_type(one)}
         self._stored_whole = _with_terms(self._stored, statements)
-
-    def pre_block(self, block: Any) -> None:
-        super().pre_block(block)
-        if any(block is one for one in self._loops):
-            self.loc = block.terminator.loc
-            with self._tracing():
-                self._count_turn()
 
     def lower_inst(self, inst: Any) -> None:
         value = inst.value if isinstance(inst, ir.Assign) else None
         if isinstance(inst, ir.Return | ir.Del) or isinstance(value, ir.Yield):
             return super().lower_inst(inst)
-        with self._tracing():
+        with self.tracing():
             self.context.enable_boundscheck = not self._check_index(inst)
             if whole := self._whole_type(inst):
                 self._check_fit(*self._typed(inst.value), whole)
             if isinstance(value, ir.Expr):
                 self._check_expression(value, inst.target.name)
             super().lower_inst(inst)
-
-    @contextlib.contextmanager
-    def _tracing(self) -> Iterator[None]:
-        """Add this line to the record wherever the code emitted inside passes an exception on."""
-        builder = self.builder
-        first, known = builder.block, len(builder.function.blocks)
-        yield
-        for block in (first, *builder.function.blocks[known:]) if self._sites else ():
-            if isinstance(block.terminator, llvm.Ret) and not block.name.startswith("fault"):
-                with builder.goto_block(block):
-                    _trace(builder, WORD(self._site))
-
-    @property
-    def _site(self) -> int:
-        return self._sites.get(self.loc.line, min(self._sites.values(), default=-1))
-
-    def _require(self, is_fine: Any, kind: int, value: Any = 0, limit: Any = 0) -> None:
-        """Unless `is_fine`, record a fault of this kind and leave the function."""
-        builder, leave = self.builder, self._exit_of(self.builder.function)
-        for phi, part in zip(leave.instructions, (kind, value, limit, self._site), strict=False):
-            phi.add_incoming(WORD(part) if isinstance(part, int) else part, builder.block)
-        onwards = builder.append_basic_block("fine")
-        builder.cbranch(is_fine, onwards, leave).set_weights([2**20, 1])
-        builder.position_at_end(onwards)
-
-    def _add_exit(self, function: llvm.Function) -> llvm.Block:
-        """The block that all failed checks jump to. One for each would compile slowly."""
-        builder = llvm.IRBuilder(function.append_basic_block("fault"))
-        *details, site = [builder.phi(WORD) for _ in range(4)]
-        for cell, value in zip((faults.KIND, faults.VALUE, faults.LIMIT), details, strict=True):
-            builder.store(value, _cell(builder, cell))
-        builder.store(WORD(0), _cell(builder, faults.DEPTH))
-        _trace(builder, site)
-        self.context.call_conv.return_user_exc(builder, RuntimeError)
-        return builder.block
-
-    def _count_turn(self) -> None:
-        """Count a turn of a loop. After many, call the stopwatch, and pass on what it raises."""
-        builder, python = self.builder, self.context.get_python_api(self.builder)
-        is_due = builder.icmp_signed("<", add_to_record(builder, faults.FUEL, WORD(-1)), WORD(0))
-        with cgutils.if_unlikely(builder, is_due):
-            builder.store(WORD(_TURNS_TO_A_POLL), _cell(builder, faults.FUEL))
-            poll = builder.inttoptr(builder.load(_cell(builder, faults.POLL)), python.pyobj)
-            lock = python.gil_ensure()
-            result = python.call_function_objargs(poll, [])
-            python.decref(result)
-            python.gil_release(lock)
-            with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
-                self.context.call_conv.return_exc(builder)
 
     def _typed(self, variable: Any) -> tuple[Any, Any]:
         return self.typeof(variable.name), self.loadvar(variable.name)
@@ -154,7 +79,7 @@ class _Lower(lowering.Lower):
             return False
         builder, (kind, value) = self.builder, self._typed(array)
         # Forge's own rules count from the end by no variable, and are faster for knowing it.
-        may_wrap = self._is_users or is_written_out
+        may_wrap = self.is_users or is_written_out
         if isinstance(kind, types.NumpyFlatType):  # numba's does not wrap
             whole = self.context.make_helper(builder, kind, value).array
             sizes = [self.context.make_array(kind.array_type)(self.context, builder, whole).nitems]
@@ -174,7 +99,7 @@ class _Lower(lowering.Lower):
                     is_negative = builder.icmp_signed("<", at, WORD(0))
                     at = builder.select(is_negative, builder.add(size, at), at)
                 builder.assume(builder.icmp_signed(">=", size, WORD(0)))
-                self._require(builder.icmp_unsigned("<", at, size), faults.INDEX, given, size)
+                self.require(builder.icmp_unsigned("<", at, size), faults.INDEX, given, size)
         return True
 
     # Stored numbers
@@ -209,11 +134,11 @@ class _Lower(lowering.Lower):
             bounds = ("==", floor), (">=", low), ("<", high)
             holds = (builder.fcmp_ordered(sign, value, bound) for sign, bound in bounds)
             is_fine = functools.reduce(builder.and_, holds)
-            self._require(is_fine, faults.FLOAT, builder.bitcast(value, WORD), bits)
+            self.require(is_fine, faults.FLOAT, builder.bitcast(value, WORD), bits)
         elif _may_not_fit(kind, whole):
             value = self._as(types.int64, kind, value)
             kept = self._as(types.int64, whole, self._as(whole, types.int64, value))
-            self._require(builder.icmp_signed("==", kept, value), faults.WHOLE, value, bits)
+            self.require(builder.icmp_signed("==", kept, value), faults.WHOLE, value, bits)
 
     # Arithmetic
 
@@ -236,7 +161,7 @@ class _Lower(lowering.Lower):
             key = getattr(callee, "typing_key", None)
             if len(expr.args) == 2:
                 self._check_divisor(key, *expr.args)
-            elif len(expr.args) == 1 and self._is_users and any(key is one for one in _ROUNDINGS):
+            elif len(expr.args) == 1 and self.is_users and any(key is one for one in _ROUNDINGS):
                 self._check_finite(*self._typed(expr.args[0]))
             elif key == (types.Array, "fill") and isinstance(callee.this.dtype, types.Integer):
                 self._check_fit(*self._typed(expr.args[0]), callee.this.dtype)
@@ -273,16 +198,16 @@ class _Lower(lowering.Lower):
         ):
             return
         if isinstance(kind, types.Array):
-            self._require(self._call(_has_no_zero, types.boolean, (kind, value)), faults.ZERO)
+            self.require(self._call(_has_no_zero, types.boolean, (kind, value)), faults.ZERO)
         elif isinstance(kind, types.Number | types.Boolean):
-            self._require(self._as(types.boolean, kind, value), faults.ZERO)
+            self.require(self._as(types.boolean, kind, value), faults.ZERO)
 
     def _check_wrapping(
         self, operation: Any, left: Any, right: Any, expr: Any, result: str
     ) -> None:
         """Refuse a stored result beyond 64 bits, and an unsigned one below 0. A hash may wrap."""
         kind, builder = self.fndesc.calltypes[expr].return_type, self.builder
-        if not self._is_users or kind not in (types.int64, types.uint64):
+        if not self.is_users or kind not in (types.int64, types.uint64):
             return
         if not all(isinstance(one, types.Integer) for one, _ in (left, right)):
             return
@@ -290,45 +215,12 @@ class _Lower(lowering.Lower):
         if kind.signed and result in self._stored_whole:
             if operation in _OVERFLOWS:
                 outcome = getattr(builder, f"{_OVERFLOWS[operation]}_with_overflow")(a, b)
-                self._require(builder.not_(builder.extract_value(outcome, 1)), faults.TOO_LARGE)
+                self.require(builder.not_(builder.extract_value(outcome, 1)), faults.TOO_LARGE)
             elif operation is operator.pow:
                 fits = self._call(_power_fits, types.boolean, (kind, a), (kind, b))
-                self._require(fits, faults.TOO_LARGE)
+                self.require(fits, faults.TOO_LARGE)
         elif operation is operator.sub and not kind.signed and result not in self._stored:
-            self._require(builder.icmp_unsigned(">=", a, b), faults.BELOW_ZERO)
-
-
-def add_to_record(builder: Any, cell: int, amount: Any) -> Any:
-    """Emit an addition to a cell of `faults.RECORD`. Gives the sum."""
-    total = builder.add(builder.load(_cell(builder, cell)), amount)
-    builder.store(total, _cell(builder, cell))
-    return total
-
-
-def _cell(builder: Any, index: int) -> Any:
-    record = builder.module.globals.get("forge_record")
-    if record is None:
-        kind = llvm.ArrayType(WORD, len(faults.RECORD))
-        record = llvm.GlobalVariable(builder.module, kind, "forge_record")
-    return builder.gep(record, [WORD(0), WORD(index)])
-
-
-def _trace(builder: Any, site: Any) -> None:
-    """Emit a call that adds a site to the record's calls under way, unless it is negative."""
-    kind = llvm.FunctionType(llvm.VoidType(), [WORD])
-    function = cgutils.get_or_insert_function(builder.module, kind, "forge_trace")
-    if function.is_declaration:
-        function.linkage = "linkonce_odr"
-        for attribute in "cold", "noinline":
-            function.attributes.add(attribute)
-        inner, (given,) = llvm.IRBuilder(function.append_basic_block()), function.args
-        depth = inner.load(_cell(inner, faults.DEPTH))
-        inner.store(given, inner.gep(_cell(inner, faults.TRACE), [depth]))
-        has_room = inner.icmp_signed("<", depth, WORD(faults.DEEPEST))
-        counts = inner.and_(has_room, inner.icmp_signed(">=", given, WORD(0)))
-        add_to_record(inner, faults.DEPTH, inner.zext(counts, WORD))
-        inner.ret_void()
-    builder.call(function, [site])
+            self.require(builder.icmp_unsigned(">=", a, b), faults.BELOW_ZERO)
 
 
 def _with_terms(names: set[str], statements: list[Any]) -> set[str]:

@@ -17,8 +17,8 @@ from numba import types
 from numba.core import cgutils
 
 from forge.envs.compiled import checks, episodes, faults, methods
-from forge.envs.compiled.checks import WORD
 from forge.envs.compiled.fields import Entries, Entry, leaves, may_write
+from forge.envs.compiled.reporting import WORD, add_to_record
 
 
 class WorldType(types.Type):
@@ -62,7 +62,7 @@ class Target:
     def _opener(self, kind: WorldType) -> Callable[..., Any]:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             if kind.checked:  # tells the stopwatch that another world has its turn
-                checks.add_to_record(builder, faults.VISITS, WORD(1))
+                add_to_record(builder, faults.VISITS, WORD(1))
             return context.make_tuple(builder, types.UniTuple(types.int64, 2), values)
 
         def open_world(typing_context: Any, table: Any, world: Any) -> Any:
