@@ -17,7 +17,7 @@ import numpy as np
 
 from experiments.common import in_turns, run_parts, scratch_runner, show
 from forge import Config
-from forge.envs.resolve import resolve
+from forge.envs.resolve import maker_for
 from forge.envs.sampling import random_tables
 from forge.envs.source import EnvSource
 from forge.machine import usable_cores
@@ -33,7 +33,7 @@ TURNS, DRAWS = 5, 1000
 @functools.cache
 def bare_game(name: str) -> tuple[Any, list[Any]]:
     """The game as its package makes it, and random actions that are drawn beforehand."""
-    env = resolve(name).make()
+    env = maker_for(name).make()
     env.reset(seed=0)
     if isinstance(env, gymnasium.Env):
         return env, [env.action_space.sample() for _ in range(DRAWS)]

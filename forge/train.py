@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from forge import cli
 from forge.config import Config, derive, origins, settings_of
 from forge.config.config import refuse_setting_of_others
+from forge.config.fields import CODE_FIELDS
 
 if TYPE_CHECKING:
     from forge.training.native import Native
 
-_CODE = [name for name, field in Config.fields.items() if field.kind is object]
-_READ_FIRST = [*_CODE, "resume", "run_dir", "trust"]
+_READ_FIRST = [*CODE_FIELDS, "resume", "run_dir", "trust"]
 """The fields that decide which flags there are, and which code of a resumed run is imported."""
 _MORE_FLAGS = "An algorithm has flags of its own, such as --clip. See --algorithm NAME --help."
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from forge import Config, UsageError, train
 from forge.envs import sizes
-from forge.envs.resolve import resolve
+from forge.envs.resolve import maker_for
 from forge.runs import checkpoints
 from tests.fixtures.measure import RUNS
 from tests.helpers import forge
@@ -105,7 +105,7 @@ def test_a_setting_is_read_or_refused(name, typed):
 )
 def test_an_environments_name_is_found_or_refused(scheme, rest):
     with contextlib.suppress(UsageError):
-        assert callable(resolve(scheme + rest).make)
+        assert callable(maker_for(scheme + rest).make)
 
 
 @seeded

@@ -124,8 +124,9 @@ class Config(FieldTable):
 
     def __getattr__(self, name: str) -> Any:
         """The default of a setting of the algorithm."""
-        if not name.startswith("_") and name not in self.fields and name in settings_of(self):
-            return self.default_of(name, settings_of(self)[name])
+        may_be_one = not name.startswith("_") and name not in self.fields
+        if may_be_one and (setting := settings_of(self).get(name)):
+            return self.default_of(name, setting)
         return super().__getattribute__(name)
 
     def __copy__(self) -> Self:

@@ -160,6 +160,8 @@ def affecting(what: Affects, settings: dict[str, Setting] = FIELDS) -> list[str]
 
 
 BUDGETS = affecting(Affects.BUDGET)
+CODE_FIELDS = [name for name, field in FIELDS.items() if field.kind is object]
+"""The fields whose text may be an import path."""
 NOT_BY_ALGORITHM = {
     *affecting(Affects.WORLD | Affects.READING | Affects.LAUNCH),
     *("use_preset", "algorithm", "seed", "ray", "threads"),

@@ -1,6 +1,6 @@
 """Gives every setting of a run its value, once, before the roles are built."""
 
-from typing import Any
+from collections.abc import Collection
 
 from forge.config.config import (
     Config,
@@ -46,10 +46,11 @@ def progress(config: Config, **spent: float) -> float:
 
 def _fit_batch(config: Config, agents: int) -> Config:
     """Shrink the table's `envs` and `horizon` for a world with many agents."""
-    if _is_open(config, "envs", tuned(config)):
+    settled = tuned(config)
+    if _is_open(config, "envs", settled):
         envs = max(config.realms or 2, min(config.envs, _DEFAULT_SLOTS // agents))
         config = derive(config, {"envs": envs})
-    if _is_open(config, "horizon", tuned(config)):
+    if _is_open(config, "horizon", settled):
         horizon = min(config.horizon, _DEFAULT_BATCH // (config.envs * agents))
         config = derive(config, {"horizon": max(_SHORTEST_HORIZON, horizon)})
     return config
@@ -69,7 +70,7 @@ def _anneal_over_budget(config: Config, movers: int) -> Config:
     return config
 
 
-def _is_open(config: Config, name: str, settled: Any) -> bool:
+def _is_open(config: Config, name: str, settled: Collection[str]) -> bool:
     """Whether nobody has given, saved or computed that field, and it is not among `settled`."""
     is_computed = isinstance(getattr(type(config), name), property)
     return not (name in vars(config) or is_computed or name in settled)

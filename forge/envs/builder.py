@@ -10,7 +10,7 @@ from typing import Any
 from forge.config import Config, derive, found, given_values, origins, preset_of
 from forge.config.preset import Preset, named_world, preset_on
 from forge.envs.base import Env
-from forge.envs.resolve import naming_missing_packages, resolve
+from forge.envs.resolve import maker_for, naming_missing_packages
 from forge.errors import UsageError, suggest
 
 _ONLY_FOR_WORLDS = ("agents", "combat", "random_cap")
@@ -27,7 +27,7 @@ class Builder:
     """
 
     def __init__(self, config: Config) -> None:
-        self._maker = resolve(config.env)
+        self._maker = maker_for(config.env)
         self.name = self._maker.name
         self.parameters = _parameters(self._maker.target)
         preset = preset_on(self._maker.target)

@@ -43,7 +43,7 @@ class Maker:
         return str(getattr(self.target, "__module__", "")).split(".")[0] in LIBRARIES
 
 
-def resolve(env: Any) -> Maker:
+def maker_for(env: Any) -> Maker:
     """Look up any form of `env`."""
     if named := named_world(env):
         with naming_missing_packages(env):

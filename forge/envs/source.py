@@ -38,7 +38,7 @@ class EnvSource:
         self.name = builder.name
         """Short text for messages and folder names."""
         self._isolates, self.is_strict = config.isolate, config.strict
-        self._timeout, self._takes_worlds = config.timeout, builder.takes_worlds
+        self._timeout = config.timeout
         self._wrapping: Wrapping | None = None
         self._sharing = Sharing()
         self._draws = "render_mode" in builder.parameters
@@ -72,7 +72,7 @@ class EnvSource:
     @property
     def is_batched(self) -> bool:
         """Whether one object holds all the worlds of a realm."""
-        return self._wrapping.is_vector if self._wrapping else self._takes_worlds
+        return self._wrapping.is_vector if self._wrapping else self._builder.takes_worlds
 
     def make(self, worlds: int, render: bool = False) -> Env:
         """New worlds, yet to be reset. With `render`, they draw pictures if they can."""
@@ -118,7 +118,7 @@ class EnvSource:
 
     def _objection(self) -> str | None:
         """Why two copies cannot share a process. A `forge.Env` that takes `worlds` is trusted."""
-        is_trusted = self._takes_worlds and not self._wrapping
+        is_trusted = self._builder.takes_worlds and not self._wrapping
         if self._isolates is not None or is_trusted:
             return None
         return self._sharing.objection(functools.partial(self._make_here, 1, False))
@@ -126,7 +126,7 @@ class EnvSource:
     def _make_here(self, worlds: int, render: bool) -> Env:
         if self._wrapping:
             return self._wrapping.adapt(lambda: self._build(1, render, worlds), worlds)
-        if self._takes_worlds or worlds == 1:
+        if self._builder.takes_worlds or worlds == 1:
             return self._build(worlds, render)
         return Stack([self._build(1, render) for _ in range(worlds)])
 

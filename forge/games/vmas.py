@@ -63,7 +63,7 @@ class VMAS(Env):
             name += f"#{same + 1}" if same else ""
             teams.append(Team(name, seen.space, moves.space, agents))
         super().__init__(teams, worlds)
-        self._batch = _Batch(self, simulator)
+        self._batch = _Tensors(self, simulator)
 
     def reset(self, seed: int) -> None:
         self._batch.reset(seed)
@@ -87,7 +87,7 @@ class VMAS(Env):
         return self._batch
 
 
-class _Batch(OnDevice):
+class _Tensors(OnDevice):
     """On the CPU its tensors are the `Env`'s own arrays. The state is all agents' observations.
 
     VMAS restarts worlds one by one, so `step` does wait for the device to learn which have ended.

@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forge.config import FIELDS, Config, given_values
+from forge.config import Config, given_values
+from forge.config.fields import CODE_FIELDS
 from forge.config.saved import overriding, restore_config, saved_policy
 from forge.errors import UsageError
 from forge.runs import own_files
 from forge.runs.checkpoints import Checkpoint
 from forge.runs.vetting import Name, Vetting
 
-_BY_TEXT = {"_class", "_policy", "per_population"}
-_BY_TEXT |= {name for name, field in FIELDS.items() if field.kind is object}
+_BY_TEXT = {"_class", "_policy", "per_population", *CODE_FIELDS}
 """The keys whose text is an import path, unless it is a bare name."""
 _NO_CODE = ("$import", "$unsaved", "init_from")
 """`_imports` finds the first, and nothing imports the others."""

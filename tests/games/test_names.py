@@ -9,7 +9,7 @@ import pytest
 import forge.games
 from forge import UsageError, load
 from forge.config.game_names import game_prefixes, is_game_name
-from forge.envs.resolve import resolve
+from forge.envs.resolve import maker_for
 
 NEW_GAME = """
 import functools
@@ -59,7 +59,7 @@ def printed(code, folder):
 
 def test_a_new_game_is_one_new_file(new_game, native):
     assert is_game_name("riddle:3") and "forge.games.riddle" not in sys.modules
-    assert resolve("Riddle:3").make().level == 3
+    assert maker_for("Riddle:3").make().level == 3
     with native(env="riddle:3", horizon=4) as smith:
         smith.run()
     assert smith.config.lr == 0.125
@@ -67,7 +67,7 @@ def test_a_new_game_is_one_new_file(new_game, native):
     with pytest.raises(UsageError, match="riddle:LEVEL"):
         native(env="riddle:hard")
     with pytest.raises(UsageError, match="riddle:NAME"):
-        resolve("nothing")
+        maker_for("nothing")
 
 
 def test_games_are_listed_and_recognised_without_an_import(tmp_path):
@@ -89,9 +89,9 @@ def test_a_game_without_a_policy_of_its_own_loads_no_torch(tmp_path):
 def test_a_users_module_keeps_its_name(tmp_path):
     (tmp_path / "mpe.py").write_text("def simple_spread(): pass")
     code = (
-        "from forge.config import game_names; from forge.envs.resolve import resolve\n"
+        "from forge.config import game_names; from forge.envs.resolve import maker_for\n"
         "for env in 'mpe:simple_spread', 'mpe:simple_spread_v4':\n"
-        "    print(resolve(env).target.__module__, game_names.is_game_name(env))"
+        "    print(maker_for(env).target.__module__, game_names.is_game_name(env))"
     )
     assert printed(code, tmp_path) == ["mpe", "False", "forge.games.mpe", "False"]
 
@@ -103,4 +103,4 @@ def test_a_name_that_leads_to_other_code_is_no_games(env):
 
 def test_a_suite_is_called_by_its_game():
     names = "vmas:file.py:Mine", "openspiel:go(board_size=5)", "lbf:5x5-2p-1f"
-    assert [resolve(name).name for name in names] == ["Mine", "go", "lbf:5x5-2p-1f"]
+    assert [maker_for(name).name for name in names] == ["Mine", "go", "lbf:5x5-2p-1f"]

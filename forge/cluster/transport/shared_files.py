@@ -94,8 +94,10 @@ def load(packed: Packed) -> Any:
 
 
 def bytes_in_files() -> int:
+    if not folder:
+        return 0
     total = 0
-    for path in Path(folder).glob("*") if folder else ():
+    for path in Path(folder).glob("*"):
         with contextlib.suppress(OSError):
             total += path.stat().st_size
     return total
