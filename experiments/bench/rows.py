@@ -16,6 +16,46 @@ RECURRENT_PARAMETERS = 140_000
 _SIZES = ("agents", "envs", "horizon", "epochs", "minibatches", "hidden", "bptt", "lr")
 NAMES = {"forge": "Forge", "rllib": "RLlib", "sb3": "Stable-Baselines3", "puffer": "PufferLib"}
 
+_PLAIN_PPO = {
+    "horizon": 128,
+    "epochs": 4,
+    "minibatches": 4,
+    "gamma": 0.99,
+    "gae_lambda": 0.95,
+    "clip": 0.2,
+    "value_weight": 0.5,
+    "optimizer": None,
+    "anneal_steps": None,
+    "final_entropy_share": 1.0,
+    "filter_observations": False,
+    "scale_returns": False,
+    "precision": "float32",
+}
+IPPO = _PLAIN_PPO | {
+    "env": "mpe:simple_spread",
+    "algorithm": "ippo",
+    "envs": 16,
+    "hidden": 64,
+    "activation": "tanh",
+    "lr": 2.5e-4,
+    "entropy": 0.01,
+    "max_grad_norm": 0.5,
+}
+"""The settings of JaxMARL's `ippo_ff_mpe`, as keywords of `Config`."""
+MAPPO = _PLAIN_PPO | {
+    "env": "smax:2s3z",
+    "algorithm": "mappo",
+    "envs": 128,
+    "hidden": 128,
+    "activation": "relu",
+    "recurrent": True,
+    "bptt": 128,
+    "lr": 2e-3,
+    "entropy": 0.0,
+    "max_grad_norm": 0.25,
+}
+"""The settings of JaxMARL's `mappo_rnn_smax`."""
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -95,6 +135,9 @@ def rows() -> list[Row]:
             "speed",
             [Contender("forge", battle), Contender("rllib", battle, runners)],
         ),
+        Row("ippo", "simple_spread, IPPO", "speed", [Contender("forge", IPPO)]),
+        Row("ippo256", "simple_spread, IPPO", "speed", [Contender("forge", IPPO | {"envs": 256})]),
+        Row("smax", "SMAX 2s3z, recurrent MAPPO", "speed", [Contender("forge", MAPPO)]),
         Row(
             "recurrent",
             "Recurrent policy",
