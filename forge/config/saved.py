@@ -15,7 +15,7 @@ from forge.config.codec import Codec
 from forge.config.config import Config, derive, given_values, origins, preset_of
 from forge.config.fields import BUDGETS, FIELDS, affecting
 from forge.config.importing import import_object, import_path, path_by_file, relocate, source_file
-from forge.config.preset import GENERAL_POLICY, named_world, preset_on
+from forge.config.preset import GENERAL_POLICY, preset_on
 from forge.config.settings import KINDS, Affects, Computed, Setting
 from forge.config.values import Missing, lacks
 
@@ -84,11 +84,8 @@ def restore_config(saved: dict[str, Any], given: Config | None = None) -> Config
         for key in config.env_kwargs:
             joined.pop(preset_on(config.env).replaces.get(key), None)
         config = derive(config, {"env_kwargs": joined | config.env_kwargs})
-    elif not is_same_env and "env_kwargs" not in overrides and (named := named_world(config.env)):
-        # What a new name says, as overcooked:coord_ring does of `layout`, goes before a saved word.
-        said = {key for key, value in named.load().keywords.items() if value is not None}
-        left = {key: value for key, value in config.env_kwargs.items() if key not in said}
-        config = derive(config, {"env_kwargs": left})
+    if not is_same_env and saved["sides"] is None and "sides" not in {*saved["_given"], *overrides}:
+        config = derive(config, without=["sides"])  # the new world's preset may declare them
     return derive(
         config,
         given=frozenset(saved["_given"]) - _NOT_RESTORED | frozenset(overrides),

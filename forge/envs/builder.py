@@ -43,9 +43,8 @@ class Builder:
         self.takes_worlds = "worlds" in self._taken
         self._fields = _fields_for(config, [one for one in preset.keywords if one in self._taken])
         named = getattr(self._maker.make, "keywords", {}) if named_world(config.env) else {}
-        for key in sorted(named.keys() & config.env_kwargs.keys()):
-            if named[key] != config.env_kwargs[key]:
-                log.warning(f"The {key} in env_kwargs replaces that of '{config.env}'.")
+        if named.keys() & config.env_kwargs.keys():
+            config = _without_named(config, named)
         self.files = lines_by_keyword(named, config)
         """By keyword, the lines of the files that a game's name stands for."""
         self._kwargs = self._fields | self.files | config.env_kwargs
@@ -148,6 +147,15 @@ class Builder:
                 f"{line.filename}, line {line.lineno}: {error}. Correct env_kwargs, or have it "
                 "name the keywords that it takes in place of **."
             ) from error
+
+
+def _without_named(config: Config, named: dict[str, Any]) -> Config:
+    """The config without the `env_kwargs` that its game's name decides, be they given or saved."""
+    for key, value in config.env_kwargs.items():
+        if named.get(key, value) != value:
+            log.warning(f"The {key} in env_kwargs is ignored, since '{config.env}' names another.")
+    left = {key: value for key, value in config.env_kwargs.items() if key not in named}
+    return derive(config, {"env_kwargs": left})
 
 
 def _fields_for(config: Config, names: list[str]) -> dict[str, Any]:

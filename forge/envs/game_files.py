@@ -23,7 +23,7 @@ def lines_by_keyword(keywords: Mapping[str, Any], config: Config) -> dict[str, l
     """The lines of each `Path` among a name's keywords: as the run saved them, or else as now."""
     saved, lines = (origins(config).readings or {}).get(FILES, {}), {}
     for key, path in keywords.items():
-        if isinstance(path, Path) and key not in config.env_kwargs:
+        if isinstance(path, Path):
             lines[key] = saved[key] if key in saved else read_lines(path)
             with contextlib.suppress(UsageError):
                 if key in saved and read_lines(path) != saved[key]:

@@ -77,9 +77,9 @@ def read_name(name: str) -> functools.partial:
             f"Unknown environment 'lbf:{name}'. Write a square field, players and foods, as in "
             "lbf:8x8-2p-2f. A sight may come first and -coop last: lbf:2s-8x8-2p-2f-coop."
         )
-    sight, size, players, foods = (part and int(part) for part in found.groups()[:4])
-    keywords: dict[str, Any] = {"size": size, "players": players, "foods": foods, "sight": sight}
-    return functools.partial(Foraging, coop=bool(found[5]), **keywords)
+    numbers = zip(("sight", "size", "players", "foods"), found.groups(), strict=False)
+    keywords: dict[str, Any] = {key: int(number) for key, number in numbers if number}
+    return functools.partial(Foraging, **keywords | ({"coop": True} if found[5] else {}))
 
 
 def reset(w: Any) -> None:

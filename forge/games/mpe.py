@@ -3,7 +3,6 @@
 `common/particles.py` has their physics, and the shapes of their arrays.
 """
 
-import dataclasses
 import functools
 import math
 import re
@@ -174,8 +173,7 @@ def observe_speaker_listener(w: Any, agent: int) -> None:
 class SimpleSpeakerListener(particles.Particles):
     """A speaker, who cannot move, tells a listener which of three landmarks to go to."""
 
-    # Saved with a run, this keeps them one side when it is scored in the original, which has none.
-    preset = dataclasses.replace(PRESET, settings={**PRESET.settings, "sides": "all"})
+    preset = PRESET
     goals, landmark_radius = 1, 0.04
 
     def __init__(

@@ -166,6 +166,7 @@ def test_a_goal_has_a_ring_in_the_colour_of_who_should_reach_it():
 def test_a_run_is_scored_in_the_original(native):
     smith = native(env="mpe:speaker_listener", algorithm="mappo", envs=4, updates=1)
     smith.train()
+    assert smith.config.sides is None  # so the original's side is that of its own tuned settings
     there = forge.Config(env="pettingzoo:mpe2/simple_speaker_listener_v4")
     result = evaluate(open_lineup(smith.run_dir, there), episodes=2)
     assert result["episode_length"] == 25

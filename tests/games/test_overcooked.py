@@ -265,16 +265,16 @@ def test_a_bad_file_is_explained(content, message, tmp_path):
         ours(f"overcooked:{tmp_path}/kitchen.txt")
 
 
-def test_a_keyword_replaces_the_named_layout_with_a_warning(caplog):
-    assert ours("overcooked:coord_ring", layout=ROWS).inspect().cells.shape == (4, 5)
-    assert "layout in env_kwargs replaces that of 'overcooked:coord_ring'" in caplog.text
+def test_a_named_layout_goes_before_the_keyword_with_a_warning(caplog):
+    assert ours("overcooked:coord_ring", layout=ROWS).inspect().cells.shape == (5, 5)
+    assert "layout in env_kwargs is ignored, since 'overcooked:coord_ring'" in caplog.text
 
 
 def test_a_layout_that_is_named_later_replaces_a_runs_own(native):
     smith = native(env="overcooked", env_kwargs={"layout": ROWS, "max_steps": 9}, updates=1)
     smith.train()
     played = open_lineup(smith.run_dir, forge.Config(env="overcooked:cramped_room")).config
-    assert played.env_kwargs == {"max_steps": 9}
+    assert EnvSource(played).config.env_kwargs == {"max_steps": 9}
 
 
 def test_a_run_keeps_its_kitchen_when_the_file_changes_or_goes(native, tmp_path, caplog):
