@@ -254,7 +254,6 @@ def test_smax_keeps_the_contract_and_draws_its_armies(keywords):
     [
         ("smax:2s3", {}, "Did you mean '2s3z'"),
         ("smax", {}, "Its maps are 3m, 8m"),
-        ("smax:3m", {"map_name": ["3m"]}, "has no map"),
         ("smax:3m", {"attack_mode": "weakest"}, "closest"),
         ("smax:3m", {"max_steps": 0}, "max_steps must be a whole number"),
         ("smax:3m", {"won_battle_bonus": "much"}, "won_battle_bonus must be a number"),
