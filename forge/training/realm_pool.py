@@ -92,8 +92,8 @@ class RealmPool(Ascend[AnyRealm]):
         failures = dict(self.failures)
         for index in failures:
             self._ranges[index] = ranges = [
-                dataclasses.replace(world_range, generation=mix(world_range.generation, 1))
-                for world_range in self._ranges[index]
+                dataclasses.replace(one, generation=mix(one.generation, 1), is_saved=False)
+                for one in self._ranges[index]
             ]
             self.replace(
                 index, (self._realm_spec, *ranges), ranges[0].seed(self._realm_spec.config)

@@ -54,6 +54,12 @@ class Resume:
         run = run_to_resume(config)
         return None if run is None else cls(run, config)
 
+    @property
+    def has_all_worlds(self) -> bool:
+        """Whether `restore_realms` is sure to replace every world."""
+        is_whole = self.checkpoint.has("realms") and not self.checkpoint.meta["inexact"]
+        return is_whole and not self._changes_to(Affects.WORLD | Affects.LAYOUT)
+
     def restore_models(self, lineup: Lineup) -> None:
         """Give the players their saved models, or name the fields that stand in the way."""
         if changed := self._changed("filter_observations", "activation"):  # no shape shows them

@@ -69,6 +69,7 @@ class RunSetup:
         self.lineup = Lineup.new(asked, probe)
         _refuse_unfit(self.lineup, algorithm, probe)
         _check_partners_are_known(asked, algorithm, probe, is_resumed=resume is not None)
+        self._has_saved_worlds = resume is not None and resume.has_all_worlds
         if resume is None:
             self.lineup.take_initial_weights()
         else:
@@ -127,7 +128,8 @@ class RunSetup:
             self._groups,
             *self._classes,
         )
-        ranges = WorldRange(0, config.envs, self.pantheon.updates).split(self.realms)
+        worlds = WorldRange(0, config.envs, self.pantheon.updates, self._has_saved_worlds)
+        ranges = worlds.split(self.realms)
         card = gpu_share(config, cluster.gpus)
         if self._on_device:
             realm_spec = dataclasses.replace(

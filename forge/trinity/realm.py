@@ -1,7 +1,7 @@
 """A realm is a batch of worlds with its God and Swords."""
 
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -41,6 +41,8 @@ class WorldRange:
     worlds: int
     generation: int = 0
     """Differs from launch to launch and for each replacement, to give fresh seeds."""
+    is_saved: bool = False
+    """Whether a checkpoint's worlds are about to replace these."""
 
     def seed(self, config: Config) -> int:
         """The seed of the realm's own generators."""
@@ -61,7 +63,7 @@ class WorldRange:
     def split(self, parts: int) -> list["WorldRange"]:
         """Near-equal ranges."""
         shares = np.array_split(self.first_world + np.arange(self.worlds), parts)
-        return [WorldRange(int(share[0]), len(share), self.generation) for share in shares]
+        return [replace(self, first_world=int(one[0]), worlds=len(one)) for one in shares]
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class NativeRealm(Realm):
         self._inspection = world_range.inspection(self._env, realm_spec.source)
         world_range.start(self._inspection, config)
         validate(self._env, 0)
-        if config.stagger:
+        if config.stagger and not world_range.is_saved:
             leads = world_range.leads(config)
             stagger(self._env, self._inspection.step, leads, world_range.seed(config))
             self._inspection.close()  # its twins have played on

@@ -1,5 +1,7 @@
 """Shaping that fades, worlds that start apart, and schedules that follow the budget."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -97,6 +99,15 @@ def test_a_staggered_run_with_shaping_resumes_exactly(native):
     second = native(resume=first.run_dir)
     run(second, 2)
     assert np.array_equal(weights(whole), weights(second))
+
+
+@pytest.mark.parametrize(("changes", "calls"), [({}, 0), ({"envs": 6}, 1)])
+def test_a_resume_staggers_only_if_some_worlds_are_new(native, monkeypatch, changes, calls):
+    with native(**HINTED | {"stagger": 4, "envs": 4, "realms": 1}) as first:
+        first.run()
+    monkeypatch.setattr("forge.trinity.realm.stagger", stagger := Mock())
+    native(resume=first.run_dir, **changes)
+    assert stagger.call_count == calls
 
 
 def test_worlds_that_cannot_be_saved_cannot_start_apart(native):
