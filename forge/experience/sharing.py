@@ -80,11 +80,11 @@ class Sharing:
         self._cancelled = 0 if is_whole and config.sides is None else None
         self.state = {"pays_fallen": False, "pays_alike": True, "acts_apart": False}
         """What it has seen of the game so far. It is saved."""
-        self._shaping_steps, self._shaping = config.shaping_steps, 0.0
+        self._shaping_steps, self.shaping = config.shaping_steps, 0.0
 
     def fade_shaping(self, agent_steps: int) -> None:
         """Set the weight of the world's shaping, which falls in a line from 1 to 0."""
-        self._shaping = max(self._shaping_steps - agent_steps, 0) / max(self._shaping_steps, 1)
+        self.shaping = max(self._shaping_steps - agent_steps, 0) / max(self._shaping_steps, 1)
 
     def share(
         self,
@@ -103,8 +103,8 @@ class Sharing:
         env, share = self._env, self._team_reward.share
         if self._cancelled is not None:
             self._refuse_opponents(reward)
-        if self._shaping and env.shaping_reward.any():
-            reward += self._shaping * env.shaping_reward * lived
+        if self.shaping and env.shaping_reward.any():
+            reward += self.shaping * env.shaping_reward * lived
         if self.state["pays_alike"] and share < 1 and reward.any():
             self.state["pays_alike"] = False
         if self._pools:

@@ -67,7 +67,7 @@ class God(Role):
         self._handover = Handover(config, env, players, mapping, self.generator)
         self._inputs = ExtraInputs(env, config.critic, any(one.spec.indices for one in players))
         learns = np.array([player.learns for player in players])
-        self._sharing = Sharing(env, config, learns, bool(algorithm and self._algorithm.has_mixer))
+        self.sharing = Sharing(env, config, learns, bool(algorithm and self._algorithm.has_mixer))
         self._actions, self._noise_width = env.new_actions(), noise_width(env)
         self._player = mapping.astype(np.int16)
         self._alive, self._life = np.zeros(env.slots, bool), env.life.copy()
@@ -104,7 +104,7 @@ class God(Role):
     def load_broadcast(self, broadcast: Broadcast) -> Report:
         """Pass the weights on to the Swords, and give the figures logged since the last time."""
         self._handover.league_odds = broadcast.league_odds
-        self._sharing.fade_shaping(broadcast.agent_steps)
+        self.sharing.fade_shaping(broadcast.agent_steps)
         reports = self.swords.call(Sword.load_broadcast, broadcast)
         return add_reports([Report(figures=take_figures(self, "god")), *reports])
 
@@ -199,7 +199,7 @@ class God(Role):
         over = counter.end(self._player, lived, ended, died, env.infos)
         self._handover.end_episodes(over)
         self._alive = lived & ~ended
-        aftermath = self._sharing.share(
+        aftermath = self.sharing.share(
             reward, self._player, lived, acted, fallen, ended & ~truncated, over
         )
         final_obs = self._inputs.final(cut) if truncated.any() else {}
@@ -229,7 +229,7 @@ class God(Role):
             "generator": self.generator.bit_generator.state,
             "slots": [array.copy() for array in self._slot_arrays()],
             **{name: array.copy() for name, array in self.life_counter.under_way.items()},
-            "sharing": dict(self._sharing.state),
+            "sharing": dict(self.sharing.state),
             "swords": self.swords.call(Sword.get_full_state),
         }
 
@@ -242,7 +242,7 @@ class God(Role):
         self.generator.bit_generator.state = state["generator"]
         for array, saved in zip(self._slot_arrays(), state["slots"], strict=True):
             array[:] = saved
-        self._sharing.state = dict(state["sharing"])
+        self.sharing.state = dict(state["sharing"])
         for name, array in self.life_counter.under_way.items():
             array[:] = state[name]
 
