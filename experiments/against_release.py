@@ -21,6 +21,7 @@ from typing import Any
 
 from safetensors.numpy import load_file
 
+from experiments.bench.rows import IPPO, MAPPO
 from experiments.common import fresh, run_parts, show
 
 RELEASE = os.environ.get("RELEASE", "7f0353d")
@@ -29,15 +30,19 @@ TREES = {"now": ROOT, RELEASE: ROOT / "runs" / "releases" / RELEASE}
 SEEDS = range(int(os.environ.get("SEEDS", 3)))
 GOAL = 165
 STEPS = 45_000_000
-PAIRS = 250
+SPEEDS = {"default": ({}, 250), "ippo": (IPPO, 60), "smax": (MAPPO, 5)}
+"""The settings of each speed, and how many pairs of updates measure it."""
 ON_REQUEST = """
-import sys
-from forge.train import launch, read_config
-with launch(read_config(["--run-dir", sys.argv[1]])) as smith:
+import json, sys
+from forge import Config
+from forge.train import launch
+known = {k: v for k, v in json.loads(sys.argv[2]).items() if k in Config.fields or k == "clip"}
+with launch(Config(**known, run_dir=sys.argv[1])) as smith:
     for _ in sys.stdin:
         print(smith.run()["agent_steps_per_s"], flush=True)
 """
-"""Default training that makes one update for each line of its input."""
+"""Training that makes one update for each line of its input. It leaves out the settings that its
+tree lacks: 7f0353d has no `activation` or `final_entropy_share`, and does what `IPPO` asks."""
 SMALL = "--envs 4 --horizon 32"
 SETUPS = [
     "",
@@ -87,6 +92,15 @@ def launch() -> None:
 
 
 def speed() -> None:
+    """Agent-steps per second in default training, and in two of the rows against JaxMARL."""
+    for name, (settings, pairs) in SPEEDS.items():
+        if name == "smax" and not (TREES[RELEASE] / "forge/games/smax.py").exists():
+            print(f"speed smax: not compared, since {RELEASE} has no SMAX.", flush=True)
+        else:
+            compare_speeds(name, settings, pairs)
+
+
+def compare_speeds(label: str, settings: dict[str, Any], pairs: int) -> None:
     """Both runs are open at once and take turns, update by update, since the machine drifts."""
     with contextlib.ExitStack() as stack:
         runs = []
@@ -96,13 +110,14 @@ def speed() -> None:
                 "-c",
                 ON_REQUEST,
                 stack.enter_context(tempfile.TemporaryDirectory()),
+                json.dumps(settings),
             ]
             options = {"cwd": tree, "env": os.environ | {"PYTHONPATH": str(tree)}, "text": True}
             runs.append(
                 stack.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE, **options))
             )
         rows = []
-        for turn in range(5 + PAIRS):
+        for turn in range(5 + pairs):
             order = 1 if turn % 2 else -1
             rows.append([one_update(run) for run in runs[::order]][::order])
     rows = rows[5:]
@@ -112,7 +127,8 @@ def speed() -> None:
     }
     total = sum(1 / then for _, then in rows) / sum(1 / now for now, _ in rows)
     ratios = quantiles(now / then for now, then in rows)
-    show("speed", **rates, ratio_of_totals=round(total, 3), quartiles=[round(x, 3) for x in ratios])
+    quartiles = [round(ratio, 3) for ratio in ratios]
+    show(f"speed {label}", **rates, ratio_of_totals=round(total, 3), quartiles=quartiles)
 
 
 def one_update(run: subprocess.Popen) -> float:

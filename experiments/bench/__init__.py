@@ -1,1 +1,1 @@
-"""Forge against RLlib, Stable-Baselines3 and PufferLib, on the same work and the same cores."""
+"""Forge against JaxMARL, PufferLib, RLlib and Stable-Baselines3, on the same work and cores."""

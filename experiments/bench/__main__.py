@@ -1,14 +1,18 @@
 """Measure Forge and its peers in turns, and write the table in docs/performance.md.
 
 Results are kept in runs/bench/results.json. Only what is missing there, or was measured with
-other sizes or fewer repeats, is measured, unless --fresh is given.
+other sizes or fewer repeats, is measured, unless --fresh is given. Results from another machine
+are dropped.
 """
 
 import argparse
 import json
+import platform
 import subprocess
 import sys
 from collections.abc import Sequence
+
+import torch
 
 from experiments.bench import table
 from experiments.bench.isolation import NotIsolatedError
@@ -24,7 +28,7 @@ def main() -> int:
     all_rows = rows()
     options = read_options(all_rows)
     FOLDER.mkdir(parents=True, exist_ok=True)
-    cache: dict[str, Result] = json.loads(CACHE.read_text()) if CACHE.exists() else {}
+    cache = read_cache()
     current, failed = {}, False
     for row in all_rows:
         chosen = []
@@ -49,6 +53,21 @@ def main() -> int:
     return int(failed)
 
 
+def machine() -> dict[str, str]:
+    """What tells machines apart. Virtual ones give unlike processors the same name."""
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return {"hardware": f"{hardware()} with {vectors}", "host": platform.node()}
+
+
+def read_cache() -> dict[str, Result]:
+    """The kept results that are from this machine."""
+    kept: dict[str, Result] = json.loads(CACHE.read_text()) if CACHE.exists() else {}
+    own = {key: result for key, result in kept.items() if machine().items() <= result.items()}
+    if others := sorted(kept.keys() - own.keys()):
+        print(f"Dropped, since another machine measured them: {', '.join(others)}.", flush=True)
+    return own
+
+
 def measure_in_turns(
     row: Row, contenders: Sequence[Contender], repeats: int, seconds: float
 ) -> dict[str, Result]:
@@ -65,7 +84,7 @@ def measure_in_turns(
                 results.pop(key, None)
                 continue
             if result is not None:
-                facts = {"settings": contender.settings, "repeats": repeats, "hardware": hardware()}
+                facts = {"settings": contender.settings, "repeats": repeats} | machine()
                 results[key] = result | facts
                 print(f"{key}: {result['samples'][-1]:.1f}", flush=True)
     return results

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 import os
+import statistics
 import subprocess
 import tempfile
 import time
@@ -32,7 +33,7 @@ def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Ite
     if row.mode == "goal":
         seconds = GOAL_CAP_SECONDS
     jobs = [
-        Job(contender.trainer, row.mode, contender.settings, layout, seconds)
+        Job(contender.trainer, row.mode, contender.settings, layout, seconds, row.unit)
         for layout in contender.layouts
     ]
     best, result, tried = jobs[0], {"samples": []}, []
@@ -49,7 +50,7 @@ def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Ite
             index = tried.index(max(tried) if row.mode == "speed" else min(tried))
             best, result = jobs[index], trials[index]
 
-    samples = result["samples"]
+    samples, work_rates, best_rates = result["samples"], [], []
     facts = {"layout": best.layout, "tried": list(zip(contender.layouts, tried, strict=False))}
     if samples:
         yield result | facts
@@ -59,6 +60,10 @@ def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Ite
             dataclasses.replace(best, settings=best.settings | {"seed": len(samples)}), log
         )
         samples = samples + result["samples"]
+        if "work_rate" in result:
+            work_rates.append(result["work_rate"])
+            best_rates.append(result["best_rate"])
+            facts |= {"work_rate": statistics.median(work_rates), "best_rate": max(best_rates)}
         yield result | facts | {"samples": samples}
 
 

@@ -1,20 +1,31 @@
 """The table's rows: the work, and who does it."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from configs import Battle, Spread
-from experiments.bench.games import make_world, world_policy
-from experiments.bench.job import GOAL_RETURN, Layout, Mode
+from experiments.bench.arithmetic import cost
+from experiments.bench.games import make_world
+from experiments.bench.job import GOAL_RETURN, Layout, Mode, Unit
 from forge import Config
 from forge.machine import usable_cores
+from forge.models import SurvivalPolicy
+from forge.models.policy import Spec
 from forge.training.placement import choose_precision
 
-RECURRENT_PARAMETERS = 140_000
+PUFFER_MULTIPLY_ADDS = 118 * 128 + 4 * 128 * (128 + 128) + 128 * (3 + 1)
+"""Its Breakout policy's encoder, LSTM and heads. The table shows the count of the real one."""
 _SIZES = ("agents", "envs", "horizon", "epochs", "minibatches", "hidden", "bptt", "lr")
-NAMES = {"forge": "Forge", "rllib": "RLlib", "sb3": "Stable-Baselines3", "puffer": "PufferLib"}
+NAMES = {
+    "forge": "Forge",
+    "jaxmarl": "JaxMARL",
+    "puffer": "PufferLib",
+    "rllib": "RLlib",
+    "sb3": "Stable-Baselines3",
+}
 
 _PLAIN_PPO = {
     "horizon": 128,
@@ -55,6 +66,8 @@ MAPPO = _PLAIN_PPO | {
     "max_grad_norm": 0.25,
 }
 """The settings of JaxMARL's `mappo_rnn_smax`."""
+QUICK = IPPO | {"lr": 3e-3, "gamma": 0.9, "gae_lambda": 0.8}
+"""With the learning rate and discounts of `configs.Spread`."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,7 @@ class Row:
     title: str
     mode: Mode
     contenders: Sequence[Contender]
+    unit: Unit = "agent_steps"
 
 
 def rows() -> list[Row]:
@@ -96,15 +110,27 @@ def rows() -> list[Row]:
     float32 = Contender("forge-float32", world | {"precision": "float32"})
     in_float32 = [] if choose_precision(Config()) == "float32" else [float32]
     few_worlds = world | {"envs": cores}
-    recurrent = _settings(Config(recurrent=True, epochs=1, hidden=_recurrent_hidden()))
+    recurrent = _settings(Config(recurrent=True, epochs=1, precision="float32"))
+    recurrent["hidden"] = _recurrent_hidden()
     spread, tuned_spread = _settings(Spread(epochs=4, hidden=64)), _settings(Spread())
     # The standard map, with one policy that learns from both sides.
     both_sides = {"env_kwargs": {}, "mapping": "spaces", "per_population": {}}
     battle = _settings(Battle(**both_sides, epochs=4, hidden=64))
+
+    def against_jaxmarl(name: str, title: str, mode: Mode, settings: dict[str, Any]) -> Row:
+        # Its own scripts use one device. With one per core, each plays a share of the worlds.
+        devices = [{"devices": n} for n in sorted({1, math.gcd(cores, settings["envs"])})]
+        contenders = [Contender("forge", settings), Contender("jaxmarl", settings, devices)]
+        return Row(name, title, mode, contenders, "env_steps")
+
     return [
+        against_jaxmarl("ippo", "simple_spread, IPPO", "speed", IPPO),
+        against_jaxmarl("ippo256", "simple_spread, IPPO", "speed", IPPO | {"envs": 256}),
+        against_jaxmarl("smax", "SMAX 2s3z, recurrent MAPPO", "speed", MAPPO),
+        against_jaxmarl("ippo-goal", f"simple_spread to a return of {GOAL_RETURN}", "goal", QUICK),
         Row(
             "world",
-            "Default training",
+            "Default training, in Forge's own world",
             "speed",
             [
                 Contender("forge", world),
@@ -115,7 +141,7 @@ def rows() -> list[Row]:
         ),
         Row(
             "spread",
-            "simple_spread_v4",
+            "PettingZoo's simple_spread_v4",
             "speed",
             [
                 Contender("forge", spread),
@@ -125,22 +151,19 @@ def rows() -> list[Row]:
         ),
         Row(
             "goal",
-            f"simple_spread_v4 to a return of {GOAL_RETURN}",
+            f"PettingZoo's simple_spread_v4 to a return of {GOAL_RETURN}",
             "goal",
             [Contender("forge", tuned_spread), Contender("rllib", tuned_spread, recipes)],
         ),
         Row(
             "battle",
-            "battle_v4",
+            "PettingZoo's battle_v4",
             "speed",
             [Contender("forge", battle), Contender("rllib", battle, runners)],
         ),
-        Row("ippo", "simple_spread, IPPO", "speed", [Contender("forge", IPPO)]),
-        Row("ippo256", "simple_spread, IPPO", "speed", [Contender("forge", IPPO | {"envs": 256})]),
-        Row("smax", "SMAX 2s3z, recurrent MAPPO", "speed", [Contender("forge", MAPPO)]),
         Row(
             "recurrent",
-            "Recurrent policy",
+            "Recurrent policy, each in its own game",
             "speed",
             [Contender("forge", recurrent), Contender("puffer", recurrent, puffer)],
         ),
@@ -165,11 +188,11 @@ def _settings(config: Config) -> dict[str, Any]:
 
 
 def _recurrent_hidden() -> int:
-    """The smallest `hidden` that gives each population's policy the parameters wanted."""
-    world = make_world(Config(), 1)
+    """The smallest `hidden` whose forward pass has no fewer multiply-adds than PufferLib's."""
+    team = make_world(Config(), 1).teams[0]
+    spec = Spec(team.observation_space, team.action_space)
 
-    def parameters(hidden: int) -> int:
-        policy = world_policy(world, hidden, recurrent=True)
-        return sum(tensor.numel() for tensor in policy.parameters())
+    def forward(hidden: int) -> int:
+        return cost(SurvivalPolicy(spec, hidden, recurrent=True), spec, Config()).forward
 
-    return next(size for size in itertools.count(8, 8) if parameters(size) >= RECURRENT_PARAMETERS)
+    return next(size for size in itertools.count(64, 8) if forward(size) >= PUFFER_MULTIPLY_ADDS)

@@ -15,28 +15,59 @@ _VARIANTS = {
     "forge-local": "Forge, `--ray local`",
     "forge-full": "Forge, with the default's worlds",
 }
-_NOTES = f"""\
-- Speeds count living agents, over whole iterations after a warm-up. An iteration of over \
-{LONG_ITERATION_SECONDS:.0f} s is measured without one. Each of a peer's layouts is tried once, \
-and the best is repeated, in turns with Forge.
-- In the built-in world the peers get Forge's encoder and shared layers of the same width, with \
-untied weights, in float32. They train one policy without action masks, where Forge trains one \
-per population with masks. In the other games all have separate actors and critics, and only \
-Forge filters observations and scales returns.
-- The return is the mean per agent over {GOAL_WINDOW} iterations. Its clock leaves out start-up, \
-and each repeat has its own seed. RLlib gets the better of Forge's hyperparameters and smaller \
-minibatches at a lower rate.
-- PufferLib plays its own C Breakout with its LSTM policy and Adam, at the same batch and number \
-of gradient steps; `pass_size` is the rows in one forward pass. Forge plays the built-in world.
+_GENERAL = f"""\
+- Speeds are over whole iterations after a warm-up, which one of over \
+{LONG_ITERATION_SECONDS:.0f} s goes without. Agent-steps count living agents, and an env-step is \
+one tick of one world. Each of a peer's layouts is tried once, and the best is repeated, in turns \
+with Forge. Peers compute in float32.
+- Multiply-adds are those of the network's matrix products for one agent-step, forward. Forge's \
+share of the limit is what its row needs per second, to act and to go forward and back in every \
+epoch, over the best rate of a large product in that precision on all cores, which is timed \
+after each sample.
+- In Forge's own world each of 8 populations has a policy. Its weights are tied by the map's \
+symmetries, so it has fewer parameters than multiply-adds. Most of its inputs are zeros, which the \
+first layer skips in float32; they are left out of its share."""
+_NOTES = {
+    ("ippo", "ippo256", "smax", "ippo-goal"): """\
+- JaxMARL's games run under a jitted PPO in `experiments/bench`, without the time to compile. Both \
+sides have the same network, Adam, and the settings of JaxMARL's scripts, but no annealing, value \
+clipping or filters. Forge plays its own compiled games, writes metrics, and adds a value after \
+simple_spread's last tick.""",
+    ("smax",): """\
+- In SMAX the actor and the critic share one GRU, as in Forge's default policy. JaxMARL's own \
+script has one for each, and a fifth more multiply-adds. JaxMARL computes for dead agents too, and \
+Forge does not.""",
+    ("world",): """\
+- In Forge's own world the peers get Forge's encoder and shared layers of the same width, with \
+untied weights. They train one policy without action masks, where Forge has masks.""",
+    ("spread", "goal", "battle"): """\
+- In PettingZoo's games all have separate actors and critics, and only Forge filters observations \
+and scales returns.""",
+    ("goal", "ippo-goal"): f"""\
+- The return is the mean per agent over {GOAL_WINDOW} iterations, in episodes of 25 ticks. Its \
+clock leaves out start-up, and each repeat has its own seed.""",
+    ("ippo-goal",): """\
+- For the return, Forge and JaxMARL both have a higher learning rate and shorter discounts than \
+JaxMARL's script.""",
+    ("goal",): """\
+- RLlib gets the better of Forge's hyperparameters and smaller minibatches at a lower rate.""",
+    ("recurrent",): """\
+- The recurrent row's games differ: PufferLib plays its C Breakout with its LSTM policy, and Forge \
+its own world with a GRU, at the least width that has as many multiply-adds. The batch, the \
+number of gradient steps and Adam are the same. `pass_size` is the rows in one forward pass.""",
+    ("launch",): """\
 - Launches time the whole process, with warm caches, and Forge starts as `forge.train` does. The \
-first update covers one world per core, except where the table says otherwise."""
+first update covers one world per core, except where the table says otherwise.""",
+}
+"""By the rows that they explain."""
 
 
 def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
     """`results` is keyed by "row/contender"; what it lacks is left out."""
     lines = [
-        "| Work | Trainer | Median | Range | Forge's lead | Parameters | Layout |",
-        "|---|---|--:|--:|--:|--:|---|",
+        "| Work | Trainer | Median | Range | Forge's lead | Share of the limit | Multiply-adds "
+        "| Parameters | Layout |",
+        "|---|---|--:|--:|--:|--:|--:|--:|---|",
     ]
     for row in rows:
         title = _title(row)
@@ -45,7 +76,9 @@ def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
                 ours = results.get(f"{row.name}/{contender.against}")
                 lines.append(f"| {' | '.join([title, *_cells(row, contender, result, ours)])} |")
                 title = ""
-    return "\n".join([*lines, "", _provenance(results), "", _NOTES])
+    shown = {key.partition("/")[0] for key in results}
+    notes = [note for names, note in _NOTES.items() if shown.intersection(names)]
+    return "\n".join([*lines, "", _provenance(results), "", _GENERAL, *notes])
 
 
 def publish(table: str, page: Path) -> bool:
@@ -58,7 +91,7 @@ def publish(table: str, page: Path) -> bool:
 
 
 def _title(row: Row) -> str:
-    unit = "agent-steps/s" if row.mode == "speed" else "seconds"
+    unit = f"{row.unit.replace('_', '-')}/s" if row.mode == "speed" else "seconds"
     if row.mode == "launch":
         return f"{row.title}, {unit}"
     sizes = "{envs} envs x {horizon} ticks, epochs {epochs}, minibatches {minibatches}"
@@ -85,14 +118,26 @@ def _cells(row: Row, contender: Contender, result: Result, ours: Result | None) 
         figure(median),
         f"{figure(min(samples))} to {figure(max(samples))}" if len(set(samples)) > 1 else "",
         lead,
-        f"{result['parameters']:,}",
+        *_arithmetic(result),
         ", ".join(f"{name} {value}" for name, value in layout.items()),
+    ]
+
+
+def _arithmetic(result: Result) -> list[str]:
+    """The cells of the share of the limit, the multiply-adds and the parameters."""
+    share, skipped, policies = "", result.get("skipped"), result.get("policies", 1)
+    if best := result.get("best_rate"):
+        share = f"{result['work_rate'] / best:.0%} of {best / 1e9:.0f}G/s"
+    return [
+        share,
+        f"{result['multiply_adds']:,}" + (f" and {skipped:,} by zero" if skipped else ""),
+        (f"{policies} x " if policies > 1 else "") + f"{result['parameters']:,}",
     ]
 
 
 def _provenance(results: dict[str, Result]) -> str:
     found = results.values()
     repeats = " or ".join(map(str, sorted({result["repeats"] for result in found})))
-    hardware = "; ".join(sorted({result["hardware"] for result in found}))
+    (hardware,) = {result["hardware"] for result in found}  # a table is of one machine
     versions = sorted({" ".join(pair) for result in found for pair in result["versions"].items()})
     return f"`make bench`: medians of {repeats} on {hardware}. Versions: {', '.join(versions)}."

@@ -9,24 +9,32 @@ import time
 from collections import deque
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any, get_args
 
-from experiments.bench.job import GOAL_RETURN, GOAL_WINDOW, LONG_ITERATION_SECONDS, Iterate, Job
+from experiments.bench.job import (
+    GOAL_RETURN,
+    GOAL_WINDOW,
+    LONG_ITERATION_SECONDS,
+    Iterate,
+    Job,
+    Unit,
+)
 
 
-def speed(iterate: Iterate, job: Job) -> list[float]:
-    """Agent-steps per second in one window, after a shorter one to warm up."""
+def speed(iterate: Iterate, job: Job) -> dict[str, Any]:
+    """Steps per second in one window, after a shorter one to warm up."""
     for least_seconds in job.seconds / 3, job.seconds:
-        steps, iterations, started = 0, 0, time.perf_counter()
-        while not steps or time.perf_counter() - started < least_seconds:
-            steps += iterate().agent_steps
-            iterations += 1
+        done, started = [], time.perf_counter()
+        while not done or time.perf_counter() - started < least_seconds:
+            done.append(iterate())
         seconds = time.perf_counter() - started
-        if seconds / iterations >= LONG_ITERATION_SECONDS:
+        if seconds / len(done) >= LONG_ITERATION_SECONDS:
             break  # in so long an iteration, warming up is lost in the noise
-    return [steps / seconds]
+    rates = {unit: sum(getattr(one, unit) for one in done) / seconds for unit in get_args(Unit)}
+    return {"samples": [rates[job.unit]], "agent_steps_per_s": rates["agent_steps"]}
 
 
-def goal(iterate: Iterate, job: Job) -> list[float]:
+def goal(iterate: Iterate, job: Job) -> dict[str, Any]:
     """Seconds of training until the recent returns reach the goal; infinite past the cap."""
     recent: deque[float] = deque(maxlen=GOAL_WINDOW)
     started = time.perf_counter()
@@ -35,14 +43,14 @@ def goal(iterate: Iterate, job: Job) -> list[float]:
             recent.append(mean_return)
             print(f"{time.perf_counter() - started:.1f} s: return {mean_return:.2f}", flush=True)
         if len(recent) == GOAL_WINDOW and statistics.mean(recent) >= GOAL_RETURN:
-            return [time.perf_counter() - started]
-    return [math.inf]
+            return {"samples": [time.perf_counter() - started]}
+    return {"samples": [math.inf]}
 
 
-def launch(iterate: Iterate, job: Job) -> list[float]:
+def launch(iterate: Iterate, job: Job) -> dict[str, Any]:
     """The time of day at which the first update ends. The parent knows when it launched us."""
     iterate()
-    return [time.time()]
+    return {"samples": [time.time()]}
 
 
 def main(job_file: str, result_file: str) -> None:
@@ -50,9 +58,14 @@ def main(job_file: str, result_file: str) -> None:
     trainer = importlib.import_module(f"experiments.bench.trainers.{job.trainer}")
     measure = {"speed": speed, "goal": goal, "launch": launch}[job.mode]
     with trainer.start(job) as (iterate, facts):
-        samples = measure(iterate, job)
+        result = measure(iterate, job)
+    if job.mode == "speed" and "trained_multiply_adds" in facts:
+        from experiments.bench.arithmetic import best_rate  # late, as it loads torch
+
+        result["work_rate"] = result["agent_steps_per_s"] * facts["trained_multiply_adds"]
+        result["best_rate"] = best_rate(facts["resolved"]["precision"])
     versions = {package: version(package) for package in trainer.PACKAGES}
-    Path(result_file).write_text(json.dumps({"samples": samples, "versions": versions, **facts}))
+    Path(result_file).write_text(json.dumps(result | facts | {"versions": versions}))
 
 
 if __name__ == "__main__":

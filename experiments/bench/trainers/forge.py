@@ -3,8 +3,9 @@
 import contextlib
 import json
 from collections.abc import Iterator
+from typing import get_args
 
-from experiments.bench.job import Iterate, Iteration, Job
+from experiments.bench.job import Iterate, Iteration, Job, Unit
 from forge.train import launch
 
 PACKAGES = ("forge-marl", "ray", "torch", "numba", "pettingzoo", "mpe2", "magent2")
@@ -13,16 +14,25 @@ PACKAGES = ("forge-marl", "ray", "torch", "numba", "pettingzoo", "mpe2", "magent
 @contextlib.contextmanager
 def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
     with launch(job.config.replace(run_dir="run")) as smith:
+        last = dict.fromkeys(get_args(Unit), 0)
 
         def iterate() -> Iteration:
-            before = smith.pantheon.agent_steps
-            metrics = smith.run()
-            return Iteration(metrics["agent_steps"] - before, metrics["return"])
+            nonlocal last
+            before, last = last, smith.run()
+            agent_steps, env_steps = (last[unit] - before[unit] for unit in get_args(Unit))
+            return Iteration(agent_steps, last["return"], env_steps)
 
         resolved = json.loads((smith.run_dir / "config.json").read_text())
-        policy = next(iter(smith.pantheon.player_models.values())).policy
+        model, *others = smith.pantheon.player_models.values()
         facts = {
-            "parameters": sum(tensor.numel() for tensor in policy.parameters()),
+            "parameters": sum(tensor.numel() for tensor in model.policy.parameters()),
+            "policies": 1 + len(others),
             "resolved": {name: resolved[name] for name in ("realms", "precision")},
         }
         yield iterate, facts
+
+    from experiments.bench.arithmetic import cost  # late, so that a launch does not wait for it
+
+    each = cost(model.policy, model.spec, smith.config)
+    facts |= {"multiply_adds": each.forward, "skipped": each.zeros}
+    facts["trained_multiply_adds"] = each.in_training(smith.config.epochs)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 from pufferlib import pufferl
 
-from experiments.bench.job import Iterate, Iteration, Job
+from experiments.bench.job import Iterate, Iteration, Job, sizes
 
 PACKAGES = ("pufferlib", "torch")
 GAME = "puffer_breakout"
@@ -53,7 +53,7 @@ def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
         return Iteration(trainer.global_step - before)
 
     try:
-        yield iterate, {"parameters": trainer.model_size}
+        yield iterate, sizes([tensor.shape for tensor in trainer.policy.parameters()])
     finally:
         trainer.utilization.stop()
         env.close()

@@ -14,7 +14,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from experiments.bench import games
 from experiments.bench.isolation import require_isolation
-from experiments.bench.job import Iterate, Iteration, Job
+from experiments.bench.job import Iterate, Iteration, Job, sizes
 from forge.config import Config
 
 PACKAGES = ("ray", "torch", "pettingzoo", "mpe2", "magent2")
@@ -75,7 +75,7 @@ def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
             return Iteration(counted - before, None if math.isnan(total) else float(total) / agents)
 
         weights = algorithm.learner_group.get_weights()[POLICY].values()
-        yield iterate, {"parameters": sum(math.prod(tensor.shape) for tensor in weights)}
+        yield iterate, sizes([tensor.shape for tensor in weights])
 
 
 def _ppo(job: Job, agents: int) -> PPOConfig:

@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
-from experiments.bench.job import Iterate, Iteration, Job
+from experiments.bench.job import Iterate, Iteration, Job, sizes
 from experiments.bench.trainers.vector_envs import GamesVecEnv, PooledVecEnv, WorldVecEnv
 
 PACKAGES = ("stable-baselines3", "torch", "pettingzoo", "mpe2")
@@ -84,4 +84,4 @@ def start(job: Job) -> Iterator[tuple[Iterate, dict]]:
         model.learn(batch, log_interval=None, reset_num_timesteps=False)
         return Iteration(model.num_timesteps - before)
 
-    yield iterate, {"parameters": sum(tensor.numel() for tensor in model.policy.parameters())}
+    yield iterate, sizes([tensor.shape for tensor in model.policy.parameters()])
