@@ -32,8 +32,10 @@ def all_rows():
 
 @pytest.fixture
 def ppo():
-    pytest.importorskip("jaxmarl")
-    return pytest.importorskip("experiments.bench.trainers.jitted_ppo")
+    jax = pytest.importorskip("jax")
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
+    yield pytest.importorskip("experiments.bench.trainers.jitted_ppo")
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def survival_cost(hidden, recurrent):
@@ -140,7 +142,8 @@ def test_the_jitted_ppo_learns_and_remembers_only_with_a_gru(ppo, recurrent):
         state = jnp.where(tick == 1, reset(key)[0][0], cue), 1 - tick
         return state, look(*state), 1.0 * (actions == cue), (tick == 1)[None]
 
-    game = SimpleNamespace(reset=reset, step=step, env=SimpleNamespace(num_agents=1))
+    env = SimpleNamespace(num_agents=1)
+    game = SimpleNamespace(reset=reset, step=step, env=env, truncates=False)
     small = {"recurrent": recurrent, "hidden": 8, "horizon": 8, "lr": 1e-2, "epochs": 1}
     config = Config(**IPPO | small)
     learner = jax.pmap(functools.partial(ppo.begin, config, game, 64), ppo.CORES)(np.zeros(1, int))

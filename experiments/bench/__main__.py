@@ -8,9 +8,11 @@ are dropped.
 import argparse
 import json
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 
@@ -54,9 +56,12 @@ def main() -> int:
 
 
 def machine() -> dict[str, str]:
-    """What tells machines apart. Virtual ones give unlike processors the same name."""
+    """What tells machines apart. Virtual ones give unlike hosts and processors the same names."""
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model = re.findall(r"^(?:cpu family|model|stepping)\s*: (.*)", text, re.MULTILINE)[:3]
     vectors = torch.backends.cpu.get_cpu_capability()
-    return {"hardware": f"{hardware()} with {vectors}", "host": platform.node()}
+    return {"hardware": f"{hardware()} with {vectors}", "host": " ".join([platform.node(), *model])}
 
 
 def read_cache() -> dict[str, Result]:

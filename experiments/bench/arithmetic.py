@@ -15,7 +15,7 @@ from forge.machine import usable_cores
 from forge.models import SurvivalPolicy
 from forge.models.policy import INDEX_KEY, Inputs, Policy, Spec
 
-_SIDE, _TIMING_SECONDS = 1536, 0.4
+_SIDE, _TIMING_SECONDS = 1024, 0.5
 
 
 class Cost(NamedTuple):

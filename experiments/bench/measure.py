@@ -15,6 +15,7 @@ from typing import Any
 
 import psutil
 
+from experiments.bench.arithmetic import best_rate
 from experiments.bench.isolation import isolate
 from experiments.bench.job import GOAL_CAP_SECONDS, Job
 from experiments.bench.rows import Contender, Row
@@ -60,9 +61,10 @@ def measure(row: Row, contender: Contender, repeats: int, seconds: float) -> Ite
             dataclasses.replace(best, settings=best.settings | {"seed": len(samples)}), log
         )
         samples = samples + result["samples"]
-        if "work_rate" in result:
-            work_rates.append(result["work_rate"])
-            best_rates.append(result["best_rate"])
+        if row.mode == "speed" and contender.trainer == "forge":
+            work_rates.append(result["agent_steps_per_s"] * result["trained_multiply_adds"])
+            # Here, since Forge limits the threads of the process that it trains in.
+            best_rates.append(best_rate(result["resolved"]["precision"]))
             facts |= {"work_rate": statistics.median(work_rates), "best_rate": max(best_rates)}
         yield result | facts | {"samples": samples}
 

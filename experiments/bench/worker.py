@@ -59,11 +59,6 @@ def main(job_file: str, result_file: str) -> None:
     measure = {"speed": speed, "goal": goal, "launch": launch}[job.mode]
     with trainer.start(job) as (iterate, facts):
         result = measure(iterate, job)
-    if job.mode == "speed" and "trained_multiply_adds" in facts:
-        from experiments.bench.arithmetic import best_rate  # late, as it loads torch
-
-        result["work_rate"] = result["agent_steps_per_s"] * facts["trained_multiply_adds"]
-        result["best_rate"] = best_rate(facts["resolved"]["precision"])
     versions = {package: version(package) for package in trainer.PACKAGES}
     Path(result_file).write_text(json.dumps(result | facts | {"versions": versions}))
 

@@ -22,6 +22,9 @@ COMPILED = ROOT / "runs/bench/jax"
 class Spread:
     """One world of simple_spread. Its arrays have a row for each agent."""
 
+    truncates = True
+    """Whether a value follows an episode's end. JaxMARL's script has none, and learns slower."""
+
     def __init__(self) -> None:
         import jaxmarl
 
@@ -49,6 +52,8 @@ class Spread:
 
 class Smax(Spread):
     """One battle, with MAPPO's inputs: the agent's index, and the state for the critic."""
+
+    truncates = False
 
     def __init__(self, map_name: str) -> None:
         from jaxmarl.environments.smax import HeuristicEnemySMAX, map_name_to_scenario

@@ -109,7 +109,7 @@ def update(config: Config, game: Any, learner: Learner) -> tuple[Learner, tuple[
 
 
 def advantages(config: Config, ticks: Tick, last_value: Array) -> Array:
-    """GAE [ticks, rows]. As in JaxMARL, no value follows an episode's end."""
+    """GAE [ticks, rows]. A value after an episode's end must be in its last reward."""
     onward = config.gamma * ~ticks.ended
     errors = ticks.reward + onward * jnp.vstack([ticks.value[1:], last_value]) - ticks.value
 
@@ -162,8 +162,10 @@ def _tick(
     action = jax.random.categorical(keys[0], log_probs)
     states, *results = jax.vmap(game.step)(keys[1:], play.worlds, action.reshape(worlds, -1))
     seen, reward, ended = _merged(results)
-    tick = Tick(play.seen, action, _taken(log_probs, action), value, reward, ended)
     earned = play.earned + reward
+    if game.truncates:  # the last value stands in for the next, which saves a pass
+        reward += config.gamma * value * ended
+    tick = Tick(play.seen, action, _taken(log_probs, action), value, reward, ended)
     return Play(states, seen, memory * ~ended[:, None], earned * ~ended), (tick, earned * ended)
 
 
