@@ -1,4 +1,4 @@
-"""Default training against an earlier commit's, in turns: speed, launch, learning and weights.
+"""Training against an earlier commit's, in turns: speed, launch, learning and weights.
 
 `RELEASE=commit SEEDS=3 python -m experiments.against_release [parts]`. Each side is
 `forge.train` as a user starts it, in a copy of its own tree.
