@@ -15,7 +15,7 @@ from forge.config import NOT_BY_ALGORITHM, Config, Setting
 from forge.config.settings import own_setting
 from forge.errors import UsageError, suggest
 from forge.experience import targets
-from forge.experience.batch import Batch, Joint
+from forge.experience.batch import Batch, FastLoss, Joint
 from forge.experience.life_stats import LifeStats
 from forge.experience.minibatches import whole
 from forge.experience.returns import advantages
@@ -274,6 +274,13 @@ class Algorithm:
         """
         raise UsageError(f"{type(self).__name__} must define loss(self, batch, outputs).")
 
+    def fast_loss(self, population: int) -> FastLoss | None:
+        """`loss` on arrays, for a policy with a `fast_pass`, or None to use `loss` itself.
+
+        A subclass that overrides `loss` loses it.
+        """
+        return None
+
     def log_prob_and_entropy(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Tensor]:
         """Under `outputs`, the log-probability [N] of the batch's actions, and the entropy [N]."""
         actions = self.models[batch.population].spec.actions
@@ -353,6 +360,7 @@ def refuse_open_bounds(algorithm: Any, specs: Sequence[Spec]) -> None:
 def _withdraw_claims(cls: type) -> None:
     withdraw(cls, "runs_on_device", _HOST_HOOKS, False)
     withdraw(cls, "loss_is_capturable", ["loss"], False)
+    withdraw(cls, "fast_loss", ["loss"], Algorithm.fast_loss)
     withdraw(cls, "changes_rewards", ["rewards"], True)
     withdraw(cls, "action_rule", ["choose"], f"{cls.__module__}.{cls.__qualname__}")
 

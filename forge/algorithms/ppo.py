@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017), with GAE along each life."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +11,13 @@ from torch import Tensor
 
 from forge.algorithms.base import Algorithm
 from forge.config import setting
-from forge.experience.batch import Batch
+from forge.experience.batch import Batch, FastLoss
 from forge.experience.rollout import Rollout
 from forge.kernels.guard import can_compile
-from forge.kernels.ppo_loss import ppo_loss
+from forge.kernels.ppo_loss import PLAYED, ppo_loss, ppo_slopes
 from forge.models.distribution import log_prob_and_entropy
 from forge.models.policy import Outputs
-from forge.spaces import ActionLayout
+from forge.spaces import ActionLayout, Table
 
 TERMS = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
 
@@ -49,15 +50,23 @@ class PPO(Algorithm):
         return rollout
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        config, population = self.config, batch.population
-        model, entropy = self.models[population], self.entropy[population]
-        weights = LossWeights(self.clip, config.value_weight, entropy, model.value_unit)
-        loss, terms = clipped_loss(
-            model.spec.actions, weights, batch, outputs.params, outputs.value
-        )
-        for name, term in zip(TERMS, terms, strict=True):
-            self.log(name, term, population)
+        population = batch.population
+        actions, weights = self.models[population].spec.actions, _weights(self, population)
+        loss, terms = clipped_loss(actions, weights, batch, outputs.params, outputs.value)
+        _log_terms(self, terms, population)
         return loss
+
+    def fast_loss(self, population: int) -> FastLoss | None:
+        """Only for discrete actions."""
+        actions, weights = self.models[population].spec.actions, _weights(self, population)
+
+        def slopes(played: Table, params: np.ndarray, value: np.ndarray) -> Sequence[np.ndarray]:
+            columns = [played[name] for name in PLAYED]
+            loss, terms, found = ppo_slopes(params, value, columns, actions.branches, weights)
+            _log_terms(self, terms, population)
+            return found if math.isfinite(loss) else [np.nan * one for one in found]
+
+        return None if actions.dimensions else slopes
 
 
 class LossWeights(NamedTuple):
@@ -66,6 +75,16 @@ class LossWeights(NamedTuple):
     entropy: float | Tensor
     value_scale: float | Tensor
     """The unit in which the value's error counts."""
+
+
+def _weights(ppo: PPO, population: int) -> LossWeights:
+    unit = ppo.models[population].value_unit
+    return LossWeights(ppo.clip, ppo.config.value_weight, ppo.entropy[population], unit)
+
+
+def _log_terms(ppo: PPO, terms: Sequence[Any], population: int) -> None:
+    for name, term in zip(TERMS, terms, strict=True):
+        ppo.log(name, term, population)
 
 
 def clipped_loss(

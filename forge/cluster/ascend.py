@@ -96,6 +96,14 @@ class Ascend(Closing, Generic[Disciple]):
         calls = self._start(method.__name__, args, None, to, hold=False)
         return list(self.synchronize(calls, tolerate=tolerate).values())
 
+    @waits
+    def call_local(self, method: Callable[[Disciple, *Args], Result], *args: *Args) -> Result:
+        """The result of a lone disciple without a cluster or a seed, at far less cost a call."""
+        (disciple,) = self._disciples
+        if disciple.broken is not None:
+            raise disciple.broken
+        return getattr(disciple.target, method.__name__)(*args)
+
     def call_each(
         self, method: Callable[[Disciple, *Args], Result], each: Sequence[tuple[*Args]]
     ) -> list[Result]:

@@ -27,11 +27,11 @@ class Arrays:
 
     def may_be_set(self, flags: Array) -> bool:
         """False only if no flag is set."""
-        return flags.any()
+        return bool(np.count_nonzero(flags))  # several times quicker than any() for a small array
 
     def narrow(self, flags: Array) -> np.ndarray | slice:
         """An index that takes the rows whose flag is set, and perhaps others."""
-        return np.flatnonzero(flags)
+        return flags.nonzero()[0]
 
     def add_at(self, total: Array, index: Array, values: Array) -> Array:
         """`total` [bins] with `values` [N] added at `index` [N]. It may change `total`."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forge.experience.batch import Batch, Joint, Rows, numbered_together
+from forge.experience.batch import Batch, FastLoss, Joint, Rows, numbered_together
 from forge.experience.returns import NOTHING, sequences
 from forge.experience.rollout import Rollout
 from forge.models.filters import RETURNS_KEY
@@ -93,6 +93,18 @@ class Minibatches:
         if not np.isfinite(summed.item()):  # so that the Pantheon skips the step
             totals = [np.full_like(total, np.nan) for total in totals]
         return {p: Gradient(total, counts[p]) for p, total in zip(counts, totals, strict=True)}
+
+    def fast_gradients(
+        self, joint: Joint, loss_of: Callable[[int], FastLoss | None]
+    ) -> dict[int, Gradient] | None:
+        """As `gradients`, for a lone population whose loss and policy work on arrays. Else None."""
+        if len(self.models) > 1 or not joint.populations:
+            return None
+        (population,) = joint.populations
+        if not ((loss := loss_of(population)) and (model := self.models[population].frozen(True))):
+            return None
+        total = joint.frozen_gradient(population, model, loss)
+        return {population: Gradient(total, len(joint.rows(population)))}
 
     def moments(self, population: int) -> dict[str, Moments]:
         """The moments of the advantages and the targets, for the Pantheon to pool."""

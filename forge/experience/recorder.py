@@ -1,5 +1,6 @@
 """Records the actions in slots as a rollout that is linked along lives."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,13 @@ import numpy as np
 from forge.experience.returns import NOTHING, discounted_sums, leading_to
 from forge.experience.rollout import Rollout
 from forge.experience.teams import with_mates
+from forge.kernels.jit import jit
 from forge.models.policy import TEAM_KEY
 from forge.spaces import Table
+
+_OPENED = operator.itemgetter(
+    "player", "place", "tick", "state", "earlier", "reward", "following", "closed"
+)
 
 
 class Recorder:
@@ -29,33 +35,25 @@ class Recorder:
             self.rollout.extend(self._carried)
             self._carried = None
 
-    def add(self, obs: Table, slots: np.ndarray, players: np.ndarray, tick: int) -> slice:
-        """Open a row for each slot, which closes the one before it in the same life."""
-        rollout, before = self.rollout, self.open_row[slots]
-        rows = rollout.observe(obs, slots)
-        rollout["player"][rows] = players
-        rollout["place"][rows], rollout["tick"][rows] = self._global_slots[slots], tick
-        rollout["state"][rows] = self.state[slots]
-        rollout["earlier"][rows] = self.earlier[slots]
-        self.open_row[slots] = added = np.arange(rows.start, rows.stop)
-        linked = before != NOTHING
-        before = before[linked]
-        rollout["following"][before] = added[linked]
-        rollout["closed"][before] = True
-        return rows
+    def add(
+        self, obs: Table, slots: np.ndarray, players: np.ndarray, tick: int
+    ) -> tuple[slice, Table]:
+        """Open a row for each slot, which closes the one before it in the same life.
+
+        Gives the rows, and their observations.
+        """
+        rows, seen = self.rollout.observe(obs, slots)
+        own = self.open_row, self._global_slots, self.state, self.earlier
+        _open_rows(rows.start, slots, players, tick, *own, *_OPENED(self.rollout.columns))
+        return rows, seen
 
     def credit(self, reward: np.ndarray) -> None:
         """Add each slot's reward [slots] to its life's last action."""
-        paid = np.flatnonzero((reward != 0) & (self.open_row != NOTHING))
-        self.rollout["reward"][self.open_row[paid]] += reward[paid]
+        _credit(reward, self.open_row, self.rollout.columns["reward"])
 
-    def end(self, slots: np.ndarray) -> None:
-        """End lives. Those that still have an open row were terminated."""
-        rows = self.open_row[slots]
-        self.rollout["closed"][rows[rows != NOTHING]] = True
-        self.open_row[slots] = NOTHING
-        self.state[slots] = 0
-        self.earlier[slots] = 0
+    def end(self, ended: np.ndarray) -> None:
+        """End the lives that are flagged [slots]. Those with an open row were terminated."""
+        _end_lives(ended, self.open_row, self.state, self.earlier, self.rollout.columns["closed"])
 
     def finish(
         self, gamma: float, whole_lives: bool, cut: np.ndarray, ends: slice, waiting: np.ndarray
@@ -125,3 +123,57 @@ def held_back(
         waits = np.isin(rollout.joint_ticks(by, rows), np.concatenate(unfinished))
         held[group] = np.concatenate([dead[group], rows[waits]])
     return held
+
+
+@jit
+def _open_rows(
+    first: int,
+    slots: np.ndarray,
+    players: np.ndarray,
+    now: int,
+    open_row: np.ndarray,  # this and the next three are by slot
+    global_slot: np.ndarray,
+    slot_state: np.ndarray,
+    slot_earlier: np.ndarray,
+    player: np.ndarray,  # the rest are the rollout's `_OPENED` columns
+    place: np.ndarray,
+    tick: np.ndarray,
+    state: np.ndarray,
+    earlier: np.ndarray,
+    reward: np.ndarray,
+    following: np.ndarray,
+    closed: np.ndarray,
+) -> None:
+    for index in range(len(slots)):
+        row, slot = first + index, slots[index]
+        player[row], place[row], tick[row] = players[index], global_slot[slot], now
+        earlier[row], reward[row] = slot_earlier[slot], 0
+        following[row], closed[row] = NOTHING, False
+        for at in range(state.shape[1]):
+            state[row, at] = slot_state[slot, at]
+        if open_row[slot] != NOTHING:
+            following[open_row[slot]], closed[open_row[slot]] = row, True
+        open_row[slot] = row
+
+
+@jit
+def _credit(paid: np.ndarray, open_row: np.ndarray, reward: np.ndarray) -> None:
+    for slot, row in enumerate(open_row):
+        if row != NOTHING:
+            reward[row] += paid[slot]
+
+
+@jit
+def _end_lives(
+    ended: np.ndarray,
+    open_row: np.ndarray,
+    state: np.ndarray,
+    earlier: np.ndarray,
+    closed: np.ndarray,
+) -> None:
+    for slot, row in enumerate(open_row):
+        if ended[slot]:
+            if row != NOTHING:
+                closed[row] = True
+            open_row[slot], earlier[slot] = NOTHING, 0
+            state[slot].fill(0)

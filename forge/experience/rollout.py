@@ -31,7 +31,8 @@ class Rollout:
         self, obs: Table, columns: Table, group: int, teams: np.ndarray, sides: np.ndarray
     ) -> None:
         """`teams` and `sides` have those of each slot of one world."""
-        self.obs, self._columns = obs, columns
+        self.obs, self.columns = obs, columns
+        """Both have room for rows past `size`."""
         self.group, self.teams, self.sides = group, teams, sides
         self.size = len(columns["reward"])
 
@@ -54,8 +55,8 @@ class Rollout:
         return cls({key: array[:0].copy() for key, array in like.items()}, columns, *who)
 
     def __getitem__(self, column: str) -> np.ndarray:
-        if column in self._columns:
-            return self._columns[column][: self.size]
+        if column in self.columns:
+            return self.columns[column][: self.size]
         world, slot = np.divmod(self["place"], len(self.teams))
         if column in ("team", "side"):
             return (self.teams if column == "team" else self.sides)[slot]
@@ -75,20 +76,16 @@ class Rollout:
         """A rollout of the same agents with other rows."""
         return Rollout(obs, columns, self.group, self.teams, self.sides)
 
-    def observe(self, obs: Table, slots: np.ndarray) -> slice:
-        """Add open rows that hold a copy of `obs[slots]`."""
+    def observe(self, obs: Table, slots: np.ndarray) -> tuple[slice, Table]:
+        """Add rows for a copy of `obs[slots]`, and give them with it. Their columns are stale."""
         rows = self._grow(len(slots))
-        for key, stored in self.obs.items():
-            # "clip" writes straight into `out`; the default goes through a buffer.
-            obs[key].take(slots, 0, stored[rows], "clip")
-        for column, start in ("reward", 0), ("earlier", 0), ("following", NOTHING), ("closed", 0):
-            self._columns[column][rows] = start
-        return rows
+        # "clip" writes straight into `out`; the default goes through a buffer.
+        return rows, {k: obs[k].take(slots, 0, one[rows], "clip") for k, one in self.obs.items()}
 
     def extend(self, other: "Rollout") -> None:
         """Add a copy of another rollout's rows."""
         rows = self._grow(other.size)
-        for ours, theirs in (self.obs, other.obs), (self._columns, other._columns):
+        for ours, theirs in (self.obs, other.obs), (self.columns, other.columns):
             for key, array in ours.items():
                 array[rows] = theirs[key][: other.size]
         following = self["following"][rows]
@@ -98,14 +95,14 @@ class Rollout:
 
     def select(self, rows: np.ndarray) -> "Rollout":
         """A copy of ascending `rows`, which include every row that follows one of them."""
-        chosen = self.like(take(self.obs, rows), take(self._columns, rows))
+        chosen = self.like(take(self.obs, rows), take(self.columns, rows))
         linked = chosen["following"] != NOTHING
         chosen["following"][linked] = np.searchsorted(rows, chosen["following"][linked])
         return chosen
 
     def export(self) -> list[Table]:
         """Views of its observations and its columns, for a checkpoint."""
-        return [take(table, slice(self.size)) for table in (self.obs, self._columns)]
+        return [take(table, slice(self.size)) for table in (self.obs, self.columns)]
 
     def restore(self, saved: list[Table]) -> None:
         """Hold the rows that `export` gave, and no others."""
@@ -114,14 +111,14 @@ class Rollout:
 
     def _grow(self, count: int) -> slice:
         rows = slice(self.size, self.size + count)
-        if rows.stop > len(self._columns["reward"]):
+        if rows.stop > len(self.columns["reward"]):
             self.reserve(2 * rows.stop)
         self.size = rows.stop
         return rows
 
     def reserve(self, capacity: int) -> None:
         """Move to arrays of this many rows. Rows that are never written cost no memory."""
-        for table in self.obs, self._columns:
+        for table in self.obs, self.columns:
             for key, array in table.items():
                 table[key] = np.zeros((max(capacity, self.size), *array.shape[1:]), array.dtype)
                 table[key][: self.size] = array[: self.size]

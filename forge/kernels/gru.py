@@ -1,6 +1,6 @@
 """A GRU's run through many steps, in one call forward and one back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from forge.kernels import product
 from forge.kernels.jit import jit
+from forge.kernels.mlp import Slopes
 from forge.kernels.product import BLOCK, NARROW, empty, prepared, zeros
 from forge.kernels.tanh import tanh
 
@@ -16,16 +17,47 @@ _HALF, _ONE = map(np.float32, (0.5, 1))
 _VECTOR = 32
 
 
+class FrozenGRU:
+    """The state's half of a GRU with fixed weights, on arrays."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, half: bool) -> None:
+        self._parameters, self._half = (weight, bias), product.takes_half(half)
+        self._weight = _padded(weight.detach().numpy())
+        self._bias = _padded(bias.detach().numpy()[:, None]).reshape(1, -1)
+        self._matrix = prepared(product.transposed(self._weight), self._half)
+
+    def __call__(
+        self, from_inputs: np.ndarray, state: np.ndarray, steps: Sequence[int]
+    ) -> tuple[np.ndarray, Any]:
+        """Each row's next state [N, H], and what `backward` needs.
+
+        `from_inputs` [N, 3 x H] is the inputs' share of the gates. The rest is as `GRU.forward`.
+        """
+        by_gate, counts = from_inputs.reshape(-1, 3, state.shape[1]), np.array(steps or [len(state)])
+        given = by_gate, np.ascontiguousarray(state), self._bias, self._matrix
+        after, *kept = _unroll(*given, counts, self._half)
+        return after, (*kept, self._weight, counts, self._half)
+
+    def backward(self, kept: Any, outer: np.ndarray) -> tuple[np.ndarray, np.ndarray, Slopes]:
+        """From the derivative by the next states, those by `from_inputs`, `state` and weights.
+
+        It overwrites `outer`.
+        """
+        by_inputs, by_state, by_matrix = _unroll_back(outer, *kept)
+        width = outer.shape[1]
+        by_weights = by_matrix.reshape(width + 1, 3, -1)[:, :, :width].reshape(width + 1, -1)
+        slopes = zip(self._parameters, (by_weights[:-1].T.ravel(), by_weights[-1]), strict=True)
+        return by_inputs.reshape(len(outer), -1), by_state, list(slopes)
+
+
 class CompiledGRU(torch.autograd.Function):
     """Stands in for `in_torch(steps, from_inputs, state, weight, bias)`, all in float32."""
 
     @staticmethod
     def forward(context: Any, in_torch: Callable, steps: list[int], *tensors: Tensor) -> Tensor:
-        from_inputs, state, weight, bias = (one.detach().contiguous().numpy() for one in tensors)
-        by_gate = from_inputs.reshape(len(from_inputs), 3, -1)
-        half = product.takes_half(torch.is_autocast_enabled("cpu"))
-        context.given = _padded(weight), np.array(steps), half
-        after, *context.kept = _unroll(by_gate, state, _padded(bias[:, None])[:, 0], *context.given)
+        from_inputs, state = (one.detach().contiguous().numpy() for one in tensors[:2])
+        context.gru = FrozenGRU(tensors[2], tensors[3], torch.is_autocast_enabled("cpu"))
+        after, context.kept = context.gru(from_inputs, state, steps)
         context.in_torch, context.steps = in_torch, steps
         context.save_for_backward(*tensors)
         return torch.from_numpy(after)
@@ -36,11 +68,9 @@ class CompiledGRU(torch.autograd.Function):
             inputs = [tensor.view_as(tensor).requires_grad_() for tensor in context.saved_tensors]
             states = context.in_torch(context.steps, *inputs)
             return None, None, *torch.autograd.grad(states, inputs, outer, create_graph=True)
-        slopes = outer.clone(memory_format=torch.contiguous_format).numpy()
-        by_inputs, by_state, by_matrix = _unroll_back(slopes, *context.kept, *context.given)
-        width = by_state.shape[1]
-        by_weights = by_matrix.reshape(width + 1, 3, -1)[:, :, :width].reshape(width + 1, -1)
-        found = by_inputs.reshape(len(slopes), -1), by_state, by_weights[:-1].T, by_weights[-1]
+        outer = outer.clone(memory_format=torch.contiguous_format)
+        *found, slopes = context.gru.backward(context.kept, outer.numpy())
+        found += [slope.reshape(one.shape) for one, slope in slopes]
         return None, None, *map(torch.from_numpy, found)
 
 
@@ -56,15 +86,14 @@ def _padded(rows: np.ndarray) -> np.ndarray:
 def _unroll(
     inputs: np.ndarray,  # [N, 3, H]
     state: np.ndarray,  # [steps[0], H]
-    bias: np.ndarray,  # [3 x padded H]
-    weight: np.ndarray,  # [3 x padded H, H]
+    bias: np.ndarray,  # [1, 3 x padded H]
+    matrix: np.ndarray,  # [H, 3 x padded H], prepared
     steps: np.ndarray,
     half: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Each row's next state; and its own share of the gates, the gates, and the state before."""
     count, width = len(inputs), state.shape[1]
-    matrix = prepared(product.transposed(weight), half)
-    own, gates = empty(count, len(bias)), np.empty_like(inputs)
+    own, gates = empty(count, bias.shape[1]), np.empty_like(inputs)
     by_gate = own.reshape(count, 3, -1)
     before, after, first = empty(count, width), empty(count, width), 0
     for step in steps:
@@ -73,9 +102,7 @@ def _unroll(
             for row in range(rows.start, rows.stop):
                 for at in range(width):
                     before[row, at] = state[row - first, at]
-                for at in range(len(bias)):
-                    own[row, at] = bias[at]
-            product.add_product(own[rows], before[rows], matrix, half)
+            product.set_product(own[rows], bias, before[rows], matrix, half)
             _step(inputs[rows], by_gate[rows], before[rows], gates[rows], after[rows])
         state, first = after[first : first + step], first + step
     return after, by_gate, gates, before
@@ -105,10 +132,9 @@ def _unroll_back(
             found = by_inputs[rows], by_own.reshape(count, 3, -1)
             _step_back(slopes[rows], own[rows], before[rows], gates[rows], *found)
             product.add_transposed(by_matrix[:-1], before[rows], by_own, half)
-            product.add_product(by_state, by_own, matrix, half)
+            product.add_rows(by_matrix[-1:], by_own)
+            product.set_product(by_state, by_state, by_own, matrix, half)
             for row in range(count):
-                for at in range(len(weight)):
-                    by_matrix[width, at] += by_own[row, at]
                 for at in range(width * (back > 0)):
                     by_state[row, at] += slopes[start + row, at]
                 for at in range(width):

@@ -13,7 +13,10 @@ from forge.kernels.jit import jit
 from forge.kernels.product import BLOCK, NARROW, empty, prepared, zeros
 from forge.kernels.tanh import tanh
 
+Slopes = list[tuple[Tensor, np.ndarray]]
+"""Parameters, each with the derivative by it as a flat array."""
 _ZERO, _ONE = map(np.float32, (0, 1))
+_NO_COUNTS, _NO_GAINS = np.empty((0, 0), np.uint8), np.empty(0, np.float32)
 
 
 class Layout(NamedTuple):
@@ -36,12 +39,17 @@ class Compact(NamedTuple):
     """float32 [N, further columns]"""
 
     @classmethod
-    def of(cls, features: Tensor) -> "Compact":
-        return cls.of_array(features.detach().contiguous().numpy())
+    def of(cls, features: "Tensor | Compact") -> "Compact":
+        if isinstance(features, Compact):
+            return features
+        return cls.joined(features.detach().numpy())
 
     @classmethod
-    def of_array(cls, rest: np.ndarray) -> "Compact":
-        return cls(np.empty((len(rest), 0), np.uint8), np.empty(0, np.float32), rest)
+    def joined(cls, *parts: np.ndarray) -> "Compact":
+        """Arrays [N, columns] side by side, none of them as counts."""
+        if len(parts) == 1:
+            return cls(_NO_COUNTS, _NO_GAINS, np.ascontiguousarray(parts[0], np.float32))
+        return cls(_NO_COUNTS, _NO_GAINS, np.concatenate(parts, 1, dtype=np.float32))
 
     def tensor(self) -> Tensor:
         return torch.from_numpy(_floats(*self, 0, len(self.rest)))
@@ -51,16 +59,16 @@ class CompiledMLP:
     """Stands in for `in_torch(features)`, which has tanh or ReLU after all layers but the last."""
 
     def __init__(self, layouts: Sequence[Layout], uses_tanh: bool) -> None:
-        self._uses_tanh, self._outputs = uses_tanh, layouts[-1].source.shape[1]
+        self.uses_tanh, self.outputs = uses_tanh, layouts[-1].source.shape[1]
         first, inputs, sources, factors = 0, len(layouts[0].source) - 1, [], []
         for source, factor in layouts:
             width = -(-source.shape[1] // NARROW) * NARROW
             sources.append(_padded(source + first, inputs, width))
             factors.append(_padded(factor, inputs, width))
             first, inputs = first + source.max() + 1, width
-        self._shapes = np.array([source.shape for source in sources])
-        self._source = np.concatenate(sources, None).astype(np.uint32)
-        self._factor = np.concatenate(factors, None).astype(np.float32)
+        self.shapes = np.array([source.shape for source in sources])
+        self.source = np.concatenate(sources, None).astype(np.uint32)
+        self.factor = np.concatenate(factors, None).astype(np.float32)
         self._spread_from = b""
         self._places: list[int] = []
         self._views: list[Any] = []
@@ -69,68 +77,73 @@ class CompiledMLP:
         self, features: Tensor | Compact, parameters: list[Tensor], in_torch: Any
     ) -> Tensor:
         """features [N, inputs] -> [N, outputs]. `parameters` are each layer's weight and bias."""
-        half = torch.is_autocast_enabled("cpu")
+        layers = self.frozen(parameters, torch.is_autocast_enabled("cpu"))
         if torch.is_grad_enabled():
-            return _WithBackward.apply(self, in_torch, half, features, *parameters)
-        return torch.from_numpy(self.forward(features, parameters, half)[0])
+            return _WithBackward.apply(layers, in_torch, features, *parameters)
+        return torch.from_numpy(layers(Compact.of(features), False)[0])
 
-    def forward(
-        self,
-        features: Tensor | Compact,
-        parameters: Sequence[Tensor],
-        half: bool,
-        keep: bool = False,
-    ) -> tuple[np.ndarray, Any]:
-        """The result, and with `keep`, what `backward` needs."""
-        features = features if isinstance(features, Compact) else Compact.of(features)
+    def frozen(self, parameters: Sequence[Tensor], half: bool) -> "FrozenMLP":
+        """The layers under the present values of their parameters."""
         places = [part.data_ptr() for part in parameters]
         if places != self._places:
             self._places, self._views = places, [part.detach().numpy() for part in parameters]
-        # Acting calls this many times between two changes of the parameters.
+        # Acting may call this many times between two changes of the parameters.
         if (numbers := b"".join(self._views)) != self._spread_from:
             self._spread_from = numbers
-            self._matrices = _spread(np.frombuffer(numbers, np.float32), self._source, self._factor)
-        given = *features, self._matrices, self._shapes, self._uses_tanh, product.takes_half(half)
-        result, values = _forward(*given, len(features.rest) if keep else BLOCK, self._outputs)
-        return result, (*given, values)
+            self._matrices = _spread(np.frombuffer(numbers, np.float32), self.source, self.factor)
+        return FrozenMLP(self, parameters, self._matrices, product.takes_half(half))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_places": [], "_views": []}  # a copy of a view is no view
 
+
+class FrozenMLP:
+    """A `CompiledMLP` with fixed weights, on arrays."""
+
+    def __init__(
+        self, mlp: CompiledMLP, parameters: Sequence[Tensor], matrices: np.ndarray, half: bool
+    ) -> None:
+        self._mlp, self._parameters = mlp, parameters
+        self._layers = matrices, mlp.shapes, mlp.uses_tanh, half
+
+    def __call__(self, features: Compact, keep: bool) -> tuple[np.ndarray, Any]:
+        """The result [N, outputs], and with `keep`, what `backward` needs."""
+        result, values = _forward(*features, *self._layers, keep, self._mlp.outputs)
+        return result, (*features, *self._layers, values)
+
     def backward(
-        self, kept: Any, outer: Tensor, to_features: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """From the derivative by the result, those by the features and by all parameters."""
-        arguments: Any = *kept, outer.contiguous().numpy(), to_features
+        self, kept: Any, outer: np.ndarray, columns: range = range(0)
+    ) -> tuple[np.ndarray, Slopes]:
+        """From the derivative by the result, those by the features' `columns` and by the weights."""
+        arguments: Any = *kept, np.ascontiguousarray(outer), columns.start, columns.stop
         by_features, by_matrices = _backward(*arguments)
-        by_parameters = _fold(by_matrices, self._source, self._factor, len(self._spread_from) // 4)
-        return by_features, by_parameters
+        stops = list(itertools.accumulate(one.numel() for one in self._parameters))
+        flat = _fold(by_matrices, self._mlp.source, self._mlp.factor, stops[-1])
+        parts = (flat[start:stop] for start, stop in itertools.pairwise([0, *stops]))
+        return by_features, list(zip(self._parameters, parts, strict=True))
 
 
 class _WithBackward(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, mlp: CompiledMLP, in_torch: Any, half: bool, *given: Any) -> Tensor:
+    def forward(context: Any, layers: FrozenMLP, in_torch: Any, *given: Any) -> Tensor:
         """`given` has the features, then the parameters."""
-        result, context.kept = mlp.forward(given[0], given[1:], half, keep=True)
-        context.mlp, context.in_torch, context.features = mlp, in_torch, given[0]
+        result, context.kept = layers(Compact.of(given[0]), True)
+        context.layers, context.in_torch, context.features = layers, in_torch, given[0]
         context.save_for_backward(*given[1:])
         return torch.from_numpy(result)
 
     @staticmethod
     def backward(context: Any, outer: Tensor) -> Any:  # type: ignore[override]
-        tensors, needed = (context.features, *context.saved_tensors), context.needs_input_grad[3:]
+        tensors, needed = (context.features, *context.saved_tensors), context.needs_input_grad[2:]
         if torch.is_grad_enabled():  # a user differentiates the gradient again
             wanted = list(itertools.compress(tensors, needed))
             result = context.in_torch(tensors[0])
             found = iter(torch.autograd.grad(result, wanted, outer, create_graph=True))
-            return None, None, None, *(next(found) if need else None for need in needed)
-        by_features, flat = context.mlp.backward(context.kept, outer, needed[0])
-        parts, start = [], 0
-        for parameter in tensors[1:]:
-            parts.append(flat[start : start + parameter.numel()].reshape(parameter.shape))
-            start += parameter.numel()
-        by_features = torch.from_numpy(by_features) if needed[0] else None
-        return None, None, None, by_features, *map(torch.from_numpy, parts)
+            return None, None, *(next(found) if need else None for need in needed)
+        columns = range(tensors[0].shape[1] if needed[0] else 0)
+        by_features, slopes = context.layers.backward(context.kept, outer.numpy(), columns)
+        parts = (torch.from_numpy(slope.reshape(one.shape)) for one, slope in slopes)
+        return None, None, torch.from_numpy(by_features) if needed[0] else None, *parts
 
 
 def _padded(matrix: np.ndarray, inputs: int, outputs: int) -> np.ndarray:
@@ -166,10 +179,11 @@ def _forward(
     shapes: np.ndarray,  # [layers, 2]
     uses_tanh: bool,
     half: bool,
-    kept_rows: int,
+    keep: bool,
     outputs: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The result [N, outputs], and all layers' values [kept_rows, width], end to end."""
+    """The result [N, outputs], and with `keep` all layers' values [N, width], end to end."""
+    kept_rows = len(features) if keep else BLOCK
     all_values = empty(kept_rows, shapes[:, 1].sum()).ravel()
     matrices, values = _split(all_matrices, shapes), _split(all_values, shapes, kept_rows)
     sparse = _sparse_columns(gains, half)
@@ -180,11 +194,8 @@ def _forward(
     for start in range(0, len(features), BLOCK):
         below, place = _floats(counts, gains[sparse:], features, start, BLOCK), start % kept_rows
         for layer, matrix in enumerate(matrices):
-            above, bias = values[layer][place : place + len(below)], matrix[-1]
-            for row in range(len(above)):
-                for at in range(len(bias)):
-                    above[row, at] = bias[at]
-            product.add_product(above, below, weights[layer], half)
+            above = values[layer][place : place + len(below)]
+            product.set_product(above, matrix[-1:], below, weights[layer], half)
             if sparse and not layer:
                 product.add_sparse(above, counts[start : start + BLOCK], per_count)
             if layer < len(matrices) - 1:
@@ -247,25 +258,27 @@ def _backward(
     half: bool,
     all_values: np.ndarray,
     outer: np.ndarray,  # [N, outputs]
-    to_features: bool,
+    first: int,
+    stop: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The derivatives by the features, with no rows unless `to_features`, and by the matrices."""
-    by_features = np.empty((len(features) * to_features, features.shape[1]), np.float32)
+    """The derivatives by the features from column `first` to `stop`, and by the matrices."""
+    by_features = np.empty((len(features), stop - first), np.float32)
     by_all_matrices = zeros(1, len(all_matrices))[0]
     matrices, by_matrices = _split(all_matrices, shapes), _split(by_all_matrices, shapes)
     values = _split(all_values, shapes, len(features))
-    turned = [
-        product.transposed(m[: -1 if i or to_features else 0]) for i, m in enumerate(matrices)
-    ]
+    turned = [product.transposed(m[:-1] if i else m[first:stop]) for i, m in enumerate(matrices)]
+    turned[-1] = turned[-1][: outer.shape[1]]
     turned = [prepared(matrix, half) for matrix in turned]
     sparse = _sparse_columns(gains, half)
-    by_count = zeros(sparse, shapes[0, 1])
+    by_count, by_outputs = zeros(sparse, shapes[0, 1]), zeros(BLOCK, shapes[-1, 1])
+    nothing = zeros(1, max(shapes.max(), turned[0].shape[1]))
     for start in range(0, len(features), BLOCK):
         rows = slice(start, start + BLOCK)
-        slope = zeros(len(outer[rows]), shapes[-1, 1])
-        _copy(slope, outer[rows], len(slope), outer.shape[1])
+        above = outer[rows]  # the slope, without the last layer's padding
+        slope = by_outputs[: len(above)]
+        _copy(slope, above, len(above), above.shape[1])
         for layer in range(len(matrices) - 1, -1, -1):
-            by_weights, by_bias = by_matrices[layer][:-1], by_matrices[layer][-1]
+            by_weights = by_matrices[layer][:-1]
             if layer:
                 below = values[layer - 1][rows]
             else:
@@ -274,16 +287,14 @@ def _backward(
                 if sparse:
                     product.add_sparse_transposed(by_count, counts[rows], slope)
             product.add_transposed(by_weights, below, slope, half)
-            for row in range(len(slope)):
-                for at in range(len(by_bias)):
-                    by_bias[at] += slope[row, at]
-            if layer or to_features:
-                above, slope = slope, zeros(len(slope), turned[layer].shape[1])
-                product.add_product(slope, above, turned[layer], half)
+            product.add_rows(by_matrices[layer][-1:], slope)
+            if layer or first < stop:
+                slope = empty(len(slope), turned[layer].shape[1])
+                product.set_product(slope, nothing, above, turned[layer], half)
+                above = slope
             if layer:
                 _through_activation(slope.ravel(), below.ravel(), uses_tanh)
-        if to_features:
-            _copy(by_features[rows], slope, len(slope), features.shape[1])
+        _copy(by_features[rows], slope, len(slope), stop - first)
     _scale_rows(by_matrices[0][:sparse], by_count, gains)
     return by_features, by_all_matrices
 

@@ -1,6 +1,6 @@
 """PPO's loss for discrete actions in one pass, which spares some sixty small torch operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,28 @@ import torch
 from torch import Tensor
 
 from forge.kernels.jit import jit
+from forge.kernels.softmax import LANES, softmax
 
-_MASKED = np.float32(-1e30)
-_LOWEST = np.float32(-80)  # exp is slow where it underflows
+PLAYED = ("mask", "choices", "log_prob", "advantage", "target")
+
+
+def ppo_slopes(
+    params: np.ndarray,
+    value: np.ndarray,
+    played: Sequence[np.ndarray],
+    branches: np.ndarray,
+    weights: tuple[Any, ...],
+) -> tuple[float, list[float], list[np.ndarray]]:
+    """The mean loss, the means of its terms, and the summed loss's derivatives by both inputs.
+
+    `played` has the batch's `PLAYED`. `weights` are the clip range, the value's weight, the
+    entropy's, and the value's scale.
+    """
+    weights = tuple(map(float, weights))
+    arguments: Any = *map(np.ascontiguousarray, (params, value, *played)), branches, *weights
+    means, *slopes = _terms_and_slopes(*arguments)
+    terms = means.tolist()
+    return terms[0] + weights[1] * terms[1] - weights[2] * terms[2], terms, slopes
 
 
 def ppo_loss(
@@ -21,17 +40,11 @@ def ppo_loss(
     weights: tuple[Any, ...],
     in_torch: Callable[[Tensor, Tensor], Any],
 ) -> tuple[Tensor, list[float]]:
-    """What `in_torch(params, value)` gives: the mean loss, and the means of its terms.
-
-    `weights` are the clip range, the value's weight, the entropy's, and the value's scale.
-    """
-    weights = tuple(map(float, weights))
-    given = (batch.mask, batch.choices, batch.log_prob, batch.advantage, batch.target)
-    arrays = (np.ascontiguousarray(tensor.numpy(force=True)) for tensor in (params, value, *given))
-    arguments: Any = *arrays, branches, *weights
-    terms, *slopes = _terms_and_slopes(*arguments)
-    loss = terms[0] + weights[1] * terms[1] - weights[2] * terms[2]
-    return _WithSlopes.apply(loss, slopes, in_torch, params, value), terms.tolist()
+    """What `in_torch(params, value)` gives: the mean loss, and the means of its terms."""
+    played = [getattr(batch, name).numpy(force=True) for name in PLAYED]
+    outputs = params.numpy(force=True), value.numpy(force=True)
+    loss, terms, slopes = ppo_slopes(*outputs, played, branches, weights)
+    return _WithSlopes.apply(loss, slopes, in_torch, params, value), terms
 
 
 class _WithSlopes(torch.autograd.Function):
@@ -49,7 +62,7 @@ class _WithSlopes(torch.autograd.Function):
             inputs = [tensor.view_as(tensor).requires_grad_() for tensor in context.saved_tensors]
             loss = context.in_torch(*inputs)[0]
             return None, None, None, *torch.autograd.grad(loss, inputs, outer, create_graph=True)
-        slopes = (torch.from_numpy(slope * outer.numpy()) for slope in context.slopes)
+        slopes = (torch.from_numpy(slope * (outer.item() / max(1, len(slope)))) for slope in context.slopes)
         return None, None, None, *slopes
 
 
@@ -68,51 +81,50 @@ def _terms_and_slopes(
     entropy_weight: float,
     value_scale: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The means of the five terms, and the loss's derivatives by `logits` and by `value`."""
-    rows, width = mask.shape
-    by_logit, by_value = np.zeros_like(logits), np.empty_like(value)
-    probs, logs = np.empty(width, np.float32), np.empty(width, np.float32)
-    spreading, value_pull = np.float32(entropy_weight / rows), value_weight / rows / value_scale
+    """The means of the five terms, and the summed loss's derivatives by `logits` and `value`."""
+    by_logit, by_value = np.empty_like(logits), np.empty_like(value)
+    tables, lanes = np.empty((2, mask.shape[1], LANES), np.float32), np.zeros((2, LANES), np.float32)
+    probs, logs, pull, entropy = tables[0], tables[1], lanes[0], lanes[1]
+    starts, spreading = np.cumsum(branches) - branches, np.float32(entropy_weight)
     policy_loss = value_loss = entropies = kl = clipped = 0.0
-    for row in range(rows):
-        # Unsigned indices spare a test for negative ones at every use.
-        log_ratio, stop = -old_log_prob[row], np.uint64(0)
-        for branch in range(len(branches)):
-            start, stop = stop, stop + np.uint64(branches[branch])
-            top, total, entropy = _MASKED, np.float32(0), np.float32(0)
-            for at in range(start, stop):
-                logs[at] = logits[row, at] if mask[row, at] else _MASKED
-                top = logs[at] if logs[at] > top else top
-            for at in range(start, stop):
-                gap = logs[at] - top
-                probs[at] = np.exp(max(gap, _LOWEST)) * (gap > _LOWEST)
-                total += probs[at]
-            log_total, share = np.log(total), np.float32(1) / total
-            for at in range(start, stop):
-                logs[at] = logs[at] - top - log_total
-                probs[at] *= share
-                entropy -= probs[at] * logs[at]
-            for at in range(start, stop):
-                by_logit[row, at] = spreading * probs[at] * (logs[at] + entropy)
-            # Compiled code checks no index, and a user's `act` may have recorded any choice.
-            choice = choices[row, branch]
-            known = 0 <= choice < branches[branch]
-            log_ratio += logs[start + np.uint64(choice)] if known else np.float32(np.nan)
-            entropies += float(entropy)
+    for first in range(0, len(mask), LANES):
+        rows, count = slice(first, first + LANES), min(LANES, len(mask) - first)
+        for start, size in zip(starts, branches):  # noqa: B905 (numba has no `strict`)
+            own = slice(start, start + size)
+            softmax(logits[rows], mask[rows], start, probs[own], logs[own])
 
-        ratio, gain = np.exp(np.float64(log_ratio)), advantage[row]  # the KL needs the digits
-        held = ((gain > 0) & (ratio > 1 + clip)) | ((gain < 0) & (ratio < 1 - clip))
-        policy_loss -= gain * (min(max(ratio, 1 - clip), 1 + clip) if held else ratio)
-        kl += (ratio - 1.0) - log_ratio
-        clipped += abs(ratio - 1) > clip
-        pull, stop = np.float32(0.0 if held else gain * ratio / rows), np.uint64(0)
-        for branch in range(len(branches)):
-            start, stop = stop, stop + np.uint64(branches[branch])
-            chosen = start + np.uint64(choices[row, branch])
-            for at in range(start, stop):
-                by_logit[row, at] += pull * (probs[at] - np.float32(at == chosen))
+        for lane, row in enumerate(range(first, first + count)):
+            log_ratio = -old_log_prob[row]
+            for branch in range(len(branches)):
+                # Compiled code checks no index, and a user's `act` may have recorded any choice.
+                choice = choices[row, branch]
+                known = 0 <= choice < branches[branch]
+                log_ratio += logs[starts[branch] + choice, lane] if known else np.float32(np.nan)
+            ratio, gain = np.exp(np.float64(log_ratio)), advantage[row]  # the KL needs the digits
+            held = ((gain > 0) & (ratio > 1 + clip)) | ((gain < 0) & (ratio < 1 - clip))
+            policy_loss -= gain * (min(max(ratio, 1 - clip), 1 + clip) if held else ratio)
+            kl += (ratio - 1.0) - log_ratio
+            clipped += abs(ratio - 1) > clip
+            pull[lane] = 0.0 if held else gain * ratio
+            error = (value[row] - target[row]) / value_scale
+            value_loss += 0.5 * error * error
+            by_value[row] = value_weight * error / value_scale
 
-        error = (value[row] - target[row]) / value_scale
-        value_loss += 0.5 * error * error
-        by_value[row] = value_pull * error
-    return np.array([policy_loss, value_loss, entropies, kl, clipped]) / rows, by_logit, by_value
+        for branch in range(len(branches)):
+            columns = range(np.uint64(starts[branch]), np.uint64(starts[branch] + branches[branch]))
+            entropy.fill(0)
+            for at in columns:
+                for lane in range(LANES):
+                    entropy[lane] -= probs[at, lane] * logs[at, lane]
+            for at in columns:
+                for lane in range(LANES):
+                    probs[at, lane] *= spreading * (logs[at, lane] + entropy[lane]) + pull[lane]
+                for lane in range(count):
+                    by_logit[np.uint64(first + lane), at] = probs[at, lane]
+            for lane in range(count):
+                entropies += entropy[lane]
+                choice = choices[first + lane, branch]
+                if (choice >= 0) & (choice < branches[branch]):
+                    by_logit[first + lane, starts[branch] + choice] -= pull[lane]
+    sums = np.array([policy_loss, value_loss, entropies, kl, clipped])
+    return sums / len(mask), by_logit, by_value

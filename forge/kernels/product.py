@@ -45,15 +45,25 @@ def takes_half(asked: bool) -> bool:
 
 
 @jit
-def add_product(result: np.ndarray, left: np.ndarray, right: np.ndarray, half: bool) -> None:
-    """result [N, M] += left [N, K] @ right [K, M]. `right` comes through `prepared`."""
-    _add_tiles(result, _paired_columns(left) if half else left, right, half)
+def set_product(
+    result: np.ndarray, start: np.ndarray, left: np.ndarray, right: np.ndarray, half: bool
+) -> None:
+    """result [N, M] = start [N or 1, M] + left [N, K] @ right [K, M], which is `prepared`."""
+    _set_tiles(result, start, _paired_columns(left) if half else left, right, half)
 
 
 @jit
 def add_transposed(result: np.ndarray, left: np.ndarray, right: np.ndarray, half: bool) -> None:
     """result [K, M] += the transpose of left [N, K] @ right [N, M]"""
-    _add_tiles(result, prepared(left, half).T, prepared(right, half), half)
+    _set_tiles(result, result, prepared(left, half).T, prepared(right, half), half)
+
+
+@jit
+def add_rows(result: np.ndarray, matrix: np.ndarray) -> None:
+    """result [1, M] += the sum of the rows of matrix [N, M]"""
+    ones = np.ones((1, len(matrix)), np.float32)
+    for column in range(0, result.shape[1], NARROW):
+        _set_one_row(result, result, ones, matrix, 0, column)
 
 
 @jit
@@ -86,7 +96,7 @@ def add_sparse_transposed(result: np.ndarray, left: np.ndarray, right: np.ndarra
 
 @jit
 def prepared(matrix: np.ndarray, half: bool) -> np.ndarray:
-    """A right factor for `add_product`. With `half`, each two rows are packed into one."""
+    """A right factor for `set_product`. With `half`, each two rows are packed into one."""
     if not half:
         return matrix
     result = empty(-(-len(matrix) // 2), matrix.shape[1])
@@ -145,20 +155,22 @@ def _pair(first: np.uint32, second: np.uint32) -> np.uint32:
 
 
 @jit
-def _add_tiles(result: np.ndarray, left: np.ndarray, right: np.ndarray, half: bool) -> None:
+def _set_tiles(
+    result: np.ndarray, start: np.ndarray, left: np.ndarray, right: np.ndarray, half: bool
+) -> None:
     rows, width = result.shape
     for column in range(0, width - _WIDE + 1, _WIDE):
         for row in range(0, rows, _ROWS):
             if half:
-                _add_wide_pairs(result, left, right, row, column)
+                _set_wide_pairs(result, start, left, right, row, column)
             else:
-                _add_wide(result, left, right, row, column)
+                _set_wide(result, start, left, right, row, column)
     for column in range(width - width % _WIDE, width, NARROW):
         for row in range(0, rows, _ROWS):
             if half:
-                _add_narrow_pairs(result, left, right, row, column)
+                _set_narrow_pairs(result, start, left, right, row, column)
             else:
-                _add_narrow(result, left, right, row, column)
+                _set_narrow(result, start, left, right, row, column)
 
 
 @jit
@@ -194,6 +206,11 @@ class _Matrix:
             self._context, self._builder, self._kind, self._array, list(place)
         )
 
+    def within(self, row: Any) -> Any:
+        """That row, or the last one if it lies beyond."""
+        last = self._builder.sub(self.shape[0], row.type(1))
+        return self._builder.select(self._builder.icmp_signed("<", row, last), row, last)
+
     def vectors(self, row: Any, column: Any, width: int) -> list[Any]:
         """The `width` entries from (row, column) on."""
         columns = (self._builder.add(column, column.type(at)) for at in range(0, width, NARROW))
@@ -225,21 +242,20 @@ def _multiply_add_pairs(builder: Any, total: Any, left: Any, right: Any) -> Any:
     return total
 
 
-def _tile_adder(width: int, add_term: Any) -> Any:
-    """An intrinsic for the dense product's `_ROWS` x `width` entries from (row, column) on."""
+def _tile_setter(height: int, width: int, add_term: Any) -> Any:
+    """An intrinsic for the dense product's `height` x `width` entries from (row, column) on."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        result, left, right = (
+        result, start, left, right = (
             _Matrix(context, builder, kind, value)
-            for kind, value in zip(signature.args[:3], values, strict=False)
+            for kind, value in zip(signature.args[:4], values, strict=False)
         )
-        (first_row, column), (height, depth) = values[3:], left.shape
+        (first_row, column), depth = values[4:], left.shape[1]
         # Past the last row, the tile works that row out again.
-        last = builder.sub(height, height.type(1))
-        rows = [builder.add(first_row, height.type(step)) for step in range(_ROWS)]
-        rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+        rows = [left.within(builder.add(first_row, column.type(step))) for step in range(height)]
         places = [place for row in rows for place in result.vectors(row, column, width)]
-        sums = [cgutils.alloca_once_value(builder, builder.load(one, align=4)) for one in places]
+        firsts = [one for row in rows for one in start.vectors(start.within(row), column, width)]
+        sums = [cgutils.alloca_once_value(builder, builder.load(one, align=4)) for one in firsts]
         with cgutils.for_range(builder, depth) as loop:
             terms = [builder.load(at, align=4) for at in right.vectors(loop.index, column, width)]
             totals = iter(sums)
@@ -250,8 +266,10 @@ def _tile_adder(width: int, add_term: Any) -> Any:
         for place, total in zip(places, sums, strict=True):
             builder.store(builder.load(total), place, align=4)
 
-    def define(typing: Any, result: Any, left: Any, right: Any, row: Any, column: Any) -> Any:
-        return types.void(result, left, right, types.intp, types.intp), emit
+    def define(
+        typing: Any, result: Any, start: Any, left: Any, right: Any, row: Any, column: Any
+    ) -> Any:
+        return types.void(result, start, left, right, types.intp, types.intp), emit
 
     return intrinsic(define)
 
@@ -297,5 +315,9 @@ def _row_adder(width: int) -> Any:
 
 
 _add_wide_row, _add_narrow_row = _row_adder(_SPARSE_WIDE), _row_adder(NARROW)
-_add_wide, _add_narrow = (_tile_adder(width, _multiply_add) for width in (_WIDE, NARROW))
-_add_wide_pairs, _add_narrow_pairs = (_tile_adder(w, _multiply_add_pairs) for w in (_WIDE, NARROW))
+_set_wide, _set_narrow, _set_wide_pairs, _set_narrow_pairs = (
+    _tile_setter(_ROWS, width, add_term)
+    for add_term in (_multiply_add, _multiply_add_pairs)
+    for width in (_WIDE, NARROW)
+)
+_set_one_row = _tile_setter(1, NARROW, _multiply_add)

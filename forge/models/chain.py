@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from forge.kernels import product
 from forge.kernels.guard import can_multiply
-from forge.kernels.mlp import Compact, CompiledMLP, Layout
+from forge.kernels.mlp import Compact, CompiledMLP, FrozenMLP, Layout
 from forge.models.symmetry import SymmetricLinear
 
 _WIDE_LAYER = 30_000
@@ -51,10 +51,10 @@ class Chain:
             return self._in_torch(layers, features)
         return self._compiled(features, parameters, functools.partial(self._in_torch, layers))
 
-    def in_numpy(self, features: Compact, half: bool, *layers: Any) -> np.ndarray | None:
-        """The result as an array, without torch's cost per call. None if torch must do it."""
+    def frozen(self, half: bool, *layers: Any) -> FrozenMLP | None:
+        """The layers on arrays, under their present weights. None if torch must run them."""
         parameters = self._parameters(layers)
-        return self._compiled.forward(features, parameters, half)[0] if parameters else None
+        return self._compiled.frozen(parameters, half) if parameters else None
 
     def linear(self, features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """One linear layer, given by its parameters, which must be the same in every call."""
@@ -63,8 +63,17 @@ class Chain:
             return in_torch(features)
         if _is_faster_in_torch(weight):
             return in_torch(features).float()  # for the compiled code that follows
+        return self._lone(weight)(features, [weight, bias], in_torch)
+
+    def frozen_linear(self, half: bool, weight: Tensor, bias: Tensor) -> FrozenMLP | None:
+        """As `frozen`, for `linear`."""
+        if not _are_float32(weight, bias) or _is_faster_in_torch(weight):
+            return None
+        return self._lone(weight).frozen([weight, bias], half)
+
+    def _lone(self, weight: Tensor) -> CompiledMLP:
         self._compiled = self._compiled or CompiledMLP([_plain_layout(weight)], False)
-        return self._compiled(features, [weight, bias], in_torch)
+        return self._compiled
 
     def _parameters(self, layers: tuple[Any, ...]) -> list[Tensor]:
         """Each layer's weight and bias, or none if a layer is changed, hooked or too wide."""

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from forge.kernels.jit import jit
+from forge.kernels.softmax import LANES, MASKED, softmax
 from forge.spaces import ActionLayout
 
 LOG_STD_RANGE = (-10.0, 3.0)
 _LOG_SQRT_TAU = 0.5 * math.log(math.tau)
-# Finite, so that a masked choice adds 0, not NaN, to the entropy.
-_MASKED = -1e30
 
 
 def sample(
@@ -44,7 +43,7 @@ def branch_log_probs(layout: ActionLayout, params: Tensor, mask: Tensor) -> list
     """
     if not layout.logits:
         return []
-    logits = torch.where(mask, params[:, : layout.logits], _MASKED).t().contiguous()
+    logits = torch.where(mask, params[:, : layout.logits], float(MASKED)).t().contiguous()
     return [branch.log_softmax(0) for branch in logits.split(layout.branches.tolist())]
 
 
@@ -79,27 +78,30 @@ def _choose(
     """Invert each branch's distribution function. The choice is legal even for NaN logits."""
     choices = np.zeros((len(logits), len(branches)), np.int64)
     log_prob = np.zeros(len(logits), np.float32)
-    odds = np.empty(mask.shape[1], np.float32)
-    for row in range(len(logits)):
-        start = 0
+    both = np.empty((2, mask.shape[1], LANES), np.float32)
+    probs, logs = both[0], both[1]
+    for first in range(0, len(logits), LANES):
+        rows, start = slice(first, first + LANES), 0
         for branch, size in enumerate(branches):
-            best = -1
-            for column in range(start, start + size):
-                if mask[row, column] and (best < 0 or logits[row, column] > logits[row, best]):
-                    best = column
-            best = max(best, start)
-            top, total = logits[row, best], np.float32(0)
-            for column in range(start, start + size):
-                odds[column] = np.exp(logits[row, column] - top) if mask[row, column] else 0
-                total += odds[column]
-            if not greedy:
-                left = noise[row, branch] * total
-                for column in range(start, start + size):
-                    left -= odds[column]
-                    if left < 0:
-                        best = column
-                        break
-            choices[row, branch] = best - start
-            log_prob[row] += logits[row, best] - top - np.log(total)
+            softmax(logits[rows], mask[rows], start, probs[:size], logs[:size])
+            for lane, row in enumerate(range(first, min(first + LANES, len(logits)))):
+                choice, left = size if greedy else 0, noise[row, branch]
+                for at in range(choice, size):
+                    left -= probs[at, lane]
+                    choice += not left < 0
+                if choice == size or not mask[row, start + choice]:
+                    choice = _best(logits[row, start : start + size], mask[row, start:])
+                choices[row, branch] = choice
+                log_prob[row] += logs[choice, lane]
             start += size
     return choices, log_prob
+
+
+@jit
+def _best(logits: np.ndarray, mask: np.ndarray) -> int:
+    """The first of the highest legal logits."""
+    best = -1
+    for at in range(len(logits)):
+        if mask[at] and (best < 0 or logits[at] > logits[best]):
+            best = at
+    return max(best, 0)

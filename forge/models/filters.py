@@ -70,11 +70,6 @@ class Filters:
         """One entry of an observation as the policy gets it, for a head that reads it too."""
         return standardise(seen, *self.filters[key]) if key in self.filters else seen
 
-    def standardised_arrays(self, obs: Table) -> Table:
-        """All of an observation as the policy gets it, on the CPU."""
-        filters = self.filters.items()
-        return obs | {key: _standardise_array(obs[key], *pair.numpy()) for key, pair in filters}
-
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on the model's device."""
         if self.device.type == "cpu":
@@ -89,11 +84,12 @@ def standardise(samples: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
     """(samples [N, ...] - mean) * gain as float32, clipped. `mean` and `gain` are one row's."""
     if can_compile(samples) and not samples.requires_grad:
         arrays = samples.float().numpy(), mean.numpy(), gain.numpy()
-        return torch.from_numpy(_standardise_array(*arrays))
+        return torch.from_numpy(standardise_array(*arrays))
     return (samples.float() - mean).mul_(gain).clamp(-_LIMIT, _LIMIT)
 
 
-def _standardise_array(samples: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
+def standardise_array(samples: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """As `standardise`, for arrays."""
     given = samples.astype(np.float32, copy=False).reshape(-1, mean.size)
     result = np.empty(given.shape, np.float32)
     _standardise_into(result, given, mean.ravel(), gain.ravel())

@@ -1,20 +1,21 @@
 """The default policy for any spaces."""
 
 from collections.abc import Sequence
-from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forge.kernels.mlp import Compact
+from forge.kernels.mlp import Compact, FrozenMLP, Slopes
 from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.entities import EntityEncoder, entity_lists
-from forge.models.gru import GRU
+from forge.models.gru import GRU, FrozenMemory
 from forge.models.policy import (
     CRITIC_KEY,
+    FastPass,
     Inputs,
     Outputs,
+    Passed,
     Policy,
     Spec,
     flat_array,
@@ -73,22 +74,41 @@ class GeneralPolicy(Policy):
         params = _join(self.actor(features), self.log_std.expand(features.shape[0], -1))
         return Outputs(params, self.critic(_join(features, inputs.critic)), state)
 
-    def fast_act(self, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
-        """Only where a concatenation is all that comes before the actor and the critic."""
-        if self.state_size or self.images or self.entities:
+    def fast_pass(self, half: bool) -> FastPass | None:
+        """Only for flattened leaves, without images or entities."""
+        if self.images or self.entities or is_hooked(self):
             return None
-        actor, critic = cast("tuple[MLP, MLP]", (self.actor, self.critic))
-        are_plain = is_plain(actor, MLP) and is_plain(critic, MLP) and not is_hooked(self)
-        if not (are_plain and torch.get_num_threads() == 1):
+        actor, critic = (MLP.frozen(one, half) for one in (self.actor, self.critic))
+        memory = FrozenMemory.of(self.memory, half) if self.state_size else None
+        if actor is None or critic is None or (self.state_size and memory is None):
             return None
-        parts = [flat_array(leaf, obs[leaf.key]) for leaf in self.vectors]
-        central = [obs[CRITIC_KEY]] if self._has_central_critic else []
-        params, values = actor.in_numpy(parts, half), critic.in_numpy(parts + central, half)
-        if params is None or values is None:
-            return None
-        if (log_std := self.log_std).numel():
-            params = np.hstack([params, np.tile(log_std.detach().numpy(), (len(params), 1))])
-        return params, values[:, 0]
+        leaves, log_std, is_central = self.vectors, self.log_std, self._has_central_critic
+        deviations = log_std.detach().numpy().copy()
+
+        def run(obs: Table, state: np.ndarray, steps: Sequence[int], keep: bool) -> Passed:
+            seen = Compact.joined(*[flat_array(leaf, obs[leaf.key]) for leaf in leaves])
+            remembered = range(0)
+            if memory:
+                state, for_memory = memory(seen.rest, state, steps, keep)
+                remembered = range(seen.rest.shape[1], seen.rest.shape[1] + state.shape[1])
+                seen = Compact.joined(seen.rest, state)
+            params, for_actor = actor(seen, keep)
+            seen = Compact.joined(seen.rest, obs[CRITIC_KEY]) if is_central else seen
+            value, for_critic = critic(seen, keep)
+            own = params.shape[1]
+            if len(deviations):
+                params = np.hstack([params, np.tile(deviations, (len(params), 1))])
+
+            def backward(by_params: np.ndarray, by_value: np.ndarray) -> Slopes:
+                by_state, slopes = actor.backward(for_actor, by_params[:, :own], remembered)
+                also, of_critic = critic.backward(for_critic, by_value[:, None], remembered)
+                if memory:
+                    slopes += memory.backward(for_memory, by_state + also)[1]
+                return [*slopes, *of_critic, (log_std, by_params[:, own:].sum(0))]
+
+            return Passed(params, value[:, 0], state, backward)
+
+        return run
 
     def can_unroll(self) -> bool:
         return self.state_size > 0 and is_plain(self.memory, GRU) and not is_hooked(self)
@@ -135,12 +155,12 @@ class MLP(nn.Sequential):
         layers = self._linear_layers()
         return self._chain(features, *layers) if layers else super().forward(features)
 
-    def in_numpy(self, parts: list[np.ndarray], half: bool) -> np.ndarray | None:
-        """As `Chain.in_numpy`, for features in `parts`, each [N, columns]."""
-        if not (layers := self._linear_layers()):
-            return None
-        features = Compact.of_array(np.concatenate(parts, 1, dtype=np.float32))
-        return self._chain.in_numpy(features, half, *layers)
+    @staticmethod
+    def frozen(module: nn.Module, half: bool) -> FrozenMLP | None:
+        """As `Chain.frozen`, if `module` is an MLP as it was built."""
+        if is_plain(module, MLP) and isinstance(module, MLP) and (layers := module._linear_layers()):
+            return module._chain.frozen(half, *layers)
+        return None
 
     def _linear_layers(self) -> list[nn.Module]:
         """All three, or none if a user has edited or sliced it, or hooked an activation."""

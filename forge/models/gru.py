@@ -1,12 +1,17 @@
 """The default policies' GRU, which can take whole runs of steps in one call."""
 
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from forge.kernels.gru import CompiledGRU
+from forge.kernels.gru import CompiledGRU, FrozenGRU
 from forge.kernels.guard import can_multiply
-from forge.models.chain import Chain
+from forge.kernels.mlp import Compact, FrozenMLP, Slopes
+from forge.models.chain import Chain, is_plain
 
 
 class GRU(nn.GRUCell):
@@ -26,6 +31,37 @@ class GRU(nn.GRUCell):
         if can_multiply(from_inputs) and can_multiply(state) and len(state):
             return CompiledGRU.apply(_in_torch, list(steps) or [len(features)], *tensors)
         return _in_torch(list(steps), *tensors)
+
+
+class FrozenMemory(NamedTuple):
+    """A `GRU` with fixed weights, on arrays."""
+
+    inputs: FrozenMLP
+    gates: FrozenGRU
+
+    @classmethod
+    def of(cls, memory: nn.Module, half: bool) -> "FrozenMemory | None":
+        """None if torch must run it."""
+        if not (is_plain(memory, GRU) and isinstance(memory, GRU)):
+            return None
+        inputs = memory._chain.frozen_linear(half, memory.weight_ih, memory.bias_ih)
+        return inputs and cls(inputs, FrozenGRU(memory.weight_hh, memory.bias_hh, half))
+
+    def __call__(
+        self, features: np.ndarray, state: np.ndarray, steps: Sequence[int], keep: bool
+    ) -> tuple[np.ndarray, Any]:
+        """As `GRU.forward`. With `keep` it also gives what `backward` needs."""
+        from_inputs, for_inputs = self.inputs(Compact.joined(features), keep)
+        after, for_gates = self.gates(from_inputs, state, steps)
+        return after, (for_inputs, for_gates)
+
+    def backward(
+        self, kept: Any, outer: np.ndarray, columns: range = range(0)
+    ) -> tuple[np.ndarray, Slopes]:
+        """As `FrozenMLP.backward`. It overwrites `outer`."""
+        by_inputs, _, of_gates = self.gates.backward(kept[1], outer)
+        by_features, of_inputs = self.inputs.backward(kept[0], by_inputs, columns)
+        return by_features, of_inputs + of_gates
 
 
 def _in_torch(

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from forge.errors import UsageError
+from forge.kernels.guard import can_multiply
 from forge.models import contract
 from forge.models.distribution import encoded_actions
 from forge.models.entities import entity_lists
 from forge.models.filters import Filters, standardise
+from forge.models.frozen import FrozenModel
 from forge.models.moments import Moments
 from forge.models.policy import (
     ACTIONS_KEY,
@@ -133,15 +135,24 @@ class Model(Filters):
         self, obs: Table, state: np.ndarray, chooser: Chooser | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A call on arrays, without autograd: params, values and next states."""
-        filters, critic_size = self.filters, self.spec.critic_size
-        if self.device.type == "cpu" and (not critic_size or critic_size == _critic_size(obs)):
-            obs, filters = self.standardised_arrays(obs), {}
-            if both := _fast_paths(self.policy).fast_act(obs, self._half):
-                return both[0], both[1] * np.float32(self.value_scale), state
+        if frozen := self.frozen():
+            return frozen.act(obs, state)
         tensors = self.tensors(obs), self.tensor(state)
-        outputs = self.run(self.policy, filters, self.value_unit, *tensors, (), chooser)
+        outputs = self.run(self.policy, self.filters, self.value_unit, *tensors, (), chooser)
         after = state if outputs.state is None else outputs.state.float().cpu().numpy()
         return outputs.params.cpu().numpy(), outputs.value.cpu().numpy(), after
+
+    def frozen(self, learns: bool = False) -> FrozenModel | None:
+        """The model as it is now, for arrays, if its policy has a fast pass. Only one that
+        `learns` gives gradients."""
+        if not can_multiply(self.flat[None]):
+            return None
+        places = self.places() if learns else []
+        if any(parameter._backward_hooks for parameter, _ in places):
+            return None
+        if (run := _fast_paths(self.policy).fast_pass(self._half)) is None:
+            return None
+        return FrozenModel(run, self, len(self.flat), {id(one): place for one, place in places})
 
     def chooser(
         self, choose: Callable[..., Any], mask: np.ndarray, noise: np.ndarray | None

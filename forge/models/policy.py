@@ -1,10 +1,10 @@
 """The policy contract."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ CRITIC_KEY = "@critic"
 TEAM_KEY = "@team"
 ENCODED_KEY = "@encoded"
 ACTIONS_KEY = "@actions"
-_FAST_PATHS = ("fast_act", "fast_encode", "can_unroll", "is_stock")
+_FAST_PATHS = ("fast_pass", "fast_encode", "can_unroll", "is_stock")
 Chooser = Callable[[Tensor, Tensor], Tensor]
 """As `TeamInputs.choose`."""
 _SPACES = ("observation_space", "action_space")
@@ -154,6 +154,21 @@ class Outputs:
     """Anything [N, ...] that `Sword.loss` should see."""
 
 
+class Passed(NamedTuple):
+    """A policy's `Outputs` as arrays, and the way back to its weights."""
+
+    params: np.ndarray
+    value: np.ndarray
+    state: np.ndarray
+    backward: Callable[[np.ndarray, np.ndarray], list[tuple[Tensor, np.ndarray]]]
+    """From a loss's derivatives by `params` and `value`, each parameter with its own, flat."""
+
+
+FastPass = Callable[[Table, np.ndarray, Sequence[int], bool], Passed]
+"""Takes filtered observations, first states, `steps` as `GRU.forward` does, and whether
+`backward` will be called."""
+
+
 class Policy(nn.Module):
     """Maps one step of a batch of agents to action parameters and values.
 
@@ -185,8 +200,8 @@ class Policy(nn.Module):
     # Optional fast paths. A subclass inherits them unless it overrides `forward`, or another method
     # of the class that defines them. Each must decline once a layer is swapped or hooked.
 
-    def fast_act(self, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
-        """Params [N, outputs] and values [N] for filtered arrays, without torch's cost per call.
+    def fast_pass(self, half: bool) -> FastPass | None:
+        """The policy under its present weights, on arrays, without torch's cost per call.
 
         `half` asks for bfloat16. None leaves the work to `forward`.
         """

@@ -1,6 +1,6 @@
 """The default policy for the survival world."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from forge import survival_layout as world
 from forge.kernels.guard import can_compile
-from forge.kernels.mlp import Compact
+from forge.kernels.mlp import Compact, Slopes
 from forge.models import symmetry
 from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.general import linear
-from forge.models.gru import GRU
-from forge.models.policy import ENCODED_KEY, INDEX_KEY, Inputs, Outputs, Policy, Spec
+from forge.models.gru import GRU, FrozenMemory
+from forge.models.policy import ENCODED_KEY, INDEX_KEY, FastPass, Inputs, Outputs, Passed, Policy, Spec
 from forge.models.survival_encoder import CHANNELS, SurvivalEncoder
 from forge.models.symmetry import SymmetricLinear
 from forge.spaces import Table
@@ -77,12 +77,49 @@ class SurvivalPolicy(Policy):
             value = heads[:, -1] if self.central is None else value
         return Outputs(heads[:, :-1], value, state)
 
-    def fast_act(self, obs: Table, half: bool) -> tuple[np.ndarray, np.ndarray] | None:
-        if is_hooked(self) or not (self._is_one_chain() and self._takes_bytes()):
+    def fast_pass(self, half: bool) -> FastPass | None:
+        """Only without an agent's index and a central critic."""
+        has_extras = self.identity is not None or self.central is not None
+        if has_extras or is_hooked(self) or not self._takes_bytes():
             return None
-        layers = self.first, self.second, self.head
-        heads = self._whole.in_numpy(self.encoder.in_numpy(obs), half, *layers)
-        return None if heads is None else (heads[:, :-1], heads[:, -1])
+        if self.state_size:
+            return self._recurrent_pass(half)
+        whole, encode = self._whole.frozen(half, self.first, self.second, self.head), self.encoder
+        if whole is None:
+            return None
+
+        def run(obs: Table, state: np.ndarray, steps: Sequence[int], keep: bool) -> Passed:
+            heads, kept = whole(encode.in_numpy(obs), keep)
+            return _passed(heads, state, lambda by_heads: whole.backward(kept, by_heads)[1])
+
+        return run
+
+    def _recurrent_pass(self, half: bool) -> FastPass | None:
+        lower, encode = self._lower.frozen(half, self.first), self.encoder
+        upper = self._upper.frozen(half, self.second, self.head)
+        memory = FrozenMemory.of(self.memory, half)
+        from_memory = self._from_memory.frozen(half, self.memory_head)
+        if not (lower and upper and memory and from_memory):
+            return None
+
+        def run(obs: Table, state: np.ndarray, steps: Sequence[int], keep: bool) -> Passed:
+            seen, for_lower = lower(encode.in_numpy(obs), keep)
+            heads, for_upper = upper(Compact.joined(np.maximum(seen, 0, out=seen)), keep)
+            state, for_memory = memory(seen, state, steps, keep)
+            recalled, for_head = from_memory(Compact.joined(state), keep)
+
+            def backward(by_heads: np.ndarray) -> Slopes:
+                units = range(seen.shape[1])
+                by_state, of_head = from_memory.backward(for_head, by_heads, units)
+                by_seen, of_memory = memory.backward(for_memory, by_state, units)
+                also, of_upper = upper.backward(for_upper, by_heads, units)
+                by_seen += also
+                by_seen *= seen > 0
+                return lower.backward(for_lower, by_seen)[1] + of_upper + of_memory + of_head
+
+            return _passed(heads + recalled, state, backward)
+
+        return run
 
     def fast_encode(self, obs: dict[str, Tensor]) -> Tensor | None:
         return self.encoder(obs) if self.is_stock() else None
@@ -106,6 +143,13 @@ class SurvivalPolicy(Policy):
     def _takes_bytes(self) -> bool:
         """Whether the encoder may hand its bytes straight to a compiled first layer."""
         return is_plain(self.encoder, SurvivalEncoder) and torch.get_num_threads() == 1
+
+
+def _passed(
+    heads: np.ndarray, state: np.ndarray, backward: Callable[[np.ndarray], Slopes]
+) -> Passed:
+    """For `heads` [N, outputs + 1], which end with the value, and the way back from them."""
+    return Passed(heads[:, :-1], heads[:, -1], state, lambda *by: backward(np.column_stack(by)))
 
 
 def _agent_features(columns: Sequence[int]) -> symmetry.Features:

@@ -13,7 +13,8 @@ from forge.config import Config
 from forge.experience.rollout import take
 from forge.populations.players import Player
 from forge.trinity.messages import NO_SLOTS, Choice, Turn
-from forge.trinity.sword import Sword, equal_runs
+from forge.trinity.networks import equal_runs
+from forge.trinity.sword import Sword
 
 _STATE_KEY = "sword"
 

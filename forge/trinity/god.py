@@ -130,19 +130,18 @@ class God(Role):
                     self._actions[group][key][share[slots]] = values
         if steer is not None:
             steer(self._actions)
-        acted = env.acts & self._alive
         forget_last_pay(env)
         self.step_env(self._actions)
         self.ticks_played += 1
         validate(env, self.ticks_played)
-        self._outcome = self._count_tick(acted)
+        self._outcome = self._count_tick(view.acts)
         if self.tick_listener is not None:
             self.tick_listener(env, self.view_slots().player, self.inspect_slots)
 
     def view_slots(self) -> View:
         """The slots as they are now. It first gives the newborn their players."""
         env = self.env
-        born = np.flatnonzero(env.alive & ~self._alive)
+        born = (env.alive > self._alive).nonzero()[0]
         if len(born):
             players = self._checked(born, np.array(self.assign(born)))
             self._handover.hand_over(born, players, np.where(self._alive, self._player, NOBODY))
@@ -182,7 +181,7 @@ class God(Role):
         """Call every Sword with its share of a view, which carries the pending outcome."""
         view.outcome, self._outcome = self._outcome, None
         if not self._sharded:
-            return self.swords.call(method, view, *args)
+            return [self.swords.call_local(method, view, *args)]
         return self.swords.call_each(method, [(view.share(one), *args) for one in self._shares])
 
     def _count_tick(self, acted: np.ndarray) -> Outcome:

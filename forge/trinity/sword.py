@@ -1,6 +1,5 @@
 """The Sword acts, records rollouts, and turns them into gradients."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,6 +27,7 @@ from forge.populations.players import Player, sources_of
 from forge.runs import trees
 from forge.spaces import Table
 from forge.trinity.messages import Broadcast, Choice, Report, Share, Turn, View
+from forge.trinity.networks import Networks
 from forge.trinity.role import (
     Role,
     new_algorithm,
@@ -68,7 +68,8 @@ class Sword(Role):
         }
         self._players, self._group_of_player = players, group_of_player
         self._share = share
-        self._scripted = np.array([player.script is not None for player in players])
+        self._in_group = {int(group): share.group == group for group in group_of_player}
+        self._scripted = [index for index, one in enumerate(players) if one.script is not None]
         self._source_of = sources_of(players)
         self._generator = np.random.default_rng(seed)
         self._by_team = any(model.by_team for model in self.models.values())
@@ -78,11 +79,8 @@ class Sword(Role):
             self.algorithm.generator = self._generator
         self._reward_watch = RewardWatch()
         # Players that do not learn act as in evaluation, without exploring.
-        self._choosers: list[Algorithm] = [
-            self.algorithm if algorithm and one.learns else one.algorithm for one in players
-        ]
-        self._first_alike = np.array([self._choosers.index(one) for one in self._choosers])
-        self._all_alike = len({self._first_alike[index] for index in self.models}) == 1
+        choosers = [self.algorithm if algorithm and p.learns else p.algorithm for p in players]
+        self._networks = Networks(players, self.models, choosers, overrides(type(self), Sword.act))
         self._recorders: dict[int, Recorder] = {}
         world, seat = np.divmod(share.global_slot, len(share.sides))
         side = world * len(share.sides) + share.sides[seat]
@@ -92,8 +90,8 @@ class Sword(Role):
 
     def act(self, turn: Turn) -> Choice:
         """Choose actions for one tick. Autograd is off."""
-        params, value, state = self._forward(turn)
-        return Choice(*self._choose(turn, params), value, state)
+        params, value, state = self._networks.forward(turn)
+        return Choice(*self._networks.choose(turn, params), value, state)
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         """The algorithm's loss, as a mean over one population's minibatch."""
@@ -114,7 +112,11 @@ class Sword(Role):
                     algorithm.before_round(algorithm.joint_of(minibatches.rollouts))
             minibatches.deal(round.epoch, self._generator, self.config.minibatches)
             joint = minibatches.draw(round.minibatch, round.advantages)
-            gradients |= minibatches.gradients(joint, learning, self.checked_loss)
+            found = None
+            if not overrides(type(self), Sword.loss):
+                algorithm.config = self.config
+                found = minibatches.fast_gradients(joint, algorithm.fast_loss)
+            gradients |= found or minibatches.gradients(joint, learning, self.checked_loss)
         return gradients
 
     # Acting
@@ -124,20 +126,18 @@ class Sword(Role):
     def choose_moves(self, view: View, record: bool) -> Moves:
         """One tick's actions for its slots. Without `record`, the rollout does not keep them."""
         self.settle_outcome(view)
-        moves = self._run_scripts(view) if self._scripted.any() else []
-        for group, slots in self._acting(view):
-            recorder = self.group_recorder(group, view.obs)
-            rollout, players = recorder.rollout, view.player[slots]
-            obs = self._with_teams(view.obs[group], view.tick)
-            rows = recorder.add(obs, slots, players, view.tick)
-            mask = view.masks[group].take(slots, 0, rollout["mask"][rows], "clip")
+        moves = self._run_scripts(view)
+        for group, slots, players in self._movers(view):
+            recorder, obs = self.group_recorder(group, view.obs), view.obs[group]
+            rows, seen = recorder.add(self._with_teams(obs, view.tick), slots, players, view.tick)
+            columns = recorder.rollout.columns
+            mask = view.masks[group].take(slots, 0, columns["mask"][rows], "clip")
             noise = None if view.noise is None else view.noise.take(slots, 0)
-            choice = self.act(
-                Turn(take(rollout.obs, rows), mask, players, rollout["state"][rows], noise)
-            )
-            for column in "choices", "draws", "log_prob", "value":
-                rollout[column][rows] = getattr(choice, column)
-            recorder.state[slots] = choice.state
+            choice = self.act(Turn(seen, mask, players, columns["state"][rows], noise))
+            columns["choices"][rows], columns["draws"][rows] = choice.choices, choice.draws
+            columns["log_prob"][rows], columns["value"][rows] = choice.log_prob, choice.value
+            if recorder.state.size:
+                recorder.state[slots] = choice.state
             layout = self._players[players[0]].spec.actions
             moves.append((group, slots, layout.decode(choice.choices, choice.draws)))
         if not record:
@@ -151,18 +151,6 @@ class Sword(Role):
         if not self._by_team:
             return obs
         return obs | {TEAM_KEY: team_ids(self._share.global_slot, self._share.sides, tick, is_last)}
-
-    def _choose(self, turn: Turn, params: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        first = turn.population[0]
-        spec = self._players[first].spec
-        if self._all_alike:
-            return self._choosers[first].choose(spec, params, turn.mask, turn.noise)
-        parts = []
-        for player, rows in equal_runs(self._first_alike[turn.population]):
-            noise = None if turn.noise is None else turn.noise[rows]
-            parts.append(self._choosers[player].choose(spec, params[rows], turn.mask[rows], noise))
-        choices, draws, log_prob = map(np.concatenate, zip(*parts, strict=True))
-        return choices, draws, log_prob
 
     def settle_outcome(self, view: View) -> None:
         """Credit the last tick's rewards and end its lives."""
@@ -180,7 +168,7 @@ class Sword(Role):
             values = self._last_values(cut) if cut else None
             self._fallen.follow(outcome.aftermath, outcome.reward, values)
         for recorder in self._recorders.values():
-            recorder.end(np.flatnonzero(outcome.ended))
+            recorder.end(outcome.ended)
 
     @runtime
     def finish_rollout(self, view: View) -> None:
@@ -221,13 +209,12 @@ class Sword(Role):
         players = rollout["player"][recorder.open_row[slots]]
         order = players.argsort(kind="stable")
         slots, players = slots[order], players[order]
-        rows = recorder.add(self._with_teams(obs, tick, is_last=True), slots, players, tick)
+        rows, seen = recorder.add(self._with_teams(obs, tick, is_last=True), slots, players, tick)
         recorder.open_row[slots] = NOTHING
         if len(slots):
             rollout["mask"][rows], rollout["choices"][rows] = True, 0
-            seen, mask, state = take(rollout.obs, rows), rollout["mask"], rollout["state"]
-            turn = Turn(seen, mask[rows], players, state[rows], None)
-            rollout["value"][rows] = self._forward(turn)[1]
+            turn = Turn(seen, rollout["mask"][rows], players, rollout["state"][rows], None)
+            rollout["value"][rows] = self._networks.forward(turn)[1]
         return slots, rows
 
     @torch.no_grad()
@@ -236,43 +223,25 @@ class Sword(Role):
         self.settle_outcome(view)
         widest = max(mask.shape[1] for mask in view.masks.values())
         found = np.full((len(view.acts), 1 + widest), np.nan, np.float32)
-        for group, slots in self._acting(view):
-            players, state = view.player[slots], self.group_recorder(group, view.obs).state[slots]
+        for group, slots, players in self._movers(view):
             seen = take(self._with_teams(view.obs[group], view.tick), slots)
-            spec, mask = self._players[players[0]].spec, view.masks[group][slots]
-            params, found[slots, 0], _ = self._forward(Turn(seen, mask, players, state, None))
-            if not spec.actions.logits:
-                continue
-            for player, rows in equal_runs(players):
-                odds = self._choosers[player].probabilities(spec, params[rows], mask[rows])
-                found[slots[rows], 1 : 1 + spec.actions.logits] = odds
+            state = self.group_recorder(group, view.obs).state[slots]
+            turn = Turn(seen, view.masks[group][slots], players, state, None)
+            params, found[slots, 0], _ = self._networks.forward(turn)
+            found[slots, 1 : 1 + turn.mask.shape[1]] = self._networks.probabilities(turn, params)
         return found
 
-    def _forward(self, turn: Turn) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Params, values and next states."""
-        players, state = turn.population, turn.state
-        params = np.empty((len(players), self._players[players[0]].spec.output_size), np.float32)
-        values, next_state = np.empty(len(players), np.float32), np.zeros_like(state)
-        for player, rows in equal_runs(players):
-            model = self.models[player]
-            own = rows, slice(model.state_size)
-            noise = None if turn.noise is None else turn.noise[rows]
-            chooser = model.chooser(self._choosers[player].choose, turn.mask[rows], noise)
-            acted = model.act(take(turn.obs, rows), state[own], chooser)
-            params[rows], values[rows], next_state[own] = acted
-        return params, values, next_state
-
-    def _acting(self, view: View) -> Iterator[tuple[int, np.ndarray]]:
-        """For each group, the slots where a network moves now, sorted by player."""
-        acts = view.acts & ~self._scripted[view.player]
+    def _movers(self, view: View) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each group, the slots where a network moves now, sorted by player, with those."""
         for group in view.obs:
-            slots = np.flatnonzero(acts & (self._share.group == group))
-            if len(slots):
-                yield group, slots[view.player[slots].argsort(kind="stable")]
+            if (in_group := self._in_group.get(group)) is not None:
+                slots, players = self._networks.movers(view.acts, view.player, in_group)
+                if len(slots):
+                    yield group, slots, players
 
     def _run_scripts(self, view: View) -> Moves:
         moves = []
-        for index in np.flatnonzero(self._scripted).tolist():
+        for index in self._scripted:
             slots = np.flatnonzero(view.acts & (view.player == index))
             player, group = self._players[index], self._group_of_player[index]
             if len(slots):
@@ -340,6 +309,7 @@ class Sword(Role):
         """`gradients`, after loading the weights that have moved."""
         for population, flat in round.weights.items():
             self.models[population].set_flat(flat)
+        self._networks.thaw()
         self.algorithm.round = round
         return self.gradients(round)
 
@@ -354,6 +324,7 @@ class Sword(Role):
             change = self.algorithm.perturbation(seed, len(source.flat))
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
+        self._networks.thaw()
         self._reward_watch.is_due = not has_capturable_loss(type(self), type(self.algorithm))
         self.algorithm.entropy = broadcast.entropy
         self.algorithm.agent_steps = broadcast.agent_steps
@@ -399,10 +370,3 @@ class Sword(Role):
 def has_capturable_loss(sword: type[Sword], algorithm: type[Algorithm]) -> bool:
     """Whether all of the loss is code that has declared `loss_is_capturable`."""
     return algorithm.loss_is_capturable and not overrides(sword, Sword.loss)
-
-
-def equal_runs(values: np.ndarray) -> Iterator[tuple[int, slice]]:
-    """Each stretch of equal values, with its rows."""
-    edges = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist(), len(values)]
-    for start, stop in itertools.pairwise(edges):
-        yield values[start], slice(start, stop)

@@ -71,7 +71,7 @@ def test_every_member_of_a_joint_is_listed(native):
 def test_a_rollouts_columns_and_a_models_members_are_real(native):
     smith = native(env=Counter, horizon=2, epochs=1)
     smith.run()
-    assert listed("Rollout") == {*kept(smith)[0]._columns, "world", "slot", "team", "side"}
+    assert listed("Rollout") == {*kept(smith)[0].columns, "world", "slot", "team", "side"}
     members = {name.split("(")[0] for name in listed("Model")} - {"model"}
     assert all(hasattr(swords(smith)[0].models[0], name) for name in members)
 

@@ -1,0 +1,52 @@
+"""A model under fixed weights, which acts and learns on arrays, without torch."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from forge.models.filters import Filters, standardise_array
+from forge.models.policy import CRITIC_KEY, FastPass
+from forge.spaces import Table
+
+Slope = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
+"""From params [N, outputs] and values [N], a loss's derivatives by both."""
+
+
+class FrozenModel:
+    """A policy's `fast_pass` between the filters. It is stale once weights or moments change."""
+
+    def __init__(
+        self, run: FastPass, filters: Filters, size: int, places: dict[int, slice]
+    ) -> None:
+        """`places` has, by the id of each parameter that learns, its part of `size` flat weights."""
+        self._run, self._size, self._places = run, size, places
+        self._filters = [(key, *pair.numpy()) for key, pair in filters.filters.items()]
+        self._critic_shape = filters.filtered.get(CRITIC_KEY)
+        self._value_scale = np.float32(filters.value_scale)
+
+    def act(self, obs: Table, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Params, values and next states, for raw observations."""
+        params, value, state, _ = self._run(self._filtered(obs, len(state)), state, (), False)
+        return params, value * self._value_scale, state
+
+    def gradient(
+        self, obs: Table, state: np.ndarray, steps: Sequence[int], slope: Slope
+    ) -> np.ndarray:
+        """A loss's gradient by the flat weights. The rows are those of a call of the model."""
+        passed = self._run(self._filtered(obs, sum(steps) or len(state)), state, steps, True)
+        by_params, by_value = slope(passed.params, passed.value * self._value_scale)
+        total = np.zeros(self._size, np.float32)
+        for parameter, part in passed.backward(by_params, by_value * self._value_scale):
+            if place := self._places.get(id(parameter)):
+                total[place] += part
+        return total
+
+    def _filtered(self, obs: Table, rows: int) -> Table:
+        if not self._filters:
+            return obs
+        obs = dict(obs)
+        if (shape := self._critic_shape) and np.shape(obs.get(CRITIC_KEY))[1:] != shape:
+            obs[CRITIC_KEY] = np.zeros((rows, *shape), np.float32)  # as where it is deployed
+        for key, mean, gain in self._filters:
+            obs[key] = standardise_array(obs[key], mean, gain)
+        return obs
