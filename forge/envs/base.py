@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ _FLAGS = ("terminated", "truncated", "alive", "acts")
 REWARDS = ("reward", "side_reward", "shaping_reward")
 SLOT_ARRAYS = (*REWARDS, "life", *_FLAGS)
 """The names of the arrays of an `Env` that have one number for each slot."""
+_slot_arrays = operator.attrgetter(*SLOT_ARRAYS)
 EPISODE = "episode/"
 """Starts the name of an info that is about a whole episode."""
 
@@ -193,6 +195,21 @@ class Env(ABC):
         return [tables[group] for group in self.group_of_team]
 
 
+def env_arrays(env: Env) -> list[Any]:
+    """All that a step writes, of which it may have replaced any. A table may be no dict."""
+    arrays = [*_slot_arrays(env), *env.infos.values()]
+    for group in env.groups:
+        arrays.append(env.masks[group])
+        for table in env.obs[group], env.final_obs[group]:
+            arrays += table.values() if isinstance(table, dict) else [table]
+    return arrays
+
+
+def are_same(ours: Sequence[object], theirs: Sequence[object]) -> bool:
+    """Whether both hold the very same objects."""
+    return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
+
+
 def endings(env: Env, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From `alive` and `life` before a step: the lives it ended, and those it truncated."""
     ended = lived & (env.terminated | env.truncated | ~env.alive | (env.life != life))
@@ -201,7 +218,7 @@ def endings(env: Env, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, 
 
 def forget_last_pay(env: Env) -> None:
     """Before a step, so that a reward left standing in an empty slot does not pass for late pay."""
-    env.reward[~env.alive] = 0
+    np.putmask(env.reward, ~env.alive, 0)
 
 
 def message(agent: object, tick: int, what: str) -> str:

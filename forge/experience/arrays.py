@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from forge.kernels.jit import jit
+
 Array = Any
 """A numpy array or a tensor."""
 
@@ -27,15 +29,21 @@ class Arrays:
 
     def may_be_set(self, flags: Array) -> bool:
         """False only if no flag is set."""
-        return bool(np.count_nonzero(flags))  # several times quicker than any() for a small array
+        return any_set(flags)
 
     def narrow(self, flags: Array) -> np.ndarray | slice:
         """An index that takes the rows whose flag is set, and perhaps others."""
         return flags.nonzero()[0]
 
     def add_at(self, total: Array, index: Array, values: Array) -> Array:
-        """`total` [bins] with `values` [N] added at `index` [N]. It may change `total`."""
-        return total + np.bincount(index, values, len(total))
+        """`total` [bins] with `values` [N] added at `index` [N]. Float64 is changed in place."""
+        total = total.astype(np.float64, copy=False)
+        _add_at(total, index, values.astype(np.float64, copy=False))
+        return total
+
+    def any_in_rows(self, flags: Array) -> Array:
+        """`flags.any(1)`"""
+        return _any_in_rows(flags)
 
 
 class DeviceArrays(Arrays):
@@ -61,5 +69,28 @@ class DeviceArrays(Arrays):
     def add_at(self, total: Array, index: Array, values: Array) -> Array:
         return total.index_add_(0, index, values.to(total.dtype))
 
+    def any_in_rows(self, flags: Array) -> Array:
+        return flags.any(1)
+
 
 HOST = Arrays()
+
+
+def any_set(values: np.ndarray) -> bool:
+    """`values.any()`, which takes several times as long for a tick's small arrays."""
+    return np.count_nonzero(values) > 0
+
+
+@jit
+def _add_at(total: np.ndarray, index: np.ndarray, values: np.ndarray) -> None:
+    for at in range(len(index)):
+        total[index[at]] += values[at]
+
+
+@jit
+def _any_in_rows(flags: np.ndarray) -> np.ndarray:
+    found = np.zeros(len(flags), np.bool_)
+    for row in range(len(flags)):
+        for column in range(flags.shape[1]):
+            found[row] |= flags[row, column]
+    return found

@@ -18,7 +18,7 @@ class Tally:
         """Add `values` [N] at `cells` [N], which are row x width + column."""
         if name not in self.sums:
             self.sums[name] = self._arrays.zeros(self.rows * (width or self.players))
-        self.sums[name] = self._arrays.add_at(self.sums[name], cells, values)
+        self._arrays.add_at(self.sums[name], cells, values)
 
     def take(self) -> dict[str, Array]:
         sums, self.sums = self.sums, {}
@@ -67,7 +67,7 @@ class EpisodeCounter:
     def step(self, acted: Array, reward: Array, side_reward: Array | None) -> None:
         """Count one tick. All three are [slots]."""
         # A vector environment may spend a tick on its reset, in which nobody acts.
-        self.ticks += acted.reshape(len(self.ticks), -1).any(1)
+        self.ticks += self._arrays.any_in_rows(acted.reshape(len(self.ticks), -1))
         self._earned += reward
         if side_reward is not None:
             self._earned += side_reward * self._first_of_side

@@ -131,8 +131,8 @@ class LifeCounter:
         add("whole_steps", cells, counted[0])
         add("whole_returns", cells, counted[1])
         self.episodes.note_ends(slots, dead, player[slots], told)
-        before, gone = lived.reshape(self._worlds, -1), died.reshape(self._worlds, -1)
-        over = (before == gone).all(1) & gone.any(1)
+        left, gone = ((lived != died).reshape(self._worlds, -1), died.reshape(self._worlds, -1))
+        over = self._arrays.any_in_rows(gone) & ~self._arrays.any_in_rows(left)
         if self._arrays.may_be_set(over):
             self.episodes.close(over, self.row, infos)
             if self._cohort_ticks:

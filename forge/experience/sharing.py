@@ -7,7 +7,7 @@ import numpy as np
 from forge.config import Config
 from forge.envs.base import Env
 from forge.errors import UsageError
-from forge.experience.arrays import HOST, Array, Arrays
+from forge.experience.arrays import HOST, Array, Arrays, any_set
 
 _CANCELLED_ENOUGH = 12
 """So many payments to sides, each of which sums to zero, show that a side is of opponents."""
@@ -103,30 +103,30 @@ class Sharing:
         env, share = self._env, self._team_reward.share
         if self._cancelled is not None:
             self._refuse_opponents(reward)
-        if self.shaping and env.shaping_reward.any():
+        if self.shaping and any_set(env.shaping_reward):
             reward += self.shaping * env.shaping_reward * lived
-        if self.state["pays_alike"] and share < 1 and reward.any():
+        if self.state["pays_alike"] and share < 1 and any_set(reward):
             self.state["pays_alike"] = False
         if self._pools:
             learns = self._learns[player]
             common, fell = self._pool(reward, lived & learns, acted, fallen & learns, terminated)
         else:
-            side_reward = env.side_reward if env.side_reward.any() else None
+            side_reward = env.side_reward if any_set(env.side_reward) else None
             common, fell = self._team_reward.mix(reward, side_reward, lived | fallen), terminated
-        if env.persistent or not (fell.any() or fallen.any()):
+        if env.persistent or not (any_set(fell) or any_set(fallen)):
             return None
         over = np.zeros(env.slots, bool) if over is None else over[env.world]
         # A side whose episode is only cut short still has a future.
         cut = over & lived & ~terminated
-        goes_on = ~over | (self._team_reward.total(cut) > 0) if cut.any() else ~over
+        goes_on = ~over | (self._team_reward.total(cut) > 0) if any_set(cut) else ~over
         fell = np.where(goes_on & self._learns[player], fell, 0.0)
-        if not (fallen.any() or fell.any()):
+        if not (any_set(fallen) or any_set(fell)):
             return None
         common, discount = np.full(env.slots, common, float), np.full(env.slots, self._gamma)
         if not self.state["pays_fallen"]:
             is_shared = share or self._pools or common.any()
             self.state["pays_fallen"] = bool(is_shared or reward[~lived].any())
-        if (acted != lived).any():
+        if any_set(acted != lived):
             moving, living = (one.reshape(env.worlds, -1).sum(1) for one in (acted, lived))
             discount **= (moving / living.clip(min=1))[env.world]
         likeness = 1.0 if self.state["pays_alike"] and not self._pools else share
@@ -147,7 +147,7 @@ class Sharing:
         """
         total = self._team_reward.total
         earned, resting = total(reward) + self._env.side_reward, living & ~acted
-        if not self.state["acts_apart"] and resting.any():
+        if not self.state["acts_apart"] and any_set(resting):
             self.state["acts_apart"] = bool(total(living & acted)[resting].any())
         if self.state["acts_apart"]:
             reward[:] = earned / total(living | fallen).clip(min=1)
@@ -161,7 +161,7 @@ class Sharing:
         """Stop where each payment to a side has summed to zero, so that nothing is to learn."""
         env, total = self._env, self._team_reward.total
         net, gross = np.abs(total(reward)), total(np.abs(reward))
-        if (net > 1e-6 * gross).any() or env.side_reward.any():
+        if (net > 1e-6 * gross).any() or any_set(env.side_reward):
             self._cancelled = None
         elif self._cancelled is not None and gross.any():
             self._cancelled += round((np.abs(reward) / gross.clip(min=1e-30)).sum())

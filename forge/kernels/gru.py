@@ -33,7 +33,10 @@ class FrozenGRU:
 
         `from_inputs` [N, 3 x H] is the inputs' share of the gates. The rest is as `GRU.forward`.
         """
-        by_gate, counts = from_inputs.reshape(-1, 3, state.shape[1]), np.array(steps or [len(state)])
+        by_gate, counts = (
+            from_inputs.reshape(-1, 3, state.shape[1]),
+            np.array(steps or [len(state)]),
+        )
         given = by_gate, np.ascontiguousarray(state), self._bias, self._matrix
         after, *kept = _unroll(*given, counts, self._half)
         return after, (*kept, self._weight, counts, self._half)

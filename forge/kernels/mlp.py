@@ -114,7 +114,7 @@ class FrozenMLP:
     def backward(
         self, kept: Any, outer: np.ndarray, columns: range = range(0)
     ) -> tuple[np.ndarray, Slopes]:
-        """From the derivative by the result, those by the features' `columns` and by the weights."""
+        """From the derivative by the result, those by the features' `columns` and the weights."""
         arguments: Any = *kept, np.ascontiguousarray(outer), columns.start, columns.stop
         by_features, by_matrices = _backward(*arguments)
         stops = list(itertools.accumulate(one.numel() for one in self._parameters))

@@ -62,8 +62,8 @@ class _WithSlopes(torch.autograd.Function):
             inputs = [tensor.view_as(tensor).requires_grad_() for tensor in context.saved_tensors]
             loss = context.in_torch(*inputs)[0]
             return None, None, None, *torch.autograd.grad(loss, inputs, outer, create_graph=True)
-        slopes = (torch.from_numpy(slope * (outer.item() / max(1, len(slope)))) for slope in context.slopes)
-        return None, None, None, *slopes
+        each = outer.item() / max(1, len(context.slopes[0]))
+        return None, None, None, *(torch.from_numpy(slope * each) for slope in context.slopes)
 
 
 @jit
@@ -83,7 +83,10 @@ def _terms_and_slopes(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The means of the five terms, and the summed loss's derivatives by `logits` and `value`."""
     by_logit, by_value = np.empty_like(logits), np.empty_like(value)
-    tables, lanes = np.empty((2, mask.shape[1], LANES), np.float32), np.zeros((2, LANES), np.float32)
+    tables, lanes = (
+        np.empty((2, mask.shape[1], LANES), np.float32),
+        np.zeros((2, LANES), np.float32),
+    )
     probs, logs, pull, entropy = tables[0], tables[1], lanes[0], lanes[1]
     starts, spreading = np.cumsum(branches) - branches, np.float32(entropy_weight)
     policy_loss = value_loss = entropies = kl = clipped = 0.0

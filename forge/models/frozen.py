@@ -18,7 +18,7 @@ class FrozenModel:
     def __init__(
         self, run: FastPass, filters: Filters, size: int, places: dict[int, slice]
     ) -> None:
-        """`places` has, by the id of each parameter that learns, its part of `size` flat weights."""
+        """`places` has, by each learning parameter's id, its part of `size` flat weights."""
         self._run, self._size, self._places = run, size, places
         self._filters = [(key, *pair.numpy()) for key, pair in filters.filters.items()]
         self._critic_shape = filters.filtered.get(CRITIC_KEY)

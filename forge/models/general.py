@@ -158,7 +158,11 @@ class MLP(nn.Sequential):
     @staticmethod
     def frozen(module: nn.Module, half: bool) -> FrozenMLP | None:
         """As `Chain.frozen`, if `module` is an MLP as it was built."""
-        if is_plain(module, MLP) and isinstance(module, MLP) and (layers := module._linear_layers()):
+        if (
+            is_plain(module, MLP)
+            and isinstance(module, MLP)
+            and (layers := module._linear_layers())
+        ):
             return module._chain.frozen(half, *layers)
         return None
 

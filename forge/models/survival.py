@@ -13,7 +13,16 @@ from forge.models import symmetry
 from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.general import linear
 from forge.models.gru import GRU, FrozenMemory
-from forge.models.policy import ENCODED_KEY, INDEX_KEY, FastPass, Inputs, Outputs, Passed, Policy, Spec
+from forge.models.policy import (
+    ENCODED_KEY,
+    INDEX_KEY,
+    FastPass,
+    Inputs,
+    Outputs,
+    Passed,
+    Policy,
+    Spec,
+)
 from forge.models.survival_encoder import CHANNELS, SurvivalEncoder
 from forge.models.symmetry import SymmetricLinear
 from forge.spaces import Table

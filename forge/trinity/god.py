@@ -11,8 +11,9 @@ from forge.cluster import Ascend, Cluster, runtime
 from forge.cluster.ascend import Args, Result
 from forge.config import Config, gpu_share
 from forge.envs.base import Env, endings, forget_last_pay
-from forge.envs.checks.validate import validate
+from forge.envs.checks.validate import Validator
 from forge.errors import UsageError
+from forge.experience.arrays import any_set
 from forge.experience.extra_inputs import ExtraInputs
 from forge.experience.life_stats import LifeCounter, LifeStats
 from forge.experience.sharing import Sharing
@@ -26,6 +27,7 @@ from forge.trinity.sword import Sword
 
 Steer = Callable[[list[Table]], None]
 """Edits a tick's actions before the environment gets them."""
+_NO_REWARD = np.zeros((), np.float32)
 
 
 class God(Role):
@@ -72,6 +74,7 @@ class God(Role):
         self._player = mapping.astype(np.int16)
         self._alive, self._life = np.zeros(env.slots, bool), env.life.copy()
         self._outcome: Outcome | None = None
+        self._validate = Validator(env)
 
         # A slot never changes Sword, so neither does a life. Few populations to a Sword
         # make for large batches.
@@ -117,7 +120,6 @@ class God(Role):
             ticks += 1
         self._send(Sword.finish_rollout, self.view_slots())
 
-    @runtime
     def play_tick(self, record: bool, greedy: bool = False, steer: Steer | None = None) -> None:
         """Ask the Swords for actions, step the worlds, and count what happened."""
         env, view = self.env, self.view_slots()
@@ -133,7 +135,7 @@ class God(Role):
         forget_last_pay(env)
         self.step_env(self._actions)
         self.ticks_played += 1
-        validate(env, self.ticks_played)
+        self._validate(self.ticks_played)
         self._outcome = self._count_tick(view.acts)
         if self.tick_listener is not None:
             self.tick_listener(env, self.view_slots().player, self.inspect_slots)
@@ -188,20 +190,17 @@ class God(Role):
         """Count a tick's rewards, and end the lives that died or reached `max_life`."""
         env, counter, lived = self.env, self.life_counter, self._alive
         died, truncated = endings(env, lived, self._life)
-        fallen = counter.fallen.copy()
-        reward = np.where(lived | fallen, env.reward, np.float32(0))
+        ended, terminated, fallen = died, died > truncated, counter.fallen.copy()
+        reward = np.where(lived | fallen, env.reward, _NO_REWARD)
         counter.step(self._player, acted, reward, env.side_reward)
-        cut = np.zeros_like(died)
         if self.config.max_life is not None:
             cut = ~died & env.acts & (counter.age >= self.config.max_life)
-        ended, truncated = died | cut, truncated | cut
+            ended, truncated = died | cut, truncated | cut
         over = counter.end(self._player, lived, ended, died, env.infos)
         self._handover.end_episodes(over)
-        self._alive = lived & ~ended
-        aftermath = self.sharing.share(
-            reward, self._player, lived, acted, fallen, ended & ~truncated, over
-        )
-        final_obs = self._inputs.final(cut) if truncated.any() else {}
+        self._alive = lived > ended
+        aftermath = self.sharing.share(reward, self._player, lived, acted, fallen, terminated, over)
+        final_obs = self._inputs.final(ended > died) if any_set(truncated) else {}
         return Outcome(reward, ended, truncated, final_obs, aftermath)
 
     # The players of new lives

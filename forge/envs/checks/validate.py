@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from forge.envs.base import REWARDS, Env, message, shape_problems
+from forge.envs.base import REWARDS, Env, are_same, env_arrays, message, shape_problems
 from forge.errors import EnvError
 
 
@@ -15,11 +15,28 @@ def validate(env: Env, tick: int) -> None:
         raise EnvError(problem)
 
 
+class Validator:
+    """`validate` for each tick of one environment. It checks an array's shape only once."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._well_shaped: list[object] = []
+
+    def __call__(self, tick: int) -> None:
+        if not are_same(arrays := env_arrays(self._env), self._well_shaped):
+            validate(self._env, tick)
+            self._well_shaped = arrays
+        else:
+            for problem in _value_problems(self._env, tick):
+                raise EnvError(problem)
+
+
 def problems(env: Env, tick: int) -> Iterator[str]:
     """What is wrong after a reset or a step: one message per key, naming the first agent."""
-    if misshapen := list(shape_problems(env, tick)):
-        yield from misshapen
-        return
+    yield from list(shape_problems(env, tick)) or _value_problems(env, tick)
+
+
+def _value_problems(env: Env, tick: int) -> Iterator[str]:
     for name in REWARDS:
         if not _surely_finite(paid := getattr(env, name)):
             yield from blame(env, tick, ~np.isfinite(paid), f"key '{name}' is NaN or infinite")

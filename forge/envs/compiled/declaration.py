@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.envs.base import EPISODE, SLOT_ARRAYS, Env
+from forge.envs.base import EPISODE, Env
 from forge.envs.compiled import complaints, episodes, methods
 from forge.envs.compiled.fields import Field, Fields, Role
 from forge.envs.compiled.functions import Functions, plain_function
@@ -212,14 +212,6 @@ class Declaration:
                 array[:] = self._initial[name] = value.copy()
         self.arrays[name] = Field(array, role)
         return array
-
-
-def env_arrays(env: Env) -> list[np.ndarray]:
-    """All that a step writes. A subclass may have replaced any of them since the last."""
-    arrays = [getattr(env, name) for name in SLOT_ARRAYS]
-    for group in env.groups:
-        arrays += (env.masks[group], *env.obs[group].values(), *env.final_obs[group].values())
-    return [*arrays, *env.infos.values()]
 
 
 def _attribute(key: str) -> str:

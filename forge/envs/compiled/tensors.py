@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forge.envs.base import Env
-from forge.envs.compiled.declaration import Declaration, env_arrays
+from forge.envs.base import Env, env_arrays
+from forge.envs.compiled.declaration import Declaration
 from forge.envs.compiled.fields import leaves
 from forge.envs.compiled.functions import Functions
 from forge.envs.on_device import OnDevice, Tensors

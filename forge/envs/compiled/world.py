@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from forge.config import Setting
-from forge.envs.base import Env, Team
+from forge.envs.base import Env, Team, are_same, env_arrays
 from forge.envs.compiled import cpu
-from forge.envs.compiled.declaration import Declaration, env_arrays
+from forge.envs.compiled.declaration import Declaration
 from forge.envs.compiled.episodes import LOOK, RESET, STEP
 from forge.envs.compiled.fields import Fields, Role, leaves
 from forge.envs.compiled.functions import Functions, is_forges
@@ -209,8 +208,8 @@ class World(Env):
 
     def _bound(self) -> "_Binding":
         """The binding, made anew if an array or the way of running has been replaced."""
-        basis, known = [self.compiled, self._is_checked, *env_arrays(self)], self._binding.basis
-        if len(basis) != len(known) or not all(map(operator.is_, basis, known)):
+        basis = [self.compiled, self._is_checked, *env_arrays(self)]
+        if not are_same(basis, self._binding.basis):
             self._binding = _Binding(basis, self._declaration.fields(self))
         return self._binding
 

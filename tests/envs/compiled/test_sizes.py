@@ -9,7 +9,7 @@ import pytest
 
 import forge
 from forge.envs import sizes
-from forge.envs.compiled.declaration import env_arrays
+from forge.envs.base import env_arrays
 from forge.envs.source import EnvSource
 from forge.envs.survival import Survival
 from projekt.berries import Berries
