@@ -205,7 +205,8 @@ class ActionLayout(Layout):
         table, branch, dimension = {}, 0, 0
         for leaf in self.leaves:
             if leaf.categorical:
-                values = discrete[:, branch : branch + leaf.size] + leaf.low.ravel()
+                values = discrete[:, branch : branch + leaf.size]
+                values = values + leaf.low.ravel() if np.count_nonzero(leaf.low) else values
                 branch += leaf.size
             else:
                 values = _into_box(continuous[:, dimension : dimension + leaf.size], leaf)

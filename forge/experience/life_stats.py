@@ -61,11 +61,6 @@ class LifeCounter:
         episodes = self.episodes.under_way if self.episodes else {}
         return {"before_cut": self.before_cut, "fallen": self.fallen, **episodes}
 
-    @property
-    def finished(self) -> int:
-        """The lives that ended since the last `take`."""
-        return int(self._tally.sums["lives"].sum()) if "lives" in self._tally.sums else 0
-
     def count_sides(self, scored: Sequence[bool], by_side: bool) -> None:
         """Say which players are scored, and whether to give the sums that are [rows, sides]."""
         if self.episodes:

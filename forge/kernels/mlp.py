@@ -15,7 +15,7 @@ from forge.kernels.tanh import tanh
 
 Slopes = list[tuple[Tensor, np.ndarray]]
 """Parameters, each with the derivative by it as a flat array."""
-_ZERO, _ONE = map(np.float32, (0, 1))
+_ONE = np.float32(1)
 _NO_COUNTS, _NO_GAINS = np.empty((0, 0), np.uint8), np.empty(0, np.float32)
 
 
@@ -244,7 +244,8 @@ def _activate(values: np.ndarray, uses_tanh: bool) -> None:
             values[at] = tanh(values[at])
     else:
         for at in range(len(values)):
-            values[at] = _ZERO if values[at] < 0 else values[at]
+            # A choice between 0 and the old value would become a masked store, which is slow.
+            values[at] = values[at] * np.float32(values[at] > 0)
 
 
 @jit
@@ -306,7 +307,7 @@ def _through_activation(slope: np.ndarray, values: np.ndarray, uses_tanh: bool) 
             slope[at] *= _ONE - values[at] * values[at]
     else:
         for at in range(len(slope)):
-            slope[at] = slope[at] if values[at] > 0 else _ZERO
+            slope[at] *= np.float32(values[at] > 0)
 
 
 @jit

@@ -181,13 +181,15 @@ def _no_marks(left: np.ndarray) -> np.ndarray:
 
 @jit
 def _add_marked(result: np.ndarray, left: np.ndarray, right: np.ndarray, marks: np.ndarray) -> None:
+    """A word of marks at a time, so that its 64 rows of `right` stay in the nearest cache."""
     rows, width = result.shape
-    for column in range(0, width - _SPARSE_WIDE + 1, _SPARSE_WIDE):
-        for row in range(rows):
-            _add_wide_row(result, left, right, marks, row, column)
-    for column in range(width - width % _SPARSE_WIDE, width, NARROW):
-        for row in range(rows):
-            _add_narrow_row(result, left, right, marks, row, column)
+    for word in range(marks.shape[1]):
+        for column in range(0, width - _SPARSE_WIDE + 1, _SPARSE_WIDE):
+            for row in range(rows):
+                _add_wide_row(result, left, right, marks[row, word], 64 * word, row, column)
+        for column in range(width - width % _SPARSE_WIDE, width, NARROW):
+            for row in range(rows):
+                _add_narrow_row(result, left, right, marks[row, word], 64 * word, row, column)
 
 
 # The innermost loops, as LLVM's instructions
@@ -275,41 +277,42 @@ def _tile_setter(height: int, width: int, add_term: Any) -> Any:
 
 
 def _row_adder(width: int) -> Any:
-    """An intrinsic for the sparse product's `width` entries from (row, column) on."""
+    """An intrinsic for the sparse product's `width` entries from (row, column) on.
+
+    It adds the terms whose bits are set in `marks`, of which the lowest stands for term `first`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        result, left, right, marks = (
+        result, left, right = (
             _Matrix(context, builder, kind, value)
-            for kind, value in zip(signature.args[:4], values, strict=False)
+            for kind, value in zip(signature.args[:3], values, strict=False)
         )
-        row, column = values[4:]
+        marks, first, row, column = values[3:]
         places = result.vectors(row, column, width)
         sums = [cgutils.alloca_once_value(builder, builder.load(one, align=4)) for one in places]
-        with cgutils.for_range(builder, marks.shape[1]) as words:
-            first = builder.mul(words.index, row.type(64))
-            waiting = cgutils.alloca_once_value(builder, builder.load(marks.at(row, words.index)))
-            ask, visit, done = (builder.append_basic_block() for _ in range(3))
+        waiting = cgutils.alloca_once_value(builder, marks)
+        ask, visit, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(ask)
+        with builder.goto_block(ask):
+            bits = builder.load(waiting)
+            builder.cbranch(builder.icmp_unsigned("!=", bits, bits.type(0)), visit, done)
+        with builder.goto_block(visit):
+            inner = builder.add(first, builder.cttz(bits, ir.IntType(1)(1)))
+            factor = builder.uitofp(builder.load(left.at(row, inner)), _VECTOR.element)
+            factors = _repeated(builder, factor)
+            for place, total in zip(right.vectors(inner, column, width), sums, strict=True):
+                term = builder.load(place, align=4)
+                builder.store(_multiply_add(builder, builder.load(total), factors, term), total)
+            builder.store(builder.and_(bits, builder.sub(bits, bits.type(1))), waiting)
             builder.branch(ask)
-            with builder.goto_block(ask):
-                bits = builder.load(waiting)
-                builder.cbranch(builder.icmp_unsigned("!=", bits, bits.type(0)), visit, done)
-            with builder.goto_block(visit):
-                inner = builder.add(first, builder.cttz(bits, ir.IntType(1)(1)))
-                factor = builder.uitofp(builder.load(left.at(row, inner)), _VECTOR.element)
-                factors = _repeated(builder, factor)
-                for place, total in zip(right.vectors(inner, column, width), sums, strict=True):
-                    term = builder.load(place, align=4)
-                    builder.store(_multiply_add(builder, builder.load(total), factors, term), total)
-                builder.store(builder.and_(bits, builder.sub(bits, bits.type(1))), waiting)
-                builder.branch(ask)
-            builder.position_at_end(done)
+        builder.position_at_end(done)
         for place, total in zip(places, sums, strict=True):
             builder.store(builder.load(total), place, align=4)
 
     def define(
-        typing: Any, result: Any, left: Any, right: Any, marks: Any, row: Any, column: Any
+        typing: Any, result: Any, left: Any, right: Any, marks: Any, first: Any, row: Any, at: Any
     ) -> Any:
-        return types.void(result, left, right, marks, types.intp, types.intp), emit
+        return types.void(result, left, right, types.uint64, *[types.intp] * 3), emit
 
     return intrinsic(define)
 

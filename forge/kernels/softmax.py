@@ -32,7 +32,7 @@ def softmax(
             logs[choice, row] = logit if mask[row, column] else MASKED
         logs[choice, len(mask) :] = 0
         for row in range(LANES):
-            top[row] = logs[choice, row] if logs[choice, row] > top[row] else top[row]
+            top[row] = np.fmax(top[row], logs[choice, row])
     for choice in range(len(logs)):
         for row in range(LANES):
             logs[choice, row] -= top[row]

@@ -10,13 +10,14 @@ from forge.algorithms.base import Algorithm
 from forge.cluster import Ascend, Cluster, runtime
 from forge.cluster.ascend import Args, Result
 from forge.config import Config, gpu_share
-from forge.envs.base import Env, endings, forget_last_pay
+from forge.envs.base import Env, forget_last_pay
 from forge.envs.checks.validate import Validator
 from forge.errors import UsageError
 from forge.experience.arrays import any_set
 from forge.experience.extra_inputs import ExtraInputs
 from forge.experience.life_stats import LifeCounter, LifeStats
 from forge.experience.sharing import Sharing
+from forge.kernels.jit import jit
 from forge.populations.coalitions import refuse_strangers
 from forge.populations.handover import NOBODY, Handover
 from forge.populations.players import Player, groups_of, sources_of
@@ -27,7 +28,6 @@ from forge.trinity.sword import Sword
 
 Steer = Callable[[list[Table]], None]
 """Edits a tick's actions before the environment gets them."""
-_NO_REWARD = np.zeros((), np.float32)
 
 
 class God(Role):
@@ -60,7 +60,7 @@ class God(Role):
         self.populations = [player.name for player in players if not player.extra]
         self.generator = np.random.default_rng(seed)
         self.life_counter = LifeCounter(env, len(players))
-        self.ticks_played = 0
+        self.ticks_played = self._lives_ended = 0
         self.tick_listener: Callable[..., None] | None = None
         """Called after each tick with the environment, the slots' players and `inspect_slots`."""
         self._algorithm = (algorithm or Algorithm)(config)
@@ -114,8 +114,8 @@ class God(Role):
     @runtime
     def play_rollout(self) -> None:
         """Play and record ticks for as long as the algorithm wants."""
-        ticks, envs, counter = 0, self.config.envs, self.life_counter
-        while not self._algorithm.has_played(ticks, counter.finished * envs / self.env.worlds):
+        ticks, scale, self._lives_ended = 0, self.config.envs / self.env.worlds, 0
+        while not self._algorithm.has_played(ticks, self._lives_ended * scale):
             self.play_tick(record=True)
             ticks += 1
         self._send(Sword.finish_rollout, self.view_slots())
@@ -129,10 +129,11 @@ class God(Role):
         for share, moves in zip(self._shares, answers, strict=True):
             for group, slots, actions in moves:
                 for key, values in actions.items():
-                    self._actions[group][key][share[slots]] = values
+                    self._actions[group][key][share[slots] if self._sharded else slots] = values
         if steer is not None:
             steer(self._actions)
-        forget_last_pay(env)
+        if np.count_nonzero(self._alive) < env.slots:
+            forget_last_pay(env)
         self.step_env(self._actions)
         self.ticks_played += 1
         self._validate(self.ticks_played)
@@ -189,13 +190,17 @@ class God(Role):
     def _count_tick(self, acted: np.ndarray) -> Outcome:
         """Count a tick's rewards, and end the lives that died or reached `max_life`."""
         env, counter, lived = self.env, self.life_counter, self._alive
-        died, truncated = endings(env, lived, self._life)
-        ended, terminated, fallen = died, died > truncated, counter.fallen.copy()
-        reward = np.where(lived | fallen, env.reward, _NO_REWARD)
+        flags, paid = (env.alive, env.terminated, env.truncated), np.asarray(env.reward, np.float32)
+        fallen = counter.fallen.copy()
+        reward, died, terminated, truncated = _judge(
+            lived, fallen, self._life, env.life, paid, *flags
+        )
+        ended = died
         counter.step(self._player, acted, reward, env.side_reward)
         if self.config.max_life is not None:
             cut = ~died & env.acts & (counter.age >= self.config.max_life)
             ended, truncated = died | cut, truncated | cut
+        self._lives_ended += np.count_nonzero(ended)
         over = counter.end(self._player, lived, ended, died, env.infos)
         self._handover.end_episodes(over)
         self._alive = lived > ended
@@ -262,3 +267,21 @@ class God(Role):
 def noise_width(env: Env) -> int:
     """The uniform draws that one action needs, in the widest action space."""
     return max(len(layout.branches) + layout.dimensions for layout in env.action_layouts)
+
+
+@jit
+def _judge(
+    lived: np.ndarray,
+    fallen: np.ndarray,
+    life_before: np.ndarray,
+    life: np.ndarray,
+    paid: np.ndarray,
+    alive: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """What a step paid the living and the fallen; the lives that it ended, as `endings` tells
+    them; and of those the terminated and the truncated. All are [slots]."""
+    ended = lived & (terminated | truncated | ~alive | (life != life_before))
+    cut = ended & truncated & ~terminated
+    return np.where(lived | fallen, paid, np.float32(0)), ended, ended & ~cut, cut

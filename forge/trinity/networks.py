@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from forge.algorithms.base import Algorithm
 from forge.experience.rollout import take
@@ -29,9 +30,9 @@ class Networks:
         self._first_alike = np.array([choosers.index(one) for one in choosers])
         self._all_alike = len({self._first_alike[index] for index in models}) == 1
         self._has_network = np.array([index in models for index in range(len(players))])
-        # A user's code that runs at each tick may edit or hook a policy, which must then be seen.
         rules = (choosers[index].choose.__module__ for index in models)
-        self._stay_frozen = not has_own_act and all(one.startswith("forge.") for one in rules)
+        self.is_stock = not has_own_act and all(one.startswith("forge.") for one in rules)
+        """Whether only Forge's code runs at a tick. A user's may edit or hook a policy then."""
         self._frozen: dict[int, FrozenModel | None] = {}
 
     def thaw(self) -> None:
@@ -48,7 +49,7 @@ class Networks:
         """Params [N, outputs], values [N] and next states, as wide as the turn's."""
         players, state = turn.population, turn.state
         first = int(players[0])
-        if self._models[first].state_size == state.shape[1] and _all_equal(players):
+        if len(self._models) == 1 and self._models[first].state_size == state.shape[1]:
             return self._run(first, turn)
         params = np.empty((len(players), self._players[first].spec.output_size), np.float32)
         values, next_state = np.empty(len(players), np.float32), np.zeros_like(state)
@@ -84,14 +85,15 @@ class Networks:
 
     def _run(self, player: int, turn: Turn) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model = self._models[player]
-        if self._stay_frozen:
+        if self.is_stock:
             if player not in self._frozen:
                 self._frozen[player] = model.frozen()
             if frozen := self._frozen[player]:
                 return frozen.act(turn.obs, turn.state)
         chooser = model.chooser(self._choosers[player].choose, turn.mask, turn.noise)
+        with torch.no_grad():
+            params, values, state = model.act(turn.obs, turn.state, chooser)
         # Copies, since a policy's outputs may be views of its weights or its inputs.
-        params, values, state = model.act(turn.obs, turn.state, chooser)
         return params.copy(), values.copy(), state.copy()
 
 
@@ -99,10 +101,6 @@ def equal_runs(values: np.ndarray) -> list[tuple[int, slice]]:
     """Each stretch of equal values, with its rows."""
     edges = [0, *((values[1:] != values[:-1]).nonzero()[0] + 1).tolist(), len(values)]
     return [(int(values[start]), slice(start, stop)) for start, stop in itertools.pairwise(edges)]
-
-
-def _all_equal(values: np.ndarray) -> bool:
-    return not np.count_nonzero(values != values[0])
 
 
 @jit

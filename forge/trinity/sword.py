@@ -122,18 +122,18 @@ class Sword(Role):
     # Acting
 
     @runtime
-    @torch.no_grad()
     def choose_moves(self, view: View, record: bool) -> Moves:
         """One tick's actions for its slots. Without `record`, the rollout does not keep them."""
         self.settle_outcome(view)
-        moves = self._run_scripts(view)
+        moves = self._run_scripts(view) if self._scripted else []
+        act = self.act if self._networks.is_stock else torch.no_grad()(self.act)
         for group, slots, players in self._movers(view):
             recorder, obs = self.group_recorder(group, view.obs), view.obs[group]
             rows, seen = recorder.add(self._with_teams(obs, view.tick), slots, players, view.tick)
             columns = recorder.rollout.columns
             mask = view.masks[group].take(slots, 0, columns["mask"][rows], "clip")
             noise = None if view.noise is None else view.noise.take(slots, 0)
-            choice = self.act(Turn(seen, mask, players, columns["state"][rows], noise))
+            choice = act(Turn(seen, mask, players, columns["state"][rows], noise))
             columns["choices"][rows], columns["draws"][rows] = choice.choices, choice.draws
             columns["log_prob"][rows], columns["value"][rows] = choice.log_prob, choice.value
             if recorder.state.size:
@@ -199,7 +199,6 @@ class Sword(Role):
             values[slots] = np.where(self._learns[player], value, np.nan)
         return values
 
-    @torch.no_grad()
     def _bootstrap(
         self, recorder: Recorder, obs: Table, wanted: np.ndarray, tick: int
     ) -> tuple[np.ndarray, slice]:
@@ -239,6 +238,7 @@ class Sword(Role):
                 if len(slots):
                     yield group, slots, players
 
+    @torch.no_grad()
     def _run_scripts(self, view: View) -> Moves:
         moves = []
         for index in self._scripted:
