@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import queue
 import socket
 import time
 import weakref
@@ -21,7 +20,7 @@ from forge.cluster.cluster import Cluster
 from forge.cluster.host import Host, unpack
 from forge.cluster.ray_internals import client
 from forge.cluster.transport import shared_files
-from forge.cluster.transport.pipes import Pipes
+from forge.cluster.transport.pipes import Bell, Pipes
 from forge.cluster.transport.shared_files import Slot, pack
 from forge.cluster.transport.shipping import Setup, user_files
 from forge.errors import UsageError
@@ -33,6 +32,7 @@ CHECK_SECONDS = 0.1
 RAY_STOPPED = "is gone: Ray has stopped"
 RAY_INLINE_BYTES = 100 * 2**10  # Ray would store a larger argument anew for each call
 
+_NOTHING = pickle.dumps(())
 _Actor = ray.remote(Host)
 _everyone: "weakref.WeakSet[ActorDisciple]" = weakref.WeakSet()
 
@@ -57,20 +57,22 @@ class ActorDisciple:
         self._started_at = 0.0  # when it could start on the first of them
         self._methods_called: set[str] = set()
         self._lost: Lost | None = None
-        self._pipes: Pipes | None = None
+        self.pipes: Pipes | None = None
         if shared_files.folder and actor is not None:
-            self._pipes = Pipes(
+            self.pipes = Pipes(
                 shared_files.folder,
                 lambda path: actor.serve.remote(path).future(),
                 lambda: wake(index),
             )
-            self._close_pipes = weakref.finalize(self, self._pipes.close)
+            self._close_pipes = weakref.finalize(self, self.pipes.close)
 
     def build(self, setup: Any, recipe: Slot, seed: int | None) -> None:
         self._send("__init__", "build", [setup, recipe, seed])
 
     def call(self, method: str, shared: Slot, own: tuple, hold: bool) -> Call:
-        return self._send(method, "call", [shared, Slot().fill(own), method], hold)
+        return self._send(
+            method, "call", [shared, Slot().fill(own) if own else _NOTHING, method], hold
+        )
 
     def add(self, add: Add, held: list[Any], hold: bool) -> Call:
         return self._send("add", "add", [held, pack(add)], hold)
@@ -87,8 +89,9 @@ class ActorDisciple:
             pending = self._pending.popleft()
             pending.call.finish(error=self._lost)
             pending.reply.abandon()
-        if self._pipes is not None:
+        if self.pipes is not None:
             self._close_pipes()
+            self.pipes = None
         if connection.is_alive():
             ray.kill(self._actor)
 
@@ -99,14 +102,15 @@ class ActorDisciple:
             if (death := future.exception()) is not None:
                 return self._died(death)
             try:
-                call.finish(*unpack(future.result()))
+                self._pending[0].reply.packed = reply = future.result()
+                call.finish(*unpack(reply))
             except Exception as error:
                 if not connection.is_alive():  # its file went with the rest
                     return self.kill(RAY_STOPPED)
                 call.finish(error=error)
             self._pending.popleft()
             self._started_at = time.monotonic()
-        if self._pending and self._pipes and (death := self._pipes.death):
+        if self._pending and self.pipes and (death := self.pipes.death):
             self._died(death)
 
     def enforce(self, timeout: float) -> None:
@@ -123,10 +127,10 @@ class ActorDisciple:
 
     def _deliver(self, message: bytes, stored: list[Any], needs_ray: bool) -> Future:
         """Send a message through the pipes if it can go there, or else through Ray."""
-        if self._pipes is not None:
-            if not needs_ray and (future := self._pipes.send(message)):
+        if self.pipes is not None:
+            if not needs_ray and (future := self.pipes.send(message)):
                 return future
-            self._pipes.make_way()
+            self.pipes.make_way()
         return self._actor.run.remote(message, *stored).future()
 
     def _send(self, method: str, entry: str, args: list[Any], hold: bool = False) -> Call:
@@ -155,8 +159,8 @@ class ActorDisciple:
 class ActorGroup:
     """Ascend's disciples on Ray.
 
-    It waits on a queue of the disciples that have answered, never inside Ray. So signal handlers
-    run at once, and daemons that have died cannot trap the caller.
+    It waits on pipes, never inside Ray. So signal handlers run at once, and daemons that have died
+    cannot trap the caller.
     """
 
     def __init__(
@@ -165,7 +169,7 @@ class ActorGroup:
         self._factory, self._timeout, self._gpus = factory, timeout, gpus
         self._private = shared_files.folder is not None
         self._disciples: dict[int, ActorDisciple] = {}
-        self._answered: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._bell = Bell()
         self._checked_at = time.monotonic()
         files = {} if self._private else user_files(cluster.modules_to_ship)
         setup = Setup(cluster.threads, files)
@@ -193,7 +197,7 @@ class ActorGroup:
             strategy = NodeAffinitySchedulingStrategy(node, soft=True)
             options.update(scheduling_strategy=strategy, memory=1)
         actor = _Actor.options(**options).remote() if connection.is_alive() else None
-        disciple = ActorDisciple(index, actor, node, self._answered.put)
+        disciple = ActorDisciple(index, actor, node, self._bell.ring)
         self._disciples[index] = disciple
         _everyone.add(disciple)
         disciple.build(self._setup, recipe, seed)
@@ -210,10 +214,11 @@ class ActorGroup:
             slot.packed = ray.put(slot.packed)
         return slot
 
-    def collect(self) -> None:
+    def collect(self, patience: float = 0) -> None:
         """Finish the calls whose replies have come, and those that will get none."""
-        while not self._answered.empty():
-            self._disciples[self._answered.get()].collect()
+        pipes = (one.pipes for one in self._disciples.values() if one.pipes)
+        for index in self._bell.listen(pipes, patience):
+            self._disciples[index].collect()
         if time.monotonic() - self._checked_at >= CHECK_SECONDS:
             self._checked_at = time.monotonic()
             is_alive = connection.is_alive()
@@ -224,9 +229,7 @@ class ActorGroup:
 
     def wait(self) -> None:
         """Sleep until a reply comes, or briefly; then collect."""
-        with contextlib.suppress(queue.Empty):
-            self._disciples[self._answered.get(timeout=CHECK_SECONDS)].collect()
-        self.collect()
+        self.collect(CHECK_SECONDS)
 
 
 def _place() -> str | None:

@@ -104,5 +104,7 @@ def test_acting_and_learning_give_the_layers_values_for_every_kind_of_leaf(name,
     first, _, second, _, last = policy.critic
     expected = last(function(second(function(first(spec.flatten(model.tensors(obs)))))))[:, 0]
     with Cluster("local"):  # one thread, as in training
-        torch.testing.assert_close(torch.tensor(policy.fast_act(obs, False)[1]), expected)
+        torch.testing.assert_close(
+            torch.tensor(policy.fast_pass(False)(obs, None, (), False).value), expected
+        )
         torch.testing.assert_close(model(model.tensors(obs), torch.zeros(6, 0)).value, expected)

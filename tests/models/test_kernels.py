@@ -15,6 +15,7 @@ from forge import Spec
 from forge.cluster import Cluster
 from forge.kernels.mlp import Compact
 from forge.kernels.product import add_sparse, add_sparse_transposed
+from forge.kernels.softmax import MASKED, exp
 from forge.kernels.tanh import tanh
 from forge.models import GeneralPolicy, symmetry
 from forge.models.chain import Chain
@@ -34,6 +35,12 @@ def one_thread():
 def test_the_compiled_tanh_is_torchs():
     values = np.float32([*np.linspace(-30, 30, 20_001), np.nan, np.inf, -np.inf])
     np.testing.assert_allclose([tanh(one) for one in values], np.tanh(np.float64(values)), 0, 3e-7)
+
+
+def test_the_compiled_exp_is_numpys():
+    values = np.float32([*np.linspace(-80, 0, 20_001), np.nan])
+    np.testing.assert_allclose([exp(one) for one in values], np.exp(np.float64(values)), 2e-7)
+    assert exp(np.float32(-81)) == exp(MASKED) == exp(np.float32(-np.inf)) == 0
 
 
 @pytest.fixture(autouse=True)
@@ -209,7 +216,7 @@ def test_the_general_policy_acts_without_torch_exactly_as_with_it(actions, criti
     model.set_moments(model.measure(obs, np.arange(7)) | {RETURNS_KEY: Moments(1, 3.0, 0.0)})
     state = np.zeros((7, 0), np.float32)
     with torch.no_grad():
-        assert model.policy.fast_act(obs, False)
+        assert model.frozen()
         (params, values, _), wanted = (
             model.act(obs, state),
             model(model.tensors(obs), torch.tensor(state)),

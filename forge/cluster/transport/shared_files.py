@@ -11,7 +11,7 @@ import pickle
 import secrets
 import sys
 from pathlib import Path
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from ray import cloudpickle
@@ -21,13 +21,18 @@ from forge.config.importing import FILE_MODULE_PREFIX
 SMALLEST_FILE = 3 * 2**10
 """Smaller values go inside the call. Two of them still fit a pipe."""
 LARGEST_KEPT_FILE = 16 * 2**20
+_BUFFER = 2**17
+"""A small value takes one system call, and a large array passes the buffer by."""
 
-Packed = bytes | str
-"""A pickle, or the path of a file that starts with it."""
+Packed = bytes | tuple[str, int]
+"""A pickle, or the path of a file that starts with it, and its length."""
 
 folder: str | None = None
 _spare_paths: list[str] = []
 _modules_seen = 0
+_LASTING = "forge.", "numpy"
+_by_name: set[Any] = set()
+"""The classes and functions of those packages that have been found to be importable."""
 
 
 def use_folder(path: str | None) -> None:
@@ -60,10 +65,23 @@ class Slot:
 
     def __del__(self) -> None:
         if self.path and folder and self.path.startswith(folder):
-            if os.access(self.path, os.F_OK) and os.stat(self.path).st_size > LARGEST_KEPT_FILE:
+            if isinstance(self.packed, tuple) and self.packed[1] > LARGEST_KEPT_FILE:
                 self.abandon()
             else:
                 _spare_paths.append(self.path)
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    """Finding out whether a class is importable takes longer than all else in a small call."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_code = type(value) in (type, FunctionType)
+        if is_code and value in _by_name:
+            return NotImplemented
+        reduced = super().reducer_override(value)
+        if is_code and reduced is NotImplemented and str(value.__module__).startswith(_LASTING):
+            _by_name.add(value)
+        return reduced
 
 
 def pack(value: Any, path: str | None = None) -> Packed:
@@ -76,20 +94,21 @@ def pack(value: Any, path: str | None = None) -> Packed:
             if name.startswith(FILE_MODULE_PREFIX):
                 cloudpickle.register_pickle_by_value(module)
     pieces: list[Any] = []  # a large array is a piece of its own, and is not copied
-    cloudpickle.dump(value, SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL)
+    _Pickler(SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL).dump(value)
     views = [pickle.PickleBuffer(piece).raw() for piece in pieces]
-    if path is not None and sum(map(len, views)) >= SMALLEST_FILE:
+    if path is not None and (length := sum(map(len, views))) >= SMALLEST_FILE:
         with contextlib.suppress(OSError):  # a full /dev/shm only makes it slower
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", _BUFFER) as file:
                 file.writelines(views)
-            return path
+            return path, length
     return b"".join(views)
 
 
 def load(packed: Packed) -> Any:
     if isinstance(packed, bytes):
         return pickle.loads(packed)
-    with open(packed, "rb") as file:
+    path, length = packed
+    with open(path, "rb", min(length, _BUFFER)) as file:
         return pickle.load(file)
 
 
