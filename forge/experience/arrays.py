@@ -78,7 +78,7 @@ HOST = Arrays()
 
 def any_set(values: np.ndarray) -> bool:
     """`values.any()`, which takes several times as long for a tick's small arrays."""
-    return np.count_nonzero(values) > 0
+    return bool(np.count_nonzero(values))
 
 
 @jit

@@ -104,18 +104,19 @@ class FrozenMLP:
         self, mlp: CompiledMLP, parameters: Sequence[Tensor], matrices: np.ndarray, half: bool
     ) -> None:
         self._mlp, self._parameters = mlp, parameters
-        self._layers = matrices, mlp.shapes, mlp.uses_tanh, half
+        self._layers: Any = matrices, mlp.shapes, mlp.uses_tanh, half
 
     def __call__(self, features: Compact, keep: bool) -> tuple[np.ndarray, Any]:
         """The result [N, outputs], and with `keep`, what `backward` needs."""
-        result, values = _forward(*features, *self._layers, keep, self._mlp.outputs)
-        return result, (*features, *self._layers, values)
+        given: Any = features + self._layers
+        result, values = _forward(*given, keep, self._mlp.outputs)  # type: ignore[call-arg]
+        return result, (given, values)
 
     def backward(
         self, kept: Any, outer: np.ndarray, columns: range = range(0)
     ) -> tuple[np.ndarray, Slopes]:
         """From the derivative by the result, those by the features' `columns` and the weights."""
-        arguments: Any = *kept, np.ascontiguousarray(outer), columns.start, columns.stop
+        arguments: Any = *kept[0], kept[1], np.ascontiguousarray(outer), columns.start, columns.stop
         by_features, by_matrices = _backward(*arguments)
         stops = list(itertools.accumulate(one.numel() for one in self._parameters))
         flat = _fold(by_matrices, self._mlp.source, self._mlp.factor, stops[-1])

@@ -20,7 +20,7 @@ class FrozenModel:
     ) -> None:
         """`places` has, by each learning parameter's id, its part of `size` flat weights."""
         self._run, self._size, self._places = run, size, places
-        self._filters = [(key, *pair.numpy()) for key, pair in filters.filters.items()]
+        self._filters = {key: tuple(pair.numpy()) for key, pair in filters.filters.items()}
         self._critic_shape = filters.filtered.get(CRITIC_KEY)
         self._value_scale = np.float32(filters.value_scale)
 
@@ -45,8 +45,8 @@ class FrozenModel:
         if not self._filters:
             return obs
         obs = dict(obs)
-        if (shape := self._critic_shape) and np.shape(obs.get(CRITIC_KEY))[1:] != shape:
+        if (shape := self._critic_shape) and np.shape(obs.get(CRITIC_KEY, 0))[1:] != shape:
             obs[CRITIC_KEY] = np.zeros((rows, *shape), np.float32)  # as where it is deployed
-        for key, mean, gain in self._filters:
+        for key, (mean, gain) in self._filters.items():
             obs[key] = standardise_array(obs[key], mean, gain)
         return obs

@@ -45,7 +45,7 @@ class FrozenMemory(NamedTuple):
         if not (is_plain(memory, GRU) and isinstance(memory, GRU)):
             return None
         inputs = memory._chain.frozen_linear(half, memory.weight_ih, memory.bias_ih)
-        return inputs and cls(inputs, FrozenGRU(memory.weight_hh, memory.bias_hh, half))
+        return cls(inputs, FrozenGRU(memory.weight_hh, memory.bias_hh, half)) if inputs else None
 
     def __call__(
         self, features: np.ndarray, state: np.ndarray, steps: Sequence[int], keep: bool

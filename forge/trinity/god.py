@@ -200,7 +200,7 @@ class God(Role):
         if self.config.max_life is not None:
             cut = ~died & env.acts & (counter.age >= self.config.max_life)
             ended, truncated = died | cut, truncated | cut
-        self._lives_ended += np.count_nonzero(ended)
+        self._lives_ended += int(np.count_nonzero(ended))
         over = counter.end(self._player, lived, ended, died, env.infos)
         self._handover.end_episodes(over)
         self._alive = lived > ended

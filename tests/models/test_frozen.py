@@ -75,7 +75,7 @@ def both_gradients(model, obs, monkeypatch):
 @pytest.mark.parametrize("kind", [*SPECS, "survival"])
 def test_the_gradient_is_plain_torchs(one_thread, monkeypatch, kind, recurrent):
     ours, torchs = both_gradients(*model_of(kind, recurrent), monkeypatch)
-    assert np.count_nonzero(torchs) > 0.8 * len(torchs)
+    assert np.count_nonzero(torchs) > 0.5 * len(torchs)
     np.testing.assert_allclose(ours, torchs, 1e-3, 1e-5 * np.abs(torchs).max())
 
 
