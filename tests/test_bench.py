@@ -93,8 +93,10 @@ def test_results_from_another_machine_are_dropped(tmp_path, monkeypatch, capsys)
 def test_the_table_has_leads_shares_and_only_the_notes_of_its_rows(all_rows):
     plain = {"layout": {}, "repeats": 1, "versions": {}, "hardware": "a box"}
     plain |= {"parameters": 7, "multiply_adds": 5}
-    ours = plain | {"samples": [300], "work_rate": 2e10, "best_rate": 8e10, "policies": 8}
+    ours = plain | {"samples": [300], "work_rate": 2e10, "best_rate": 4e10, "policies": 8}
+    ours |= {"resolved": {"precision": "float32"}}
     results = {"ippo/forge": ours, "ippo/jaxmarl": plain | {"samples": [200]}}
+    results |= {"world/forge": ours | {"best_rate": 8e10}}
     results |= {"goal/forge": plain | {"samples": [24]}}
     results |= {"goal/rllib": plain | {"samples": [math.inf]}}
     text = table.render(all_rows, results)

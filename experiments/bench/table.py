@@ -69,6 +69,7 @@ def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
         "| Parameters | Layout |",
         "|---|---|--:|--:|--:|--:|--:|--:|---|",
     ]
+    results = _with_common_limits(results)
     for row in rows:
         title = _title(row)
         for contender in row.contenders:
@@ -88,6 +89,18 @@ def publish(table: str, page: Path) -> bool:
     if found:
         page.write_text(f"{before}{START}\n{table}\n{END}{after}")
     return bool(found)
+
+
+def _with_common_limits(results: dict[str, Result]) -> dict[str, Result]:
+    """Each precision's best rate in all its rows, since a disturbed timing would raise a share."""
+    timed = {
+        key: one["resolved"]["precision"] for key, one in results.items() if "best_rate" in one
+    }
+    best = {
+        precision: max(results[key]["best_rate"] for key in timed if timed[key] == precision)
+        for precision in timed.values()
+    }
+    return results | {key: results[key] | {"best_rate": best[timed[key]]} for key in timed}
 
 
 def _title(row: Row) -> str:
