@@ -7,14 +7,13 @@ are off on both sides.
 
 import contextlib
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 from experiments.bench.rows import IPPO
-from experiments.common import show
+from experiments.common import hardware, scratch_runner, show
 from forge import Config, Native
 from forge.kernels.mlp import Compact
 from forge.models import SurvivalEncoder
@@ -50,11 +49,6 @@ STAND_INS: dict[str, tuple[dict[str, Any], Patches, Patches]] = {
     "layers, simple_spread": (IPPO, AUTOGRAD, LAYERS),
     "GRU, recurrent simple_spread": (MEMORY, AUTOGRAD, {"forge.models.gru.can_multiply": _never}),
     "PPO's loss, default world": (WORLD, AUTOGRAD, {"forge.algorithms.ppo.can_compile": _never}),
-    "filter, simple_spread": (
-        IPPO | {"filter_observations": True},
-        AUTOGRAD,
-        {"forge.models.filters.can_compile": _never},
-    ),
 }
 """By name: the run's settings, what is off on both sides, and what switches the stand-in off."""
 
@@ -76,16 +70,16 @@ def seconds_of_update(smith: Native, patches: Patches) -> float:
 
 def speed_up(settings: dict[str, Any], off: Patches) -> float:
     """The median ratio of an update's time without the stand-in to that with it."""
-    with tempfile.TemporaryDirectory() as folder:
-        with Native(Config(**settings, ray="local", realms=1, run_dir=folder)) as smith:
-            seconds_of_update(smith, off), seconds_of_update(smith, {})  # which compile
-            ratios, started = list[float](), time.perf_counter()
-            while len(ratios) < LEAST_PAIRS or time.perf_counter() - started < SECONDS:
-                ratios.append(seconds_of_update(smith, off) / seconds_of_update(smith, {}))
+    with scratch_runner(Config(**settings, ray="local", realms=1)) as smith:
+        seconds_of_update(smith, off), seconds_of_update(smith, {})  # which compile
+        ratios, started = list[float](), time.perf_counter()
+        while len(ratios) < LEAST_PAIRS or time.perf_counter() - started < SECONDS:
+            ratios.append(seconds_of_update(smith, off) / seconds_of_update(smith, {}))
     return statistics.median(ratios)
 
 
 if __name__ == "__main__":
+    print(hardware())
     for name, (settings, both, off) in STAND_INS.items():
         with patched(both):
             show(name, speed_up=round(speed_up(settings, off), 2))

@@ -1,5 +1,6 @@
 """Gymnasium spaces as flat tables: one array per leaf, one row per agent."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,7 +33,12 @@ class Leaf:
     def size(self) -> int:
         return self.low.size
 
-    @property
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        """What takes each element of a categorical leaf to its column in a one-hot row, [size]."""
+        return np.cumsum(self.choices) - self.choices - self.low.ravel()
+
+    @functools.cached_property
     def choices(self) -> np.ndarray:
         """How many values each element of a categorical leaf can take, [size]."""
         return self.high.ravel().astype(np.int64) - self.low.ravel() + 1

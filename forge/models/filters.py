@@ -4,8 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forge.kernels.guard import can_compile
-from forge.kernels.jit import jit
 from forge.models.entities import EntityList, shared_gain
 from forge.models.moments import Moments
 from forge.models.outliers import observed_moments
@@ -13,7 +11,7 @@ from forge.models.policy import CRITIC_KEY, Spec, is_image
 from forge.spaces import Table
 
 RETURNS_KEY = "@returns"
-_LIMIT = 10.0
+LIMIT = 10.0
 """In deviations."""
 
 
@@ -82,26 +80,4 @@ class Filters:
 
 def standardise(samples: Tensor, mean: Tensor, gain: Tensor) -> Tensor:
     """(samples [N, ...] - mean) * gain as float32, clipped. `mean` and `gain` are one row's."""
-    if can_compile(samples) and not samples.requires_grad:
-        arrays = samples.float().numpy(), mean.numpy(), gain.numpy()
-        return torch.from_numpy(standardise_array(*arrays))
-    return (samples.float() - mean).mul_(gain).clamp(-_LIMIT, _LIMIT)
-
-
-def standardise_array(samples: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    """As `standardise`, for arrays."""
-    given = samples.astype(np.float32, copy=False).reshape(-1, mean.size)
-    result = np.empty(given.shape, np.float32)
-    _standardise_into(result, given, mean.ravel(), gain.ravel())
-    return result.reshape(samples.shape)
-
-
-@jit
-def _standardise_into(
-    result: np.ndarray, samples: np.ndarray, mean: np.ndarray, gain: np.ndarray
-) -> None:
-    top = np.float32(_LIMIT)
-    for row in range(len(samples)):
-        for at in range(len(mean)):
-            value = (samples[row, at] - mean[at]) * gain[at]
-            result[row, at] = -top if value < -top else top if value > top else value
+    return (samples.float() - mean).mul_(gain).clamp(-LIMIT, LIMIT)

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from forge.models.filters import Filters, standardise_array
+from forge.kernels.jit import jit
+from forge.models.filters import LIMIT, Filters
 from forge.models.policy import CRITIC_KEY, FastPass
 from forge.spaces import Table
 
@@ -48,5 +49,24 @@ class FrozenModel:
         if (shape := self._critic_shape) and np.shape(obs.get(CRITIC_KEY, 0))[1:] != shape:
             obs[CRITIC_KEY] = np.zeros((rows, *shape), np.float32)  # as where it is deployed
         for key, (mean, gain) in self._filters.items():
-            obs[key] = standardise_array(obs[key], mean, gain)
+            obs[key] = _standardised(obs[key], mean, gain)
         return obs
+
+
+def _standardised(samples: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """As the filters' `standardise`, for arrays."""
+    given = samples.astype(np.float32, copy=False).reshape(-1, mean.size)
+    result = np.empty(given.shape, np.float32)
+    _standardise_into(result, given, mean.ravel(), gain.ravel())
+    return result.reshape(samples.shape)
+
+
+@jit
+def _standardise_into(
+    result: np.ndarray, samples: np.ndarray, mean: np.ndarray, gain: np.ndarray
+) -> None:
+    top = np.float32(LIMIT)
+    for row in range(len(samples)):
+        for at in range(len(mean)):
+            value = (samples[row, at] - mean[at]) * gain[at]
+            result[row, at] = -top if value < -top else top if value > top else value

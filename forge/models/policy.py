@@ -269,19 +269,14 @@ def flat_array(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     values = values.reshape(-1, leaf.size)
     if _is_one_hot(leaf):
         flat = np.zeros((len(values), flat_size(leaf)), np.float32)
-        flat[np.arange(len(values))[:, None], values + _offsets(leaf)] = 1
+        flat[np.arange(len(values))[:, None], values + leaf.offsets] = 1
         return flat
     return values / np.float32(255) if values.dtype == np.uint8 and _is_pixels(leaf) else values
 
 
-def _offsets(leaf: Leaf) -> np.ndarray:
-    """Each element's offset in the one-hot vector."""
-    return np.cumsum(leaf.choices) - leaf.choices - leaf.low.ravel()
-
-
 def _first_columns(leaf: Leaf, device: torch.device) -> Tensor:
-    """`_offsets` as a tensor. It stays on a GPU, for a CUDA graph's sake."""
-    columns = _offsets(leaf)
+    """A leaf's `offsets` as a tensor. It stays on a GPU, for a CUDA graph's sake."""
+    columns = leaf.offsets
     if device.type == "cpu":
         return torch.as_tensor(columns)
     return _on_device(tuple(columns.tolist()), device)
