@@ -16,14 +16,9 @@ class Chaos(Config):
 
 
 class LargeGPU(Law):
-    """Half a million agents at once, for a card such as an H100. Sized by arithmetic, not tuned."""
+    """Half a million agents at once, which is what the preset has for a card."""
 
     device = "cuda"
-    envs = 4096
-    horizon = 16
-    epochs = 1
-    minibatches = 8
-    anneal_steps = 1_500_000_000
 
 
 class Original(Law):

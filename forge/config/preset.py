@@ -27,6 +27,8 @@ class Preset:
     """The same for one algorithm. Only these go before that algorithm's own defaults."""
     by_budget: Mapping[str, float] = field(default_factory=dict)
     """By a setting in agent-steps, such as `anneal_steps`, its share of a budget in steps."""
+    on_card: Mapping[str, Any] = field(default_factory=dict)
+    """What replaces `settings` in a new run whose worlds are on a GPU."""
     keywords: tuple[str, ...] = ()
     """The config fields that its constructor takes. With `populations` it makes a team for each,
     and takes `team_sizes` too."""
@@ -48,7 +50,7 @@ class Preset:
     world_bytes: Any = None
     """config -> an estimate of one world's memory, before it is made."""
     bfloat16: bool = False
-    """Whether its policy is faster in bfloat16 on a CPU that has it."""
+    """Whether its policy is faster in bfloat16, on a CPU or a card that has it."""
 
 
 class Named(NamedTuple):

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from forge.config import Config
+from forge.device.fallen import DeviceFallen
 from forge.device.sword import DeviceSword
 from forge.envs.base import Env, endings
 from forge.envs.on_device import OnDevice, Tensors
@@ -41,8 +43,12 @@ class DeviceGod:
         self._inputs = ExtraInputs(env, config.critic, agent_index, arrays)
         self._team_reward = TeamReward(env, config.team_reward, arrays)
         self.life_counter = LifeCounter(env, len(players), arrays)
-        self.pays_fallen = worlds.alive.new_zeros(())
-        """Whether an agent has been paid after its death, which a dense rollout cannot credit."""
+        self._world, self.fallen = arrays.put(env.world), None
+        if not env.persistent:
+            learns = arrays.put(np.array([one.learns for one in players])[mapping])
+            self.fallen = DeviceFallen(self._team_reward, learns, config.horizon, config.gamma)
+        self.shaping = worlds.reward.new_zeros(())
+        """The weight of the world's shaping."""
         self.noise = worlds.reward.new_zeros(config.horizon, env.slots, noise_width(env))
         """Uniform draws, to be renewed before each rollout."""
 
@@ -57,8 +63,9 @@ class DeviceGod:
                 mask, actions = worlds.masks[group], self._actions[group]
                 sword.act(tick, obs[group], mask, worlds.alive, noise, actions)
             self._step(tick)
-        obs = self._inputs.extend(worlds.obs, worlds.state)
-        moments = [sword.finish(obs[sword.group], worlds.alive) for sword in self._swords]
+        value = self._values(worlds.obs, worlds.state, worlds.alive)
+        late = self.fallen.finish(value) if self.fallen else None
+        moments = [sword.finish(value, late) for sword in self._swords]
         return self.life_counter.take(self._player, worlds.alive), moments
 
     def _step(self, tick: int) -> None:
@@ -72,11 +79,25 @@ class DeviceGod:
         members = lived | self.life_counter.fallen
         reward = torch.where(members, worlds.reward, 0)
         self.life_counter.step(self._player, lived, reward, worlds.side_reward)
-        self.life_counter.end(self._player, lived, ended, ended, worlds.infos)
-        self._team_reward.mix(reward, worlds.side_reward, members)
-        self.pays_fallen |= (reward.bool() & ~lived).any()
-        final = (
-            self._inputs.extend(worlds.final_obs, worlds.final_state) if worlds.truncates else {}
-        )
+        over: Any = self.life_counter.end(self._player, lived, ended, ended, worlds.infos)
+        if worlds.shaping_reward is not None:
+            reward += torch.where(lived, self.shaping * worlds.shaping_reward, 0)
+        if self.fallen:
+            self.fallen.note_own(reward)
+        common = self._team_reward.mix(reward, worlds.side_reward, members)
+        last_value = None
+        if worlds.truncates:
+            last_value = self._values(worlds.final_obs, worlds.final_state, truncated)
+        if self.fallen:
+            pay = {"reward": reward, "common": torch.zeros_like(reward) + common}
+            lives = {"lived": lived, "ended": ended, "truncated": truncated}
+            self.fallen.follow(tick, last_value, over=over[self._world], **pay, **lives)
         for sword in self._swords:
-            sword.settle(tick, reward, ended, truncated, final.get(sword.group))
+            sword.settle(tick, reward, ended, last_value)
+
+    def _values(self, obs: list[Tensors], state: Tensor | None, present: Tensor) -> Tensor:
+        """The values [slots] of the agents that are `present`, and 0 for the others."""
+        seen, values = self._inputs.extend(obs, state), torch.zeros_like(self._worlds.reward)
+        for sword in self._swords:
+            sword.into_slots(values, sword.value(seen[sword.group], present).flatten())
+        return torch.where(present, values, 0)

@@ -71,6 +71,7 @@ class DeviceRealm(NativeRealm):
 
     def collect(self) -> Report:
         self._to_device()
+        self._device_god.shaping.fill_(self.god.sharing.shaping)
         noise = self._device_god.noise
         if noise.is_cpu:  # the host path's own draws, so that the two can be compared
             self.god.generator.random(dtype=np.float32, out=noise.numpy())
@@ -80,10 +81,10 @@ class DeviceRealm(NativeRealm):
         sums, moments = self._play_rollout()
         self.god.ticks_played += self.god.config.horizon
         report = self._report(sums)
-        if self._device_god.pays_fallen:
+        if (fallen := self._device_god.fallen) and fallen.missed_pay:
             raise UsageError(
-                "Agents here are paid after their death, by their side, by team_reward or by the "
-                "world, and a rollout on the device cannot credit them. Train with --no-on-device."
+                "An agent here is paid in a later rollout than that of its death, and no living "
+                "partner is paid alike. Only the host can credit that. Train with --no-on-device."
             )
         for sword, tables in zip(self._device_swords, moments, strict=True):
             if sword not in self._learning:
@@ -184,6 +185,8 @@ class DeviceRealm(NativeRealm):
                 own.copy_(torch.tensor(array))
             for sword, own, array in self._carried():
                 own.copy_(sword.by_population(torch.tensor(array, device=self._device)))
+            if fallen := self._device_god.fallen:
+                fallen.pays_alike.fill_(self.god.sharing.state["pays_alike"])
             self._is_on_device = True
 
     def _to_host(self) -> None:
@@ -196,6 +199,8 @@ class DeviceRealm(NativeRealm):
                 slots = torch.tensor(array, device=self._device)
                 sword.into_slots(slots, own.flatten(0, 1))
                 array[:] = slots.cpu().numpy()
+            if fallen := self._device_god.fallen:
+                self.god.sharing.state["pays_alike"] = bool(fallen.pays_alike)
             self._is_on_device = False
 
     def _counts(self) -> Iterator[tuple[torch.Tensor, np.ndarray]]:

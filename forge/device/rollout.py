@@ -27,16 +27,16 @@ class DenseRollout:
         self.states: Tensors = {}
 
     def write(self, tick: int, **columns: Tensor) -> None:
-        _write(self.columns, self.windows * self.length, tick, columns)
+        write_into(self.columns, self.windows * self.length, tick, columns)
 
     def observe(self, tick: int, obs: Tensors, state: Tensor) -> None:
-        _write(self.obs, self.windows * self.length, tick, obs)
+        write_into(self.obs, self.windows * self.length, tick, obs)
         # A recurrent policy runs over the filling too, and zeros may lie outside the space.
         if tick == 0:
             for spare in range(self.horizon, self.windows * self.length):
-                _write(self.obs, self.windows * self.length, spare, obs)
+                write_into(self.obs, self.windows * self.length, spare, obs)
         if tick % self.length == 0:
-            _write(self.states, self.windows, tick // self.length, {"state": state})
+            write_into(self.states, self.windows, tick // self.length, {"state": state})
 
     def finish(self, next_value: Tensor, gamma: float, gae_lambda: float) -> None:
         """GAE per life. `next_value` [populations, agents] is that of the tick after the last."""
@@ -92,7 +92,8 @@ def fill_indices(real: Tensor) -> Tensor:
     return torch.where(real, indices, spare.clamp(max=real.shape[1] - 1))
 
 
-def _write(table: Tensors, size: int, index: int, values: Tensors) -> None:
+def write_into(table: Tensors, size: int, index: int, values: Tensors) -> None:
+    """Set one row of each of a table's tensors [size, ...], which the first write makes."""
     for key, value in values.items():
         if key not in table:
             table[key] = value.new_zeros(size, *value.shape)

@@ -90,24 +90,30 @@ class DeviceSword:
         for key, values in self._actions.decode(*drawn[:2]).items():
             self.into_slots(actions[key], values)
 
-    def settle(
-        self, tick: int, reward: Tensor, ended: Tensor, truncated: Tensor, final_obs: Tensors | None
-    ) -> None:
-        """Credit the tick's rewards and end its lives. `final_obs` is None if none can be cut."""
-        reward, truncated = self.by_population(reward), self.by_population(truncated)
+    def value(self, obs: Tensors, present: Tensor) -> Tensor:
+        """Its agents' values [populations, agents] for observations that they do not act on."""
+        return stacked(self._models)(self._seen(obs, self.by_population(present)), self.state).value
+
+    def settle(self, tick: int, reward: Tensor, ended: Tensor, last_value: Tensor | None) -> None:
+        """Credit the tick's rewards and end its lives. `last_value` is None if none can be cut."""
+        reward = self.by_population(reward)
         ended = self.by_population(ended) | ~self.rollout.columns["alive"][tick]
-        last_value = torch.zeros_like(reward)
-        if final_obs is not None:
-            last_value = torch.where(truncated, self._value(final_obs, truncated), 0)
+        last = torch.zeros_like(reward) if last_value is None else self.by_population(last_value)
         returns = self.earlier + reward
-        self.rollout.write(tick, reward=reward, ended=ended, last_value=last_value, returns=returns)
+        self.rollout.write(tick, reward=reward, ended=ended, last_value=last, returns=returns)
         self.earlier.copy_(torch.where(ended, 0, self._sword.config.gamma * returns))
         self.state.masked_fill_(ended[..., None], 0)
 
-    def finish(self, obs: Tensors, alive: Tensor) -> Tensors:
-        """End the rollout, and give its moments by key, each [populations, 2, ...]."""
+    def finish(self, next_value: Tensor, late: Tensor | None) -> Tensors:
+        """End the rollout, and give its moments by key, each [populations, 2, ...].
+
+        `late` [ticks, slots] is what the actions get after their lives' ends.
+        """
         config, rollout = self._sword.config, self.rollout
-        rollout.finish(self._value(obs, self.by_population(alive)), config.gamma, config.gae_lambda)
+        if late is not None:
+            for name in "reward", "returns":
+                rollout.columns[name][: len(late)] += late[:, self._slots]
+        rollout.finish(self.by_population(next_value), config.gamma, config.gae_lambda)
         advantage = rollout.columns["advantage"]
         measured = {key: rollout.obs[key] for key in self._models[0].filtered}
         for key, padding_key in self._models[0].padding_keys.items():
@@ -116,9 +122,6 @@ class DeviceSword:
         if config.scale_returns:
             measured[RETURNS_KEY] = rollout.columns["returns"]
         return {key: rollout.moments(values) for key, values in measured.items()}
-
-    def _value(self, obs: Tensors, present: Tensor) -> Tensor:
-        return stacked(self._models)(self._seen(obs, present), self.state).value
 
     def _seen(self, obs: Tensors, present: Tensor) -> Tensors:
         """Its agents' observations, with a blank one where no agent is `present`."""

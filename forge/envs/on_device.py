@@ -25,10 +25,9 @@ class OnDevice(ABC):
     alive: Tensor
     life: Tensor
     infos: Tensors
-    side_reward: Tensor | None = None
-    """None for a world that pays no side as a whole."""
-    has_shaping: bool = False
-    """Whether it writes `shaping_reward`, which keeps training on the host."""
+    side_reward: Tensor | None
+    shaping_reward: Tensor | None
+    """Each is None if the world never pays it. They have no default, so that none is forgotten."""
     state: Tensor | None = None
     """`global_state`, where the world has one."""
     final_state: Tensor | None = None
@@ -36,8 +35,10 @@ class OnDevice(ABC):
     """False spares a second pass of the policies at each tick, over `final_obs`."""
     capturable: bool = False
     """Whether a CUDA graph may capture `step`: it only launches kernels on torch's stream."""
-    why_not_on_cuda: str | None = None
-    """Asked of the CPU's tensors, before any are put on a card."""
+
+    def why_not_on_cuda(self) -> str | None:
+        """Asked of the CPU's tensors, before any are put on a card."""
+        return None
 
     @abstractmethod
     def step(self, actions: Sequence[Tensors]) -> None:

@@ -78,9 +78,9 @@ PRESET = Preset(
         "entropy": 0.025,
         "final_entropy_share": 0.4,
         "score": "episode/won",
-        "on_device": False,  # a rollout there cannot credit the dead
     },
     by_budget=setup.SCHEDULES | {"anneal_steps": 0.75},  # the dead take no steps
+    on_card={"envs": 4096, "anneal_steps": 60_000_000},
     pictures=drawing.first_frame,
 )
 

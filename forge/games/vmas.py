@@ -49,7 +49,8 @@ class VMAS(Env):
     )
 
     def __init__(self, scenario: str, worlds: int = 1, max_steps: int = 100, **kwargs: Any) -> None:
-        simulator = _make(scenario, worlds, max_steps, kwargs)
+        self._make = functools.partial(_make, scenario, worlds, max_steps, kwargs)
+        simulator = self._make(torch.device("cpu"))
         observations, actions = map(
             modern_space, (simulator.observation_space, simulator.action_space)
         )
@@ -83,7 +84,9 @@ class VMAS(Env):
         return self._batch.final_state.cpu().numpy()
 
     def on_device(self, device: str) -> OnDevice:
-        self._batch.move(torch.device(device))
+        if torch.device(device).type != self._batch.reward.device.type:
+            # VMAS's own `to` leaves some of a scenario's tensors behind.
+            self._batch.take_over(self._make(torch.device(device)))
         return self._batch
 
 
@@ -95,11 +98,12 @@ class _Tensors(OnDevice):
 
     state: Tensor
     final_state: Tensor
+    side_reward = shaping_reward = None
 
     def __init__(self, env: VMAS, simulator: Any) -> None:
         self._env, self._simulator = env, simulator
         self._seats = [env.agents.index(agent.name) for agent in simulator.agents]
-        self._generators = list(simulator.vmas_random_state)
+        self._generators, self._seed = list(simulator.vmas_random_state), 0
         with self._own_generators():
             infos = simulator.get_from_scenario(False, False, True, False)[0]
         for name, values in (pair for info in infos for pair in info.items()):
@@ -113,14 +117,18 @@ class _Tensors(OnDevice):
         self.state, self.final_state = torch.zeros(2, env.worlds, width)
         self._take_arrays(torch.device("cpu"))
 
-    def move(self, device: torch.device) -> None:
-        if device.type != self.reward.device.type:
-            self._simulator.to(device)
-            self.state, self.final_state = self.state.to(device), self.final_state.to(device)
-            self._take_arrays(device)
+    def take_over(self, simulator: Any) -> None:
+        """Go on with a simulator on another device. The worlds restart, but keep their clocks."""
+        steps, self._simulator, device = self._simulator.steps, simulator, simulator.device
+        self.state, self.final_state = self.state.to(device), self.final_state.to(device)
+        self._take_arrays(device)
+        self.reset(self._seed)
+        simulator.steps.copy_(steps)
+        self.pull()
 
     def reset(self, seed: int) -> None:
-        with self._own_generators():
+        self._seed = seed
+        with self._own_generators(), _sparing_cards(self.reward.device):
             self._write(self._simulator.reset(seed), self.obs, self.state)
         self.life += 1
         for column in self.reward, self.terminated, self.truncated:
@@ -210,6 +218,12 @@ class _Tensors(OnDevice):
             self._generators = list(shared)
 
 
+def _sparing_cards(device: torch.device) -> contextlib.AbstractContextManager[None]:
+    """VMAS seeds every card, so a batch on the CPU would make one in training repeat itself."""
+    is_spared = device.type == "cpu" and torch.cuda.is_initialized()
+    return torch.random.fork_rng([torch.cuda.current_device()] if is_spared else [])
+
+
 def _sides(agents: Sequence[Any], scenario: str) -> Any:
     """VMAS marks adversaries, and its other scenarios are cooperative but for football."""
     if any(agent.adversary for agent in agents):
@@ -219,7 +233,9 @@ def _sides(agents: Sequence[Any], scenario: str) -> Any:
     return "teams" if scenario.lower() == "football" else "all"
 
 
-def _make(scenario: str, worlds: int, max_steps: int, kwargs: dict[str, Any]) -> Any:
+def _make(
+    scenario: str, worlds: int, max_steps: int, kwargs: dict[str, Any], device: torch.device
+) -> Any:
     vmas = require("vmas", "vmas")
     names = [file.stem for file in Path(vmas.__path__[0], "scenarios").rglob("[!_]*.py")]
     if ":" not in scenario and scenario.lower() not in names:
@@ -228,9 +244,9 @@ def _make(scenario: str, worlds: int, max_steps: int, kwargs: dict[str, Any]) ->
     for name in kwargs.keys() & {*fixed, "device", "wrapper", "dict_spaces"}:
         raise UsageError(f"Forge sets VMAS's '{name}' itself. Take it out of env_kwargs.")
     made = import_object(scenario)() if ":" in scenario else scenario.lower()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _sparing_cards(device):
         warnings.filterwarnings("error", "Scenario kwargs")  # VMAS only warns of a misspelt one
         try:
-            return vmas.make_env(made, max_steps=max_steps, **fixed, **kwargs)
+            return vmas.make_env(made, max_steps=max_steps, device=device, **fixed, **kwargs)
         except (UserWarning, AssertionError) as error:
             raise UsageError(f"'{scenario}' refused env_kwargs {kwargs}: {error}") from None

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numba.cuda
+import numpy as np
 import torch
 
 from forge.kernels import guard
 
 cuda: Any = numba.cuda  # its annotations do not describe code in kernels
+# numba-cuda 0.30 compiles nothing without this name, which NumPy 2.5 has dropped.
+vars(np).setdefault("row_stack", np.vstack)
 
 
 class Kernel:

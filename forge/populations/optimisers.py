@@ -144,9 +144,9 @@ class TorchOptimiser:
         lr: float,
     ) -> None:
         self._model = model
-        self._parameters = [(one, place) for one, place in places if one.numel()]
+        self.parameters = [(one, place) for one, place in places if one.numel()]
         self._first_lr = lr or 1.0
-        parameters = [parameter for parameter, _ in self._parameters]
+        parameters = [parameter for parameter, _ in self.parameters]
         try:
             # On copies first, so that one that cannot step or be saved fails now.
             copies = [nn.Parameter(one.detach().clone()) for one in parameters]
@@ -161,12 +161,12 @@ class TorchOptimiser:
                 "is made as optimizer(parameters, lr=lr, **optimizer_kwargs), must step on dense "
                 "gradients without a closure, and must keep only tensors and JSON values."
             ) from error
-        self._optimisers = _listed(make(parameters, lr=self._first_lr, **keywords))
+        self.optimisers = _listed(make(parameters, lr=self._first_lr, **keywords))
         self._first_groups = [dict(group) for group in self._groups]
 
     @property
     def _groups(self) -> list[dict[str, Any]]:
-        return [group for optimiser in self._optimisers for group in optimiser.param_groups]
+        return [group for optimiser in self.optimisers for group in optimiser.param_groups]
 
     @property
     def kind(self) -> str:
@@ -180,20 +180,20 @@ class TorchOptimiser:
             | {"params": len(group["params"])}
             for group in self._first_groups
         ]
-        return repr(([type(optimiser).__name__ for optimiser in self._optimisers], options))
+        return repr(([type(optimiser).__name__ for optimiser in self.optimisers], options))
 
     def step(self, weights: np.ndarray, gradient: np.ndarray, lr: float) -> None:
         """Move the model's `weights` [size]. A group with its own rate keeps it in proportion."""
-        for parameter, place in self._parameters:
+        for parameter, place in self.parameters:
             parameter.grad = torch.tensor(gradient[place], dtype=torch.float32).view_as(parameter)
         for group, first in zip(self._groups, self._first_groups, strict=True):
             group["lr"] = lr * (first["lr"] / self._first_lr)
-        for optimiser in self._optimisers:
+        for optimiser in self.optimisers:
             optimiser.step()
         self._model.tie()  # some replace a parameter's data instead of writing to it
 
     def get_state(self) -> dict[str, Any]:
-        states = [_state_of(one) for one in self._optimisers]
+        states = [_state_of(one) for one in self.optimisers]
         # Some optimisers keep a step size or a count in their groups.
         changed = [
             {k: v for k, v in group.items() if k not in ("params", "lr") and v is not first.get(k)}
@@ -203,7 +203,7 @@ class TorchOptimiser:
 
     def set_state(self, state: dict[str, Any]) -> None:
         state = _each(state, np.ndarray, torch.tensor)
-        for optimiser, saved in zip(self._optimisers, state["states"], strict=True):
+        for optimiser, saved in zip(self.optimisers, state["states"], strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(saved)})
         for group, first, saved in zip(
             self._groups, self._first_groups, state["groups"], strict=True

@@ -1,7 +1,8 @@
 """Decides how many realms run, on which device, and whether the run fits the machine."""
 
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
@@ -20,6 +21,10 @@ GPU_WORTHY_PARAMETERS = 500_000
 BFLOAT16_WORTHY_PARAMETERS = 100_000
 """On a CPU, smaller policies lose more to the casts than they gain in the products."""
 _BYTES_PER_WEIGHT = 64
+_CARD_BYTES = 1e9
+"""What CUDA itself, its libraries and the graphs take of a card, for each process."""
+
+log = logging.getLogger(__name__)
 
 
 def refuse_conflicts(config: Config) -> None:
@@ -71,8 +76,10 @@ def count_realms(
     return realms
 
 
-def data_bytes(config: Config, algorithm: Algorithm, env: Env, models: Sequence[Model]) -> float:
-    """An estimate of the environments' arrays, the rollouts and one minibatch, in all realms."""
+def data_bytes(
+    config: Config, algorithm: Algorithm, env: Env, models: Sequence[Model]
+) -> tuple[float, float]:
+    """Estimates of the environments' arrays, and of the rollouts and a minibatch, in all realms."""
     slots = config.envs * len(env.agents)
     leaves = [layout.leaves for layout in env.obs_layouts]
     stored = max(sum(leaf.size * min(4, leaf.dtype.itemsize) for leaf in group) for group in leaves)
@@ -80,40 +87,70 @@ def data_bytes(config: Config, algorithm: Algorithm, env: Env, models: Sequence[
     rows = slots * algorithm.ticks_held
     copies = 4 if learns_apart(config) else 1
     minibatch = rows / config.minibatches / len(models) * 4 * (stored + 8 * config.hidden)
-    return 2.0 * slots * stored + copies * rows * (stored + extra) + minibatch
+    return 2.0 * slots * stored, copies * rows * (stored + extra) + minibatch
 
 
-def choose_device(config: Config, models: Sequence[Model], gpus: int) -> str:
-    """`auto` takes a GPU for convolutions and for large policies, where it beats the transfers."""
+def refuse_oversized_for_card(config: Config, data: float, cards: int) -> None:
+    """`data` is the bytes of all realms. The cards of a remote cluster are not known here."""
+    if config.ray != "remote":
+        used = 1 if config.ray == "local" else min(cards, config.realms or 1)
+        memory = torch.cuda.get_device_properties(config.device).total_memory
+        _refuse(data / used + _CARD_BYTES, memory, "a card's memory")
+
+
+def warn_of_crowded_card(config: Config, cards: int) -> None:
+    """For a run whose worlds are on the host."""
+    processes = config.gods if learns_apart(config) else workers(config, config.realms or 1)
+    if config.device != "cpu" and config.ray != "local" and processes > cards:
+        log.warning(
+            f"{processes} processes take turns on {cards} GPU{'s' * (cards > 1)}, and each holds "
+            f"about {_CARD_BYTES / 1e9:.0f} GB there. A small policy is faster with --device cpu. "
+            "With --topology rapid, only the learner uses a card."
+        )
+
+
+def usable_cards() -> int:
+    """This machine's CUDA devices. `device_count` also has those whose driver is too old."""
+    count = torch.cuda.device_count()
+    return count if count and torch.cuda.is_available() else 0
+
+
+def choose_device(config: Config, models: Sequence[Model], cards: Callable[[], int]) -> str:
+    """`auto` takes a GPU for convolutions and for large policies, where it beats the transfers.
+
+    It leaves out what has never been run: several cards, and those of a remote cluster. `cards`
+    counts them, which starts CUDA's driver.
+    """
     if config.device == "auto":
         heavy = any(
             len(model.flat) >= GPU_WORTHY_PARAMETERS
             or any(isinstance(layer, nn.Conv2d) for layer in model.policy.modules())
             for model in models
         )
-        # Ray counts every maker's cards, whatever torch was built for.
-        return "cuda" if gpus and heavy and torch.backends.cuda.is_built() else "cpu"
+        return "cuda" if heavy and config.ray != "remote" and cards() == 1 else "cpu"
     named = re.fullmatch(r"cpu|cuda(?::(\d+))?", config.device)
     if not named:
         raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not '{config.device}'.")
-    if config.device != "cpu" and int(named[1] or 0) >= gpus:
+    if config.device != "cpu" and int(named[1] or 0) >= cards():
         raise UsageError(
-            f"device is {config.device}, but torch finds {gpus} CUDA devices. Use --device cpu, "
-            "or install a CUDA build of torch on a machine with a GPU."
+            f"device is {config.device}, but torch can use {cards()} CUDA devices. Use --device "
+            "cpu, or a GPU with a CUDA build of torch that its driver is new enough for."
         )
     if named[1] and config.ray != "local":
         raise UsageError("Ray hands out the cards: use --device cuda, and CUDA_VISIBLE_DEVICES.")
     return config.device
 
 
-def choose_precision(config: Config, models: Sequence[Model] = ()) -> str:
-    """`auto` is bfloat16 where it is native, but on a CPU only for policies that gain from it."""
+def choose_precision(config: Config, models: Sequence[Model] = (), on_device: bool = False) -> str:
+    """`auto` is bfloat16 where it is native, for the policies that are known to gain from it."""
     if config.precision != "auto":
         return config.precision
     if config.ray == "remote":  # its nodes may have other processors and cards than this one
         return "float32"
     if config.device.startswith("cuda"):
-        native = torch.cuda.get_device_capability(config.device)[0] >= 8
+        # A card rounds the outputs too, and 8 bits cannot tell close Q-values apart.
+        gains = on_device and preset_of(config).bfloat16 and all(one.is_default for one in models)
+        native = gains and torch.cuda.get_device_capability(config.device)[0] >= 8
     else:
         is_large = any(len(model.flat) >= BFLOAT16_WORTHY_PARAMETERS for model in models)
         gains = is_large or preset_of(config).bfloat16
@@ -121,9 +158,9 @@ def choose_precision(config: Config, models: Sequence[Model] = ()) -> str:
     return "bfloat16" if native else "float32"
 
 
-def _refuse(needed: float, memory: int) -> None:
+def _refuse(needed: float, memory: int, kind: str = "memory") -> None:
     if needed > memory:
         raise UsageError(
-            f"This config needs an estimated {needed / 1e9:.1f} GB of memory, and "
+            f"This config needs an estimated {needed / 1e9:.1f} GB of {kind}, and "
             f"{memory / 1e9:.1f} GB are available. Lower envs, agents, horizon, hidden or realms."
         )

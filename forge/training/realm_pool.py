@@ -45,7 +45,7 @@ class RealmPool(Ascend[AnyRealm]):
         self.restarts = self._failure_count = 0
         self._fan_in = realm_spec.config.fan_in
         super().__init__(
-            None if realm_spec.steps_on_device else realm_spec.cluster,
+            realm_spec.cluster,
             factory,
             [(realm_spec, *share) for share in ranges],
             seeds=[share[0].seed(realm_spec.config) for share in ranges],

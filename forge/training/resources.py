@@ -60,6 +60,14 @@ class Resources(contextlib.ExitStack):
         mode = "local" if config.render else config.ray
         return self.enter_context(Cluster(mode, config.threads, code_of(config)))
 
+    def do_without_ray(self) -> None:
+        """Make `cluster` this process, for a run whose one realm shares it."""
+        self._config = self._config.replace(ray="local")
+
+    def cards(self) -> int:
+        """The GPUs that the run could use."""
+        return self.cluster.gpus if self._config.ray == "remote" else placement.usable_cards()
+
     def cores_and_memory(self) -> tuple[int, int]:
         """Usable cores, and bytes."""
         if self._config.ray == "remote":

@@ -1,11 +1,8 @@
 """Everything that a training run decides before its first update."""
 
 import dataclasses
-import functools
 import inspect
 import logging
-
-import torch
 
 from forge.algorithms.base import Algorithm
 from forge.cluster.cluster import require_cores
@@ -57,13 +54,21 @@ class RunSetup:
     def __init__(self, probe: Env, resume: Resume | None, resources: Resources) -> None:
         cores, memory = resources.cores_and_memory()
         asked = resources.source.config if resume else with_initial_policy(resources.source.config)
+        trinity = trinity_of(asked)
+        self._classes = (
+            role_of(trinity, "god"),
+            role_of(trinity, "sword"),
+            algorithm_class(asked.algorithm),
+        )
+        batch = probe if resources.source.is_batched else None
+        if resume is None:
+            asked = support.with_card_settings(asked, batch, self._classes)
         asked = resolve(asked, len(probe.agents), max(1, int((probe.acts & probe.alive).sum())))
         check_score(asked, probe)
         critic = critic_in(probe, asked.critic)
         if critic == "joint":
             placement.refuse_oversized_critic(asked, probe, memory)
-        trinity, algorithm = trinity_of(asked), algorithm_class(asked.algorithm)(asked)
-        self._classes = role_of(trinity, "god"), role_of(trinity, "sword"), type(algorithm)
+        algorithm = self._classes[2](asked)
         check_names(trinity, algorithm)
 
         self.lineup = Lineup.new(asked, probe)
@@ -88,24 +93,28 @@ class RunSetup:
         self.pantheon: Pantheon = pantheon(config, self.playing.players, type(algorithm))
         check_own_code(self.lineup, self.pantheon.player_models, algorithm, probe)
         models = list(self.pantheon.player_models.values())
-        data = placement.data_bytes(config, algorithm, probe, models)
         learning = [one.model for one in self.pantheon.learners.values()]
-        rows = config.envs * len(probe.agents) * algorithm.ticks_held
-        data += algorithm.extra_memory(learning, rows, memory)
-        weights = sum(model.flat.nbytes for model in models)
-        gpus = resources.cluster.gpus if config.ray == "remote" else torch.cuda.device_count()
-        config.device = placement.choose_device(config, models, gpus)
-        batch = probe if resources.source.is_batched else None
+        config.device = placement.choose_device(config, models, resources.cards)
+        cards = 0 if config.device == "cpu" else resources.cards()
         self._on_device = support.stays_on_device(
             config, asked.device, batch, self.playing.players, self._classes, models
         )
+        config.precision = placement.choose_precision(config, models, self._on_device)
+        worlds, rollouts = placement.data_bytes(config, algorithm, probe, models)
+        rows = config.envs * len(probe.agents) * algorithm.ticks_held
+        data = worlds + rollouts + algorithm.extra_memory(learning, rows, memory)
         if self._on_device and config.realms is None:  # one for each card
             has_cards = config.device == "cuda" and config.ray != "local"
-            config.realms = min(gpus, config.envs) if has_cards else 1
+            config.realms = min(cards, config.envs) if has_cards else 1
+        if self._on_device and config.device != "cpu":
+            placement.refuse_oversized_for_card(config, data, cards)
+            data = worlds
+        weights = sum(model.flat.nbytes for model in models)
         self.realms = config.realms = placement.count_realms(
             config, resources.source.batch, data, weights, cores, memory
         )
-        config.precision = placement.choose_precision(config, models)
+        if not self._on_device:
+            placement.warn_of_crowded_card(config, cards)
 
         _refuse_idle_settings(config, learning, probe)
         self.never_exact = algorithm.why_inexact
@@ -117,6 +126,9 @@ class RunSetup:
 
     def start_realms(self, resources: Resources) -> RealmPool:
         """Start the disciples that the driver talks to: realms, or learning Gods."""
+        steps_on_device = self._on_device and support.steps_on_device(self.config, self.pantheon)
+        if steps_on_device:
+            resources.do_without_ray()
         config, lineup, cluster = self.config, self.playing, resources.cluster
         require_cores(cluster, workers(config, self.realms))
         realm_spec = RealmSpec(
@@ -135,10 +147,12 @@ class RunSetup:
             realm_spec = dataclasses.replace(
                 realm_spec,
                 captures_loss=support.captures_loss(*self._classes[1:]),
-                steps_on_device=support.steps_on_device(config, self.pantheon),
+                steps_on_device=steps_on_device,
             )
-            if realm_spec.steps_on_device:
-                self.pantheon.steps_factory = functools.partial(DeviceSteps, device=config.device)
+            if steps_on_device:
+                self.pantheon.steps_factory = DeviceSteps(
+                    self.pantheon.learners, config.device
+                ).begin
             return RealmPool(DeviceRealm, realm_spec, [[one] for one in ranges], gpus=card)
         if not learns_apart(config):
             gpus = 0 if config.topology == "sharded" else card

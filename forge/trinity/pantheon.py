@@ -72,8 +72,8 @@ class Pantheon(Role):
                 lr, entropy = own.get("lr", config.lr), own.get("entropy", config.entropy)
                 groups = groups_for(config, model, lr, self._algorithm.parameter_groups(model))
                 self.learners[index] = Learner(player.name, model, groups, lr, entropy)
-        self.steps_factory: Callable[[dict[int, Learner], dict[int, float]], Steps] | None = None
-        """Makes an update's `Steps` from the learners and their rates, if they run on a device."""
+        self.steps_factory: Callable[[dict[int, float]], Steps] | None = None
+        """Gives an update's `Steps` for the learners' rates, if they run on a device."""
         self._device_steps: Steps | None = None
         self._selection = Selection(config, players, self.player_models, self.learners)
 
@@ -115,7 +115,7 @@ class Pantheon(Role):
         }
         if self.steps_factory is not None:
             rates = {population: self._lr(population) for population in self.learners}
-            self._device_steps = self.steps_factory(self.learners, rates)
+            self._device_steps = self.steps_factory(rates)
         moved: Iterable[int] = ()
         for round in () if self._pairs else self._algorithm.plan_rounds():
             self._check(round)

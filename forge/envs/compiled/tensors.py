@@ -30,9 +30,8 @@ class _Tensors(OnDevice):
         self.reward, self.alive, self.life = tensor(env.reward), tensor(env.alive), tensor(env.life)
         self.terminated, self.truncated = tensor(env.terminated), tensor(env.truncated)
         self.infos = {name: tensor(array) for name, array in env.infos.items()}
-        if declaration.uses("pay_side"):
-            self.side_reward = tensor(env.side_reward)
-        self.has_shaping = declaration.uses("shaping")
+        self.side_reward = tensor(env.side_reward) if declaration.uses("pay_side") else None
+        self.shaping_reward = tensor(env.shaping_reward) if declaration.uses("shaping") else None
         self.truncates = declaration.time_limit > 0
         if declaration.state.size:
             self.state = tensor(declaration.state)
@@ -44,11 +43,19 @@ class OnCpu(_Tensors):
 
     def __init__(self, env: Env, declaration: Declaration, compiles: bool) -> None:
         super().__init__(env, declaration, torch.from_numpy)
-        self._env = env
-        if not compiles:
-            self.why_not_on_cuda = "rules that run as plain Python"
-        elif not importlib.util.find_spec("numba_cuda"):
-            self.why_not_on_cuda = "a Python without numba-cuda (pip install '.[cuda]')"
+        self._env, self._compiles = env, compiles
+
+    def why_not_on_cuda(self) -> str | None:
+        if not self._compiles:
+            return "rules that run as plain Python"
+        extra = "cuda12" if (torch.version.cuda or "").startswith("12.") else "cuda"
+        if not importlib.util.find_spec("numba_cuda"):
+            return f"a Python without numba-cuda (pip install '.[{extra}]')"
+        try:
+            importlib.import_module("numba.cuda")
+        except (ImportError, AttributeError) as error:  # its packages do not fit each other
+            return f"a numba-cuda that does not import ({error}; pip install '.[{extra}]')"
+        return None
 
     def step(self, actions: Sequence[Tensors]) -> None:
         tables = {

@@ -88,6 +88,7 @@ PRESET = Preset(
         # It learns more slowly under PPO's entropy weight and annealing.
         "lives": {"gamma": 0.97, "entropy": 0.03, "anneal_steps": 50_000_000},
     },
+    on_card={"envs": 4096, "minibatches": 8, "anneal_steps": 1_500_000_000},
     keywords=("agents", "populations", "combat", "random_cap"),
     replaces={"size": "map"},
     baselines={"forager": "forge.envs.survival.baselines:forager"},
