@@ -10,6 +10,13 @@ from forge.training.booting import booting
 TINY_WORLD = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` needs none of the optional packages that the other files import."""
+    if config.getoption("markexpr") == "gpu" and collection_path.is_file():
+        return collection_path.name != "test_card.py" or None
+    return None
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

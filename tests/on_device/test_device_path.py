@@ -10,9 +10,10 @@ from forge.device import graph, support
 from tests.helpers import Witness, run, weights
 from tests.on_device import graphs
 from tests.on_device.comparing import ONE_STEP, compare_paths, numbers
-from tests.on_device.worlds import Cards, Lottery
+from tests.on_device.worlds import Battle, Cards, Hinting, Lottery, Shared, Together
 
 LOTTERY = {"env": Lottery, "envs": 3, "mapping": "team", "horizon": 6, "hidden": 8}
+BATTLE = {"env": Battle, "envs": 6, "horizon": 7, "hidden": 8}
 
 
 class Plain(Policy):
@@ -49,6 +50,7 @@ class Endless(LOTTERY["env"]):
 VARIANTS = {
     "plain": LOTTERY,
     "recurrent": LOTTERY | {"recurrent": True},
+    "soap": LOTTERY | {"optimizer": "soap"},
     "central": LOTTERY | {"critic": "state", "agent_index": True},
     "shared": LOTTERY | {"env": Endless, "team_reward": 0.5},
     "frozen": LOTTERY | {"per_population": {"b": {"frozen": True}, "c": {"entropy": 0.3}}},
@@ -71,8 +73,12 @@ def test_the_tensor_path_gives_the_gradients_and_counts_of_the_host_path(native,
     compare_paths(native, VARIANTS[variant])
 
 
-def test_the_optimiser_on_the_device_steps_as_the_hosts_does(native):
+@pytest.mark.parametrize(
+    "optimiser", [{}, {"optimizer": "soap", "optimizer_kwargs": {"every": 99}}]
+)
+def test_the_optimiser_on_the_device_steps_as_the_hosts_does(native, optimiser):
     settings = LOTTERY | {"minibatches": 5, "epochs": 2, "lr": 0.01, "anneal_steps": 300}
+    settings |= optimiser
     on_host = native(on_device=True, trinity=Trinity(pantheon=Witness), **settings)
     on_device = native(on_device=True, **settings)
     start = weights(on_device)
@@ -91,7 +97,7 @@ def test_each_transition_is_in_one_minibatch_of_each_epoch(native):
     assert steps == sum(one.count for seen in smith.pantheon.seen for one in seen.values())
 
 
-@pytest.mark.parametrize("variant", ["plain", "recurrent", "central"])
+@pytest.mark.parametrize("variant", ["plain", "recurrent", "central", "soap"])
 def test_captured_graphs_give_what_running_the_code_does(
     native, with_graphs, caplog, monkeypatch, variant
 ):
@@ -165,6 +171,7 @@ class Picky(God):
         ({"trinity": Trinity(god=Picky)}, "Picky.assign"),
         ({"league": True}, "the league"),
         ({"algorithm": "lives"}, "Lives.has_played"),
+        ({"algorithm": "es", "envs": 64}, r"ES\."),
         ({"topology": "sharded"}, "topology"),
         ({"env": "gym:CartPole-v1", "mapping": "spaces"}, "not a compiled world"),
     ],
@@ -212,6 +219,30 @@ def test_overrides_that_cost_speed_get_a_note_and_missing_fields_a_refusal(nativ
         smith.run()
 
 
-def test_pay_for_the_dead_is_refused_and_not_dropped(native):
-    with pytest.raises(UsageError, match=r"paid after their death.*--no-on-device"):
-        native(**LOTTERY | {"team_reward": 0.5, "on_device": True}).run()
+@pytest.mark.parametrize(
+    "settings",
+    [{"team_reward": 1.0}, {"env": Together}, {"env": Together, "recurrent": True}],
+    ids=["team reward", "side reward", "recurrent"],
+)
+def test_the_dead_are_credited_as_on_the_host(native, settings):
+    compare_paths(native, BATTLE | settings)
+
+
+def test_so_they_are_with_unequal_pay_if_their_episodes_end_within_the_rollout(native):
+    compare_paths(native, BATTLE | {"team_reward": 0.5, "horizon": 10})
+
+
+def test_pay_that_comes_too_late_is_refused_and_not_dropped(native):
+    smith = native(**BATTLE | {"team_reward": 0.5, "on_device": True})
+    with pytest.raises(UsageError, match=r"paid in a later rollout.*--no-on-device"):
+        run(smith, 3)
+
+
+def test_shaping_fades_as_on_the_host(native):
+    compare_paths(native, LOTTERY | {"env": Hinting, "shaping_steps": 250})
+
+
+def test_tensors_that_say_nothing_of_shaping_are_refused(native, monkeypatch):
+    monkeypatch.delattr(Shared, "shaping_reward")
+    with pytest.raises(UsageError, match="Shared has no shaping_reward"):
+        native(on_device=True, **LOTTERY)

@@ -11,6 +11,7 @@ from tests.on_device.graphs import launch_kernel
 
 class Shared(OnDevice):
     capturable = True
+    side_reward = shaping_reward = None
 
     def __init__(self, env):
         self.env = env
@@ -103,6 +104,59 @@ class Lottery(Env):
 
     def on_device(self, device):
         return Shared(self)
+
+
+class Hinting(Lottery):
+    def step(self, actions):
+        super().step(actions)
+        self.shaping_reward[:] = 5 * self.draws()[4]
+
+    def on_device(self, device):
+        tensors = Shared(self)
+        tensors.shaping_reward = torch.from_numpy(self.shaping_reward)
+        return tensors
+
+
+def muster(w):
+    pass
+
+
+def fight(w):
+    for agent in range(w.agents):
+        pay = w.uniform(0, 1) + w.action[agent] * w.alive[agent]
+        if w.pays_side:
+            w.pay_side(w.side[agent], pay)
+        else:
+            w.reward[agent] = pay
+        if not w.alive[agent] and w.random() < 0.3:
+            w.spawn(agent)
+        elif w.alive[agent] and agent % 3 and w.random() < 0.3:
+            w.kill(agent)
+    if w.may_end and w.random() < 0.1:
+        w.end()
+
+
+def show_clock(w, agent):
+    w.obs[agent] = w.ticks, agent
+
+
+class Battle(World):
+    """Two sides, whose dead are paid and may be replaced. One of each side never dies."""
+
+    compiled, pays_side = False, False
+
+    def __init__(self, worlds=1):
+        seen, moves = spaces.Box(0, 9, (2,)), spaces.Discrete(2)
+        teams = [Team(name, seen, moves, [name + one for one in "012"]) for name in "ab"]
+        super().__init__(teams, worlds, "teams")
+        constants = {"pays_side": self.pays_side, "may_end": self.pays_side}
+        self.declare(
+            reset=muster, tick=fight, observe=show_clock, constants=constants, time_limit=5
+        )
+
+
+class Together(Battle):
+    pays_side = True
 
 
 def deal(w):

@@ -1,4 +1,4 @@
-"""The kernels, as far as they can be checked without a card, and on one where there is one."""
+"""The kernels, as far as they can be checked without a card."""
 
 import os
 import subprocess
@@ -120,26 +120,3 @@ def test_windows_copied_in_words_are_right_at_any_address(aligned):
 def test_a_device_that_is_not_there_is_named(device):
     with pytest.raises(forge.UsageError, match=f"'{device}'"):
         devices.Chase().on_device(device)
-
-
-def graph_of(step):
-    step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    return graph.replay
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("record", [None, graph_of])
-@pytest.mark.parametrize("name", devices.WORLDS)
-def test_a_card_plays_as_the_cpu_does(name, record):
-    devices.compare_worlds(devices.WORLDS[name], "cuda", worlds=70, ticks=60, record=record)
-
-
-@pytest.mark.gpu
-def test_a_card_encodes_as_the_cpu_does():
-    devices.compare_encoders("cuda")
-    encoder, obs = devices.encoder_and_observations(devices.Survival(), (), "cuda")
-    with torch.autocast("cuda", torch.bfloat16):
-        assert encoder.cuda()(obs).dtype == torch.bfloat16
