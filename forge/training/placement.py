@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import nn
 
 from forge.algorithms.base import Algorithm
 from forge.config import Config, learns_apart, preset_of, workers
@@ -17,7 +16,6 @@ from forge.models.model import Model
 
 PROCESS_BYTES = 300e6
 """What Python, torch and numba take in one worker."""
-GPU_WORTHY_PARAMETERS = 500_000
 BFLOAT16_WORTHY_PARAMETERS = 100_000
 """On a CPU, smaller policies lose more to the casts than they gain in the products."""
 _BYTES_PER_WEIGHT = 64
@@ -115,19 +113,10 @@ def usable_cards() -> int:
     return count if count and torch.cuda.is_available() else 0
 
 
-def choose_device(config: Config, models: Sequence[Model], cards: Callable[[], int]) -> str:
-    """`auto` takes a GPU for convolutions and for large policies, where it beats the transfers.
-
-    It leaves out what has never been run: several cards, and those of a remote cluster. `cards`
-    counts them, which starts CUDA's driver.
-    """
+def choose_device(config: Config, cards: Callable[[], int]) -> str:
+    """`auto` is the CPU, as nothing has been run on a card. Counting `cards` starts CUDA."""
     if config.device == "auto":
-        heavy = any(
-            len(model.flat) >= GPU_WORTHY_PARAMETERS
-            or any(isinstance(layer, nn.Conv2d) for layer in model.policy.modules())
-            for model in models
-        )
-        return "cuda" if heavy and config.ray != "remote" and cards() == 1 else "cpu"
+        return "cpu"
     named = re.fullmatch(r"cpu|cuda(?::(\d+))?", config.device)
     if not named:
         raise UsageError(f"device must be auto, cpu, cuda or cuda:N, not '{config.device}'.")

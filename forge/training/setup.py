@@ -94,7 +94,7 @@ class RunSetup:
         check_own_code(self.lineup, self.pantheon.player_models, algorithm, probe)
         models = list(self.pantheon.player_models.values())
         learning = [one.model for one in self.pantheon.learners.values()]
-        config.device = placement.choose_device(config, models, resources.cards)
+        config.device = placement.choose_device(config, resources.cards)
         cards = 0 if config.device == "cpu" else resources.cards()
         self._on_device = support.stays_on_device(
             config, asked.device, batch, self.playing.players, self._classes, models

@@ -153,8 +153,7 @@ class Lamp(World):
 
 
 def images(settings, native, device):
-    smith = native(env=Lamp, device="auto", envs=16, horizon=8, hidden=16, lr=3e-3, **settings)
-    assert smith._setup.config.device == "cuda" or torch.cuda.device_count() > 1
+    smith = native(env=Lamp, device=device, envs=16, horizon=8, hidden=16, lr=3e-3, **settings)
     assert run(smith, 12)["return"] > 0.9
 
 

@@ -67,15 +67,12 @@ def test_the_rollout_must_fit_the_card_and_not_the_host(card, with_numba_cuda, m
         planned(device="cuda")
 
 
-def test_auto_takes_a_card_only_for_what_has_run_on_one(card):
-    assert [planned(env=Lamp).config.device, planned().config.device] == ["cuda", "cpu"]
-    card.count = 2
+def test_auto_takes_no_card(card):
     assert planned(env=Lamp).config.device == "cpu"
 
 
 def test_a_card_whose_driver_is_too_old_does_not_count(card):
     card.has_driver = False
-    assert planned(env=Lamp).config.device == "cpu"
     with pytest.raises(UsageError, match=r"can use 0 CUDA devices.*driver"):
         planned(env=Lamp, device="cuda")
 
