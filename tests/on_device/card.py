@@ -161,7 +161,7 @@ def algorithm(name, native, device):
     """With the worlds on the host, its models on the card move as they do on the CPU."""
     moves = {"max_cycles": 5, "continuous_actions": name in ("maddpg", "sac", "masac")}
     settings = {"env": "mpe:simple_spread", "env_kwargs": moves, "algorithm": name, "hidden": 16}
-    settings |= {"envs": 16, "horizon": 10, "on_device": False}
+    settings |= {"envs": 16, "horizon": 10, "on_device": False, "max_restarts": 0}
     host, card = native(**settings), native(device=device, **settings)
     start = weights(host)
     for _ in range(100):  # a replay buffer has to fill first

@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,17 +16,13 @@ from forge.training.resources import Resources
 from forge.training.setup import RunSetup
 from projekt.berries import Berries
 from tests.on_device.card import Lamp
+from tests.on_device.stand_in import pretend_a_card
 
 
 @pytest.fixture
 def card(monkeypatch):
-    card = SimpleNamespace(count=1, has_driver=True, total_memory=80e9)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: card.count)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: card.has_driver)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr("forge.training.resources.available_memory", lambda: 64e9)
-    return card
+    return pretend_a_card(monkeypatch.setattr)
 
 
 @pytest.fixture
