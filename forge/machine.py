@@ -83,6 +83,16 @@ def reuse_large_blocks() -> None:
         mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
 
 
+def wait_for_turns() -> None:
+    """Keep this thread, when a call wakes it, from taking the core of the caller on Linux.
+
+    The caller would then wait to send its other calls, with cores standing idle.
+    """
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 @contextlib.contextmanager
 def environment(variables: dict[str, str]) -> Iterator[None]:
     """Set environment variables for a block."""

@@ -20,6 +20,7 @@ from forge.cluster.transport.shared_files import Packed, load, pack
 from forge.cluster.transport.shipping import Setup
 from forge.config.garbage import collector_paused
 from forge.errors import exited
+from forge.machine import wait_for_turns
 
 
 class WorkerTraceback(Exception):
@@ -61,6 +62,7 @@ class Host:
     @collector_paused()
     def build(self, setup: Setup, recipe: Packed, seed: int | None) -> None:
         setup.apply(session_folder())
+        wait_for_turns()
         factory, arguments = load(recipe)
         if seed is not None:
             generators.seed(seed)

@@ -21,8 +21,7 @@ from forge.config.importing import FILE_MODULE_PREFIX
 SMALLEST_FILE = 3 * 2**10
 """Smaller values go inside the call. Two of them still fit a pipe."""
 LARGEST_KEPT_FILE = 16 * 2**20
-_BUFFER = 2**17
-"""A small value takes one system call, and a large array passes the buffer by."""
+_SMALL = 2**20
 
 Packed = bytes | tuple[str, int]
 """A pickle, or the path of a file that starts with it, and its length."""
@@ -98,9 +97,12 @@ def pack(value: Any, path: str | None = None) -> Packed:
     views = [pickle.PickleBuffer(piece).raw() for piece in pieces]
     if path is not None and (length := sum(map(len, views))) >= SMALLEST_FILE:
         with contextlib.suppress(OSError):  # a full /dev/shm only makes it slower
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb", _BUFFER) as file:
-                file.writelines(views)
-            return path, length
+            file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                if all(os.write(file, view) == len(view) for view in views):
+                    return path, length
+            finally:
+                os.close(file)
     return b"".join(views)
 
 
@@ -108,8 +110,9 @@ def load(packed: Packed) -> Any:
     if isinstance(packed, bytes):
         return pickle.loads(packed)
     path, length = packed
-    with open(path, "rb", min(length, _BUFFER)) as file:
-        return pickle.load(file)
+    with open(path, "rb", buffering=0) as file:
+        # A copy of a small one costs less than a buffer's set-up.
+        return pickle.loads(file.read(length)) if length < _SMALL else pickle.load(file)
 
 
 def bytes_in_files() -> int:
