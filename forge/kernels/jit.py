@@ -23,12 +23,17 @@ _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^from (forge[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def jit(function: Function) -> Function:
-    """Compile on first use, and keep the result on disk."""
-    compiled = numba.njit(error_model="numpy")(function)
+def jit(function: Function, **options: Any) -> Function:
+    """Compile on first use, and keep the result on disk. `options` are numba's."""
+    compiled = numba.njit(error_model="numpy", **options)(function)
     if compiled is not function:  # as it is under NUMBA_DISABLE_JIT
         keep_on_disk(compiled, function.__code__.co_filename)
     return cast(Function, compiled)
+
+
+def jit_fused(function: Function) -> Function:
+    """As `jit`, where a product and a sum may be one instruction, and so rounded only once."""
+    return jit(function, fastmath={"contract"})
 
 
 def keep_on_disk(dispatcher: Any, source: str) -> None:

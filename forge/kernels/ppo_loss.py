@@ -117,10 +117,10 @@ def _terms_and_slopes(
             columns = range(np.uint64(starts[branch]), np.uint64(starts[branch] + branches[branch]))
             entropy.fill(0)
             for at in columns:
-                for lane in range(LANES):
+                for lane in range(count):
                     entropy[lane] -= probs[at, lane] * logs[at, lane]
             for at in columns:
-                for lane in range(LANES):
+                for lane in range(count):
                     probs[at, lane] *= spreading * (logs[at, lane] + entropy[lane]) + pull[lane]
                 for lane in range(count):
                     by_logit[np.uint64(first + lane), at] = probs[at, lane]

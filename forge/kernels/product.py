@@ -16,20 +16,22 @@ from numba.extending import intrinsic
 
 from forge.kernels.jit import jit
 
-NARROW = 16
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
+_CPU = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
+NARROW = 16 if "+avx512f" in _CPU else 8
 """The lanes of a vector. A product's width is a multiple of this."""
 _VECTOR = ir.VectorType(ir.FloatType(), NARROW)
 BLOCK = 96
 """Rows that are worked on together."""
-_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
-_CPU = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
 HAS_BFLOAT16 = "+avx512bf16" in _CPU
 HAS_AMX = "+amx-bf16" in _CPU
 """Intel's Xeons from Sapphire Rapids on. Only torch uses their matrix unit."""
-_ROWS = 6
-_WIDE = 64 if "+avx512f" in _CPU else NARROW  # a tile's sums must fit the vector registers
+# A tile's sums must fit the vector registers, and be enough to hide an addition's latency.
+_WIDE, _WIDE_ROWS, _NARROW_ROWS = 64 if NARROW == 16 else 16, 6, 12
+_CACHE_LINE = 16
 _ROUNDING, _UPPER_HALF, _HALF_BITS = map(np.uint32, (0x8000, 0xFFFF0000, 16))
-_SPARSE_WIDE = 64
+_LONG_ROW = 64
+"""The width of a tile that has one row."""
 _LOW_BITS, _HIGH_BITS = np.uint64(0x7F7F7F7F7F7F7F7F), np.uint64(0x8080808080808080)
 _GATHER, _TOP_BYTE = np.uint64(0x0002040810204081), np.uint64(56)
 
@@ -61,9 +63,11 @@ def add_transposed(result: np.ndarray, left: np.ndarray, right: np.ndarray, half
 @jit
 def add_rows(result: np.ndarray, matrix: np.ndarray) -> None:
     """result [1, M] += the sum of the rows of matrix [N, M]"""
-    ones = np.ones((1, len(matrix)), np.float32)
-    for column in range(0, result.shape[1], NARROW):
-        _set_one_row(result, result, ones, matrix, 0, column)
+    ones, width = np.ones((1, len(matrix)), np.float32), result.shape[1]
+    for column in range(0, width - _LONG_ROW + 1, _LONG_ROW):
+        _set_wide_row(result, result, ones, matrix, 0, column)
+    for column in range(width - width % _LONG_ROW, width, NARROW):
+        _set_narrow_row(result, result, ones, matrix, 0, column)
 
 
 @jit
@@ -113,8 +117,8 @@ def prepared(matrix: np.ndarray, half: bool) -> np.ndarray:
 @jit
 def empty(rows: int, columns: int) -> np.ndarray:
     """A float32 matrix that starts at a cache line, since a vector across two loads slowly."""
-    memory = np.empty(rows * columns + NARROW, np.float32)
-    start = NARROW - np.int64(memory.ctypes.data) // 4 % NARROW
+    memory = np.empty(rows * columns + _CACHE_LINE, np.float32)
+    start = _CACHE_LINE - np.int64(memory.ctypes.data) // 4 % _CACHE_LINE
     return memory[start : start + rows * columns].reshape(rows, columns)
 
 
@@ -160,13 +164,13 @@ def _set_tiles(
 ) -> None:
     rows, width = result.shape
     for column in range(0, width - _WIDE + 1, _WIDE):
-        for row in range(0, rows, _ROWS):
+        for row in range(0, rows, _WIDE_ROWS):
             if half:
                 _set_wide_pairs(result, start, left, right, row, column)
             else:
                 _set_wide(result, start, left, right, row, column)
     for column in range(width - width % _WIDE, width, NARROW):
-        for row in range(0, rows, _ROWS):
+        for row in range(0, rows, _NARROW_ROWS):
             if half:
                 _set_narrow_pairs(result, start, left, right, row, column)
             else:
@@ -184,10 +188,10 @@ def _add_marked(result: np.ndarray, left: np.ndarray, right: np.ndarray, marks: 
     """A word of marks at a time, so that its 64 rows of `right` stay in the nearest cache."""
     rows, width = result.shape
     for word in range(marks.shape[1]):
-        for column in range(0, width - _SPARSE_WIDE + 1, _SPARSE_WIDE):
+        for column in range(0, width - _LONG_ROW + 1, _LONG_ROW):
             for row in range(rows):
                 _add_wide_row(result, left, right, marks[row, word], 64 * word, row, column)
-        for column in range(width - width % _SPARSE_WIDE, width, NARROW):
+        for column in range(width - width % _LONG_ROW, width, NARROW):
             for row in range(rows):
                 _add_narrow_row(result, left, right, marks[row, word], 64 * word, row, column)
 
@@ -317,10 +321,10 @@ def _row_adder(width: int) -> Any:
     return intrinsic(define)
 
 
-_add_wide_row, _add_narrow_row = _row_adder(_SPARSE_WIDE), _row_adder(NARROW)
+_add_wide_row, _add_narrow_row = _row_adder(_LONG_ROW), _row_adder(NARROW)
 _set_wide, _set_narrow, _set_wide_pairs, _set_narrow_pairs = (
-    _tile_setter(_ROWS, width, add_term)
+    _tile_setter(*tile, add_term)
     for add_term in (_multiply_add, _multiply_add_pairs)
-    for width in (_WIDE, NARROW)
+    for tile in ((_WIDE_ROWS, _WIDE), (_NARROW_ROWS, NARROW))
 )
-_set_one_row = _tile_setter(1, NARROW, _multiply_add)
+_set_wide_row, _set_narrow_row = (_tile_setter(1, w, _multiply_add) for w in (_LONG_ROW, NARROW))

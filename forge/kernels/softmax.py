@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from forge.kernels.jit import jit
+from forge.kernels.jit import jit, jit_fused
 
-LANES = 32
+LANES = 96
 """The rows that are worked on together."""
 MASKED = np.float32(-1e30)
 """Finite, so that a masked choice adds 0, not NaN, to the entropy."""
+_MASKED_BITS = MASKED.view(np.int32)
 _LOWEST, _ZERO = map(np.float32, (-80, 0))
 _LOG2_E, _ROUNDER = np.float32(1 / np.log(2)), np.float32(1.5 * 2**23)
 _LN2_HIGH = np.float32(45426 / 2**16)  # so few digits that its multiples are exact
@@ -25,31 +26,33 @@ def softmax(
     short last axis would be mostly empty.
     """
     top, total = np.full(LANES, MASKED), np.zeros(LANES, np.float32)
+    legal, bits = np.zeros(LANES, np.int32), logs.view(np.int32)
     for choice in range(len(logs)):
         column = np.uint64(first + choice)  # unsigned, to spare a test for negative indices
         for row in range(len(mask)):
-            logit = logits[row, column]
-            logs[choice, row] = logit if mask[row, column] else MASKED
-        logs[choice, len(mask) :] = 0
-        for row in range(LANES):
+            logs[choice, row], legal[row] = logits[row, column], mask[row, column]
+        for row in range(len(mask)):
+            # In bits, since a choice between floats becomes a branch or a masked store.
+            bits[choice, row] = bits[choice, row] & -legal[row] | _MASKED_BITS & legal[row] - 1
+        for row in range(len(mask)):
             top[row] = np.fmax(top[row], logs[choice, row])
     for choice in range(len(logs)):
-        for row in range(LANES):
+        for row in range(len(mask)):
             logs[choice, row] -= top[row]
-        for row in range(LANES):
+        for row in range(len(mask)):
             probs[choice, row] = exp(logs[choice, row])
-        for row in range(LANES):
+        for row in range(len(mask)):
             total[row] += probs[choice, row]
     for row in range(len(mask)):
         top[row] = np.log(total[row])
     for choice in range(len(logs)):
-        for row in range(LANES):
+        for row in range(len(mask)):
             logs[choice, row] -= top[row]
-        for row in range(LANES):
+        for row in range(len(mask)):
             probs[choice, row] /= total[row]
 
 
-@jit
+@jit_fused
 def exp(x: np.float32) -> np.float32:
     """e^x for x <= 0, as a power of two times a Taylor series, and 0 below -80.
 

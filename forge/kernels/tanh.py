@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from forge.kernels.jit import jit
+from forge.kernels.jit import jit_fused
 
 _ONE, _TWO, _SATURATED = map(np.float32, (1, 2, 10))
 
 
-@jit
+@jit_fused
 def tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction for x / 4, then the double-angle formula twice.
 
