@@ -132,7 +132,7 @@ class FieldTable:
     eval_curriculum: bool | None = _evaluation(bool, None, "whether evaluation in training repeats call_envs; None does not, with a warning")
 
     ray: str = _placement(str, "default", "one process, a private Ray on this machine, or the cluster at RAY_ADDRESS", choices=("local", "default", "remote"), affects=Affects.UPKEEP)
-    realms: int | None = _placement(int, None, "actors that hold environments; None for the usable cores, capped by envs and memory", low=1, high=100_000, affects=Affects.UPKEEP)
+    realms: int | None = _placement(int, None, "actors that hold environments; None for the usable cores, capped by envs and memory, and fewer for a small batch", low=1, high=100_000, affects=Affects.UPKEEP)
     topology: str = _placement(str, "native", "where acting and learning run", choices=("native", "rapid", "sharded"), affects=Affects.LAYOUT)
     gods: int = _placement(int, 1, "learning Gods, with topology=rapid or asynchronous sampling", low=1, high=10_000)
     swords: int = _placement(int, 2, "Swords per realm, with topology=sharded", low=1, high=10_000, affects=Affects.LAYOUT)

@@ -1,6 +1,7 @@
 """Decides how many realms run, on which device, and whether the run fits the machine."""
 
 import logging
+import math
 import re
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,7 @@ import torch
 from forge.algorithms.base import Algorithm
 from forge.config import Config, learns_apart, preset_of, workers
 from forge.envs.base import Env
+from forge.envs.compiled.world import World
 from forge.envs.sizes import refuse_oversized_run
 from forge.errors import UsageError
 from forge.kernels import product
@@ -19,6 +21,9 @@ PROCESS_BYTES = 300e6
 BFLOAT16_WORTHY_PARAMETERS = 100_000
 """On a CPU, smaller policies lose more to the casts than they gain in the products."""
 _BYTES_PER_WEIGHT = 64
+_ROW_SECONDS, _WEIGHT_SECONDS, _CALL_SECONDS = 1e-6, 1e-10, 1.5e-4
+"""About what it takes to play a row, to learn from one for each weight, and to call a realm.
+They are not measured at a launch, since the number of realms decides a run's results."""
 _CARD_BYTES = 1e9
 """What CUDA itself, its libraries and the graphs take of a card, for each process."""
 
@@ -49,13 +54,26 @@ def refuse_oversized_critic(config: Config, env: Env, memory: int) -> None:
     _refuse(4.0 * width * len(env.agents) * config.envs * (config.horizon + 1), memory)
 
 
-def count_realms(
-    config: Config, batch: int, data: float, weights: int, cores: int, memory: int
-) -> int:
-    """The realms asked for, or as many as the cores and the memory allow.
+def useful_realms(config: Config, algorithm: Algorithm, env: Env, models: Sequence[Model]) -> int:
+    """The number of realms past which their calls cost a round more than they share out.
 
-    Worlds come `batch` at a time. Sizes are in bytes.
+    The work is known only for PPO with Forge's own worlds and policies. Others get one a world.
     """
+    is_own_world = isinstance(env, World) and type(env).__module__.startswith("forge.")
+    is_ppo = algorithm.loss_is_capturable and not algorithm.why_on_host() and not config.trinity
+    if not (is_own_world and is_ppo and all(model.is_default for model in models)):
+        return config.envs
+    rows = config.envs * len(env.agents) * config.horizon / config.minibatches
+    weights = max(len(model.flat) for model in models)
+    seconds = rows * (_ROW_SECONDS / config.epochs + _WEIGHT_SECONDS * weights)
+    # A round of n realms takes seconds / n + n x _CALL_SECONDS.
+    return max(1, round(math.sqrt(seconds / _CALL_SECONDS)))
+
+
+def count_realms(
+    config: Config, most: int, data: float, weights: int, cores: int, memory: int
+) -> int:
+    """The realms asked for, or up to `most`, as the cores and the memory allow. Sizes are bytes."""
 
     def needed(realms: int) -> float:
         processes = 0 if config.ray == "local" else workers(config, realms) + 1
@@ -65,7 +83,7 @@ def count_realms(
     realms = 1 if config.render else config.realms
     if realms is None:
         fewest = config.gods if learns_apart(config) else 1
-        realms = max(fewest, min(config.envs // batch, cores))
+        realms = max(fewest, min(most, cores))
         while realms > fewest and (
             workers(config, realms) * config.threads > cores or needed(realms) > memory
         ):

@@ -110,9 +110,12 @@ class RunSetup:
             placement.refuse_oversized_for_card(config, data, cards)
             data = worlds
         weights = sum(model.flat.nbytes for model in models)
-        self.realms = config.realms = placement.count_realms(
-            config, resources.source.batch, data, weights, cores, memory
-        )
+        useful = placement.useful_realms(config, algorithm, probe, models)
+        if resume is not None:  # which is exact only with the realms that it had
+            useful = max(useful, resume.checkpoint.meta["realms"])
+        most = min(useful, config.envs // resources.source.batch)
+        config.realms = placement.count_realms(config, most, data, weights, cores, memory)
+        self.realms = config.realms
         if not self._on_device:
             placement.warn_of_crowded_card(config, cards)
 

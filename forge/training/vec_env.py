@@ -96,7 +96,7 @@ class VecEnv(Blacksmith):
             self._probe, self.teams = probe, probe.teams
             self.team, self.slots = np.tile(probe.team, config.envs), probe.slots * config.envs
             batch, machine = self.resources.source.batch, self.resources.cores_and_memory()
-            count = placement.count_realms(config, batch, 0, 0, *machine)
+            count = placement.count_realms(config, config.envs // batch, 0, 0, *machine)
             require_cores(self.resources.cluster, count)
             self._ranges = WorldRange(0, config.envs).split(count)
             self.resources.close_probe()

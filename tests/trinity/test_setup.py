@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from forge import Config, God, Trinity, UsageError
+from forge.training.resources import Resources
 from tests.envs.toys import Counter
 from tests.trinity.skills import TwoKinds
 
@@ -61,3 +62,27 @@ def test_a_curriculum_reaches_every_environment(native):
     smith = native(env=Counter, envs=4, realms=2, horizon=70)
     assert smith.call_envs("set_length", 7) == [7] * 4
     assert smith.run()["return"] == 7
+
+
+@pytest.mark.parametrize(
+    ("settings", "realms"),
+    [
+        ({"envs": 8, "horizon": 4}, 1),
+        ({"envs": 16, "horizon": 128, "epochs": 4, "minibatches": 4}, 4),
+        ({"envs": 256, "horizon": 128, "epochs": 4, "minibatches": 4}, 8),
+        ({"envs": 8, "horizon": 4, "realms": 3}, 3),
+        ({"envs": 6, "horizon": 4, "env": Counter}, 6),  # whose step may take any time
+    ],
+)
+def test_realms_follow_the_batch(native, monkeypatch, settings, realms):
+    monkeypatch.setattr(Resources, "cores_and_memory", lambda _: (8, 10**11))
+    assert len(native(**{"env": "mpe:simple_spread", "realms": None} | settings).realms) == realms
+
+
+def test_a_resume_keeps_more_realms_than_its_batch_needs(native, monkeypatch):
+    monkeypatch.setattr(Resources, "cores_and_memory", lambda _: (8, 10**11))
+    with monkeypatch.context() as earlier:
+        earlier.setattr("forge.training.placement.useful_realms", lambda *_: 3)
+        first = native(env="mpe:simple_spread", envs=8, horizon=4, realms=None)
+        first.close()
+    assert len(native(resume=first.run_dir, env="mpe:simple_spread", realms=None).realms) == 3
