@@ -38,7 +38,7 @@ class Arrays:
     def add_at(self, total: Array, index: Array, values: Array) -> Array:
         """`total` [bins] with `values` [N] added at `index` [N]. Float64 is changed in place."""
         total = total.astype(np.float64, copy=False)
-        _add_at(total, index, values)
+        _add_at(total, index, values.astype(np.float64, copy=False))
         return total
 
     def any_in_rows(self, flags: Array) -> Array:
