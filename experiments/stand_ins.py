@@ -32,7 +32,7 @@ def _dense(encoder: SurvivalEncoder, obs: Any, sparse: Any = SurvivalEncoder.in_
 
 WORLD = {"envs": 16}
 MEMORY = IPPO | {"recurrent": True, "bptt": 16, "horizon": 32, "envs": 64}
-AUTOGRAD = {"forge.models.model.Model.frozen": _never}
+AUTOGRAD = {"forge.models.model.Model.on_arrays": _never}
 LAYERS = {"forge.models.chain.Chain._parameters": _never}
 ENCODER = {f"forge.models.{name}.can_compile": _never for name in ("survival", "survival_encoder")}
 STAND_INS: dict[str, tuple[dict[str, Any], Patches, Patches]] = {

@@ -83,10 +83,10 @@ def reuse_large_blocks() -> None:
         mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
 
 
-def wait_for_turns() -> None:
-    """Keep this thread, when a call wakes it, from taking the core of the caller on Linux.
+def schedule_as_batch() -> None:
+    """Put this thread under Linux's batch scheduling, in which it takes no core when it wakes.
 
-    The caller would then wait to send its other calls, with cores standing idle.
+    A worker would else take its caller's, before that has called the others.
     """
     with contextlib.suppress(AttributeError, OSError):
         if os.sched_getscheduler(0) == os.SCHED_OTHER:

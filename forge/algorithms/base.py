@@ -277,7 +277,7 @@ class Algorithm:
     def fast_loss(self, population: int) -> FastLoss | None:
         """`loss` on arrays, for a policy with a `fast_pass`, or None to use `loss` itself.
 
-        A subclass that overrides `loss` loses it.
+        It is not used where a subclass overrides `loss`.
         """
         return None
 

@@ -119,7 +119,8 @@ class ActorDisciple:
         if self._pending:
             first = self._pending[0]
             limit = timeout + first.allowance
-            if time.monotonic() - self._started_at > limit:
+            since = max(self._started_at, self.pipes.heard_at if self.pipes else 0)
+            if time.monotonic() - since > limit:
                 self.kill(f"hung: {first.call.method}() gave no answer within {limit:g} s")
 
     def _died(self, death: BaseException) -> None:

@@ -99,6 +99,7 @@ class Ascend(Closing, Generic[Disciple]):
     @waits
     def call_local(self, method: Callable[[Disciple, *Args], Result], *args: *Args) -> Result:
         """The result of a lone disciple without a cluster or a seed, at far less cost a call."""
+        self._check_open()
         (disciple,) = self._disciples
         if disciple.broken is not None:
             raise disciple.broken

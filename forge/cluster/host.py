@@ -20,7 +20,7 @@ from forge.cluster.transport.shared_files import Packed, load, pack
 from forge.cluster.transport.shipping import Setup
 from forge.config.garbage import collector_paused
 from forge.errors import exited
-from forge.machine import wait_for_turns
+from forge.machine import schedule_as_batch
 
 
 class WorkerTraceback(Exception):
@@ -62,7 +62,7 @@ class Host:
     @collector_paused()
     def build(self, setup: Setup, recipe: Packed, seed: int | None) -> None:
         setup.apply(session_folder())
-        wait_for_turns()
+        schedule_as_batch()
         factory, arguments = load(recipe)
         if seed is not None:
             generators.seed(seed)

@@ -1,6 +1,5 @@
 """What a loss sees: one population's transitions, and those of the others that learn with it."""
 
-import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from forge.experience.returns import NOTHING
 from forge.experience.rollout import Rollout, numbered, take
 from forge.experience.teams import run_teams
 from forge.models.distribution import encoded_actions
-from forge.models.frozen import FrozenModel
 from forge.models.model import Model, joined
 from forge.models.policy import CRITIC_KEY, TEAM_KEY, Outputs
 from forge.spaces import Table
@@ -164,7 +162,8 @@ class Rows:
     def first_states(self) -> np.ndarray:
         """The recurrent states of the first step's rows, as they were in acting."""
         first = self.rows[: self.steps[0]] if self.steps else self.rows
-        return self.rollout["state"].take(first, 0)[:, : self.model.state_size]
+        states = self.rollout["state"].take(first, 0)
+        return np.ascontiguousarray(states[:, : self.model.state_size])
 
     def batch(self, population: int) -> Batch:
         batch = batch_of(population, self.obs(), {name: self.column(name) for name in COLUMNS})
@@ -220,15 +219,6 @@ class Joint:
         """The policy's outputs for its batch, with gradients where autograd is on."""
         source, obs = self._sources[population], self.batch(population).obs
         return self.once((Outputs, population), lambda: source.outputs(obs))
-
-    def frozen_gradient(self, population: int, model: FrozenModel, loss: FastLoss) -> np.ndarray:
-        """The gradient of a loss that is summed over its rows, with no `Batch` and no autograd."""
-        source = self._sources[population]
-        played = {name: source.rollout[name].take(source.rows, 0) for name in COLUMNS}
-        played["target"] = played["advantage"] + played.pop("value")
-        played["advantage"] = self._normalised(population, played["advantage"])
-        obs, slope = take(source.rollout.obs, source.rows), functools.partial(loss, played)
-        return model.gradient(obs, source.first_states(), source.steps, slope)
 
     def rollout(self, population: int) -> Rollout:
         return self._sources[population].rollout
@@ -306,14 +296,15 @@ class Joint:
     def _batch(self, population: int) -> Batch:
         source = self._sources[population]
         source.joint, batch = weakref.ref(self), source.batch(population)
-        batch.advantage = self._normalised(population, batch.advantage)
+        if self._scales is not None:
+            batch.advantage = normalised(batch.advantage, population, self._scales)
         return batch
 
-    def _normalised(self, population: int, advantage: Any) -> Any:
-        if self._scales is None:
-            return advantage
-        mean, deviation = self._scales.get(population, (0.0, 1.0))
-        return (advantage - mean) / (deviation + 1e-8)
+
+def normalised(advantage: Any, population: int, scales: Mapping[int, tuple[float, float]]) -> Any:
+    """A population's advantages, as an array or a tensor, by its mean and deviation in `scales`."""
+    mean, deviation = scales.get(population, (0.0, 1.0))
+    return (advantage - mean) / (deviation + 1e-8)
 
 
 def numbered_together(keys: dict[int, np.ndarray]) -> tuple[int, dict[int, np.ndarray]]:

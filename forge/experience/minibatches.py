@@ -1,5 +1,6 @@
 """Cuts a coalition's share of the rollouts into minibatches, and gives their gradients."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -7,9 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forge.experience.batch import Batch, FastLoss, Joint, Rows, numbered_together
+from forge.experience.batch import (
+    COLUMNS,
+    Batch,
+    FastLoss,
+    Joint,
+    Rows,
+    normalised,
+    numbered_together,
+)
 from forge.experience.returns import NOTHING, sequences
-from forge.experience.rollout import Rollout
+from forge.experience.rollout import Rollout, take
 from forge.models.filters import RETURNS_KEY
 from forge.models.model import Model, gradients_of
 from forge.models.moments import Moments
@@ -95,16 +104,24 @@ class Minibatches:
         return {p: Gradient(total, counts[p]) for p, total in zip(counts, totals, strict=True)}
 
     def fast_gradients(
-        self, joint: Joint, loss_of: Callable[[int], FastLoss | None]
+        self,
+        index: int,
+        scales: Mapping[int, tuple[float, float]],
+        loss_of: Callable[[int], FastLoss | None],
     ) -> dict[int, Gradient] | None:
-        """As `gradients`, for a lone population whose loss and policy work on arrays. Else None."""
-        if len(self.models) > 1 or not joint.populations:
+        """`draw` and `gradients` on arrays, if it has one population and that can. Else None."""
+        (population, model), *others = self.models.items()
+        rollout, runs = self.rollouts[population], self._dealt[population][index]
+        loss = None if others or not len(runs) else loss_of(population)
+        if loss is None or (on_arrays := model.on_arrays(learns=True)) is None:
             return None
-        (population,) = joint.populations
-        if not ((loss := loss_of(population)) and (model := self.models[population].frozen(True))):
-            return None
-        total = joint.frozen_gradient(population, model, loss)
-        return {population: Gradient(total, len(joint.rows(population)))}
+        source = _along(model, rollout, runs, self._bptt)
+        played = {name: rollout[name].take(source.rows, 0) for name in COLUMNS}
+        played["target"] = played["advantage"] + played.pop("value")
+        played["advantage"] = normalised(played["advantage"], population, scales)
+        given = take(rollout.obs, source.rows), source.first_states(), source.steps
+        total = on_arrays.gradient(*given, functools.partial(loss, played))
+        return {population: Gradient(total, len(source.rows))}
 
     def moments(self, population: int) -> dict[str, Moments]:
         """The moments of the advantages and the targets, for the Pantheon to pool."""

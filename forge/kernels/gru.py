@@ -17,7 +17,7 @@ _HALF, _ONE = map(np.float32, (0.5, 1))
 _VECTOR = 32
 
 
-class FrozenGRU:
+class ArrayGRU:
     """The state's half of a GRU with fixed weights, on arrays."""
 
     def __init__(self, weight: Tensor, bias: Tensor, half: bool) -> None:
@@ -59,7 +59,7 @@ class CompiledGRU(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, in_torch: Callable, steps: list[int], *tensors: Tensor) -> Tensor:
         from_inputs, state = (one.detach().contiguous().numpy() for one in tensors[:2])
-        context.gru = FrozenGRU(tensors[2], tensors[3], torch.is_autocast_enabled("cpu"))
+        context.gru = ArrayGRU(tensors[2], tensors[3], torch.is_autocast_enabled("cpu"))
         after, context.kept = context.gru(from_inputs, state, steps)
         context.in_torch, context.steps = in_torch, steps
         context.save_for_backward(*tensors)

@@ -77,12 +77,12 @@ class CompiledMLP:
         self, features: Tensor | Compact, parameters: list[Tensor], in_torch: Any
     ) -> Tensor:
         """features [N, inputs] -> [N, outputs]. `parameters` are each layer's weight and bias."""
-        layers = self.frozen(parameters, torch.is_autocast_enabled("cpu"))
+        layers = self.on_arrays(parameters, torch.is_autocast_enabled("cpu"))
         if torch.is_grad_enabled():
             return _WithBackward.apply(layers, in_torch, features, *parameters)
         return torch.from_numpy(layers(Compact.of(features), False)[0])
 
-    def frozen(self, parameters: Sequence[Tensor], half: bool) -> "FrozenMLP":
+    def on_arrays(self, parameters: Sequence[Tensor], half: bool) -> "ArrayMLP":
         """The layers under the present values of their parameters."""
         places = [part.data_ptr() for part in parameters]
         if places != self._places:
@@ -91,13 +91,13 @@ class CompiledMLP:
         if (numbers := b"".join(self._views)) != self._spread_from:
             self._spread_from = numbers
             self._matrices = _spread(np.frombuffer(numbers, np.float32), self.source, self.factor)
-        return FrozenMLP(self, parameters, self._matrices, product.takes_half(half))
+        return ArrayMLP(self, parameters, self._matrices, product.takes_half(half))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_places": [], "_views": []}  # a copy of a view is no view
 
 
-class FrozenMLP:
+class ArrayMLP:
     """A `CompiledMLP` with fixed weights, on arrays."""
 
     def __init__(
@@ -126,7 +126,7 @@ class FrozenMLP:
 
 class _WithBackward(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, layers: FrozenMLP, in_torch: Any, *given: Any) -> Tensor:
+    def forward(context: Any, layers: ArrayMLP, in_torch: Any, *given: Any) -> Tensor:
         """`given` has the features, then the parameters."""
         result, context.kept = layers(Compact.of(given[0]), True)
         context.layers, context.in_torch, context.features = layers, in_torch, given[0]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from forge.kernels import product
 from forge.kernels.guard import can_multiply
-from forge.kernels.mlp import Compact, CompiledMLP, FrozenMLP, Layout
+from forge.kernels.mlp import ArrayMLP, Compact, CompiledMLP, Layout
 from forge.models.symmetry import SymmetricLinear
 
 _WIDE_LAYER = 30_000
@@ -51,10 +51,10 @@ class Chain:
             return self._in_torch(layers, features)
         return self._compiled(features, parameters, functools.partial(self._in_torch, layers))
 
-    def frozen(self, half: bool, *layers: Any) -> FrozenMLP | None:
+    def on_arrays(self, half: bool, *layers: Any) -> ArrayMLP | None:
         """The layers on arrays, under their present weights. None if torch must run them."""
         parameters = self._parameters(layers)
-        return self._compiled.frozen(parameters, half) if parameters else None
+        return self._compiled.on_arrays(parameters, half) if parameters else None
 
     def linear(self, features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """One linear layer, given by its parameters, which must be the same in every call."""
@@ -65,11 +65,11 @@ class Chain:
             return in_torch(features).float()  # for the compiled code that follows
         return self._lone(weight)(features, [weight, bias], in_torch)
 
-    def frozen_linear(self, half: bool, weight: Tensor, bias: Tensor) -> FrozenMLP | None:
-        """As `frozen`, for `linear`."""
+    def linear_on_arrays(self, half: bool, weight: Tensor, bias: Tensor) -> ArrayMLP | None:
+        """As `on_arrays`, for `linear`."""
         if not _are_float32(weight, bias) or _is_faster_in_torch(weight):
             return None
-        return self._lone(weight).frozen([weight, bias], half)
+        return self._lone(weight).on_arrays([weight, bias], half)
 
     def _lone(self, weight: Tensor) -> CompiledMLP:
         self._compiled = self._compiled or CompiledMLP([_plain_layout(weight)], False)

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forge.kernels.mlp import Compact, FrozenMLP, Slopes
+from forge.kernels.mlp import ArrayMLP, Compact, Slopes
 from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.entities import EntityEncoder, entity_lists
-from forge.models.gru import GRU, FrozenMemory
+from forge.models.gru import GRU, ArrayMemory
 from forge.models.policy import (
     CRITIC_KEY,
     FastPass,
@@ -78,8 +78,8 @@ class GeneralPolicy(Policy):
         """Only for flattened leaves, without images or entities."""
         if self.images or self.entities or is_hooked(self):
             return None
-        actor, critic = (MLP.frozen(one, half) for one in (self.actor, self.critic))
-        memory = FrozenMemory.of(self.memory, half) if self.state_size else None
+        actor, critic = (MLP.on_arrays(one, half) for one in (self.actor, self.critic))
+        memory = ArrayMemory.of(self.memory, half) if self.state_size else None
         if actor is None or critic is None or (self.state_size and memory is None):
             return None
         leaves, log_std, is_central = self.vectors, self.log_std, self._has_central_critic
@@ -156,14 +156,14 @@ class MLP(nn.Sequential):
         return self._chain(features, *layers) if layers else super().forward(features)
 
     @staticmethod
-    def frozen(module: nn.Module, half: bool) -> FrozenMLP | None:
-        """As `Chain.frozen`, if `module` is an MLP as it was built."""
+    def on_arrays(module: nn.Module, half: bool) -> ArrayMLP | None:
+        """As `Chain.on_arrays`, if `module` is an MLP as it was built."""
         if (
             is_plain(module, MLP)
             and isinstance(module, MLP)
             and (layers := module._linear_layers())
         ):
-            return module._chain.frozen(half, *layers)
+            return module._chain.on_arrays(half, *layers)
         return None
 
     def _linear_layers(self) -> list[nn.Module]:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from forge.kernels.gru import CompiledGRU, FrozenGRU
+from forge.kernels.gru import ArrayGRU, CompiledGRU
 from forge.kernels.guard import can_multiply
-from forge.kernels.mlp import Compact, FrozenMLP, Slopes
+from forge.kernels.mlp import ArrayMLP, Compact, Slopes
 from forge.models.chain import Chain, is_plain
 
 
@@ -33,19 +33,19 @@ class GRU(nn.GRUCell):
         return _in_torch(list(steps), *tensors)
 
 
-class FrozenMemory(NamedTuple):
+class ArrayMemory(NamedTuple):
     """A `GRU` with fixed weights, on arrays."""
 
-    inputs: FrozenMLP
-    gates: FrozenGRU
+    inputs: ArrayMLP
+    gates: ArrayGRU
 
     @classmethod
-    def of(cls, memory: nn.Module, half: bool) -> "FrozenMemory | None":
+    def of(cls, memory: nn.Module, half: bool) -> "ArrayMemory | None":
         """None if torch must run it."""
         if not (is_plain(memory, GRU) and isinstance(memory, GRU)):
             return None
-        inputs = memory._chain.frozen_linear(half, memory.weight_ih, memory.bias_ih)
-        return cls(inputs, FrozenGRU(memory.weight_hh, memory.bias_hh, half)) if inputs else None
+        inputs = memory._chain.linear_on_arrays(half, memory.weight_ih, memory.bias_ih)
+        return cls(inputs, ArrayGRU(memory.weight_hh, memory.bias_hh, half)) if inputs else None
 
     def __call__(
         self, features: np.ndarray, state: np.ndarray, steps: Sequence[int], keep: bool
@@ -58,7 +58,7 @@ class FrozenMemory(NamedTuple):
     def backward(
         self, kept: Any, outer: np.ndarray, columns: range = range(0)
     ) -> tuple[np.ndarray, Slopes]:
-        """As `FrozenMLP.backward`. It overwrites `outer`."""
+        """As `ArrayMLP.backward`. It overwrites `outer`."""
         by_inputs, _, of_gates = self.gates.backward(kept[1], outer)
         by_features, of_inputs = self.inputs.backward(kept[0], by_inputs, columns)
         return by_features, of_inputs + of_gates

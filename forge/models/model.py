@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from forge.errors import UsageError
 from forge.kernels.guard import can_multiply
 from forge.models import contract
+from forge.models.array_model import ArrayModel
 from forge.models.distribution import encoded_actions
 from forge.models.entities import entity_lists
 from forge.models.filters import Filters, standardise
-from forge.models.frozen import FrozenModel
 from forge.models.moments import Moments
 from forge.models.policy import (
     ACTIONS_KEY,
@@ -135,14 +135,14 @@ class Model(Filters):
         self, obs: Table, state: np.ndarray, chooser: Chooser | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A call on arrays, without autograd: params, values and next states."""
-        if frozen := self.frozen():
-            return frozen.act(obs, state)
+        if model := self.on_arrays():
+            return model.act(obs, state)
         tensors = self.tensors(obs), self.tensor(state)
         outputs = self.run(self.policy, self.filters, self.value_unit, *tensors, (), chooser)
         after = state if outputs.state is None else outputs.state.float().cpu().numpy()
         return outputs.params.cpu().numpy(), outputs.value.cpu().numpy(), after
 
-    def frozen(self, learns: bool = False) -> FrozenModel | None:
+    def on_arrays(self, learns: bool = False) -> ArrayModel | None:
         """The model as it is now, for arrays, if its policy has a fast pass. Only one that
         `learns` gives gradients."""
         if not can_multiply(self.flat[None]):
@@ -152,7 +152,7 @@ class Model(Filters):
             return None
         if (run := _fast_paths(self.policy).fast_pass(self._half)) is None:
             return None
-        return FrozenModel(run, self, len(self.flat), {id(one): place for one, place in places})
+        return ArrayModel(run, self, len(self.flat), {id(one): place for one, place in places})
 
     def chooser(
         self, choose: Callable[..., Any], mask: np.ndarray, noise: np.ndarray | None

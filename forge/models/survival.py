@@ -12,7 +12,7 @@ from forge.kernels.mlp import Compact, Slopes
 from forge.models import symmetry
 from forge.models.chain import Chain, is_hooked, is_plain, is_unchanged
 from forge.models.general import linear
-from forge.models.gru import GRU, FrozenMemory
+from forge.models.gru import GRU, ArrayMemory
 from forge.models.policy import (
     ENCODED_KEY,
     INDEX_KEY,
@@ -93,7 +93,10 @@ class SurvivalPolicy(Policy):
             return None
         if self.state_size:
             return self._recurrent_pass(half)
-        whole, encode = self._whole.frozen(half, self.first, self.second, self.head), self.encoder
+        whole, encode = (
+            self._whole.on_arrays(half, self.first, self.second, self.head),
+            self.encoder,
+        )
         if whole is None:
             return None
 
@@ -104,10 +107,10 @@ class SurvivalPolicy(Policy):
         return run
 
     def _recurrent_pass(self, half: bool) -> FastPass | None:
-        lower, encode = self._lower.frozen(half, self.first), self.encoder
-        upper = self._upper.frozen(half, self.second, self.head)
-        memory = FrozenMemory.of(self.memory, half)
-        from_memory = self._from_memory.frozen(half, self.memory_head)
+        lower, encode = self._lower.on_arrays(half, self.first), self.encoder
+        upper = self._upper.on_arrays(half, self.second, self.head)
+        memory = ArrayMemory.of(self.memory, half)
+        from_memory = self._from_memory.on_arrays(half, self.memory_head)
         if not (lower and upper and memory and from_memory):
             return None
 

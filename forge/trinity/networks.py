@@ -1,7 +1,7 @@
 """Runs a Sword's policies for the agents of a turn, and has their algorithms choose."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ import torch
 from forge.algorithms.base import Algorithm
 from forge.experience.rollout import take
 from forge.kernels.jit import jit
-from forge.models.frozen import FrozenModel
+from forge.models.array_model import ArrayModel
 from forge.models.model import Model
 from forge.populations.players import Player
 from forge.trinity.messages import Turn
@@ -23,21 +23,26 @@ class Networks:
         players: Sequence[Player],
         models: dict[int, Model],
         choosers: Sequence[Algorithm],
-        has_own_act: bool,
+        has_own_act: Callable[[], bool],
     ) -> None:
-        """`choosers` has each player's algorithm. `has_own_act` is for a user's `Sword.act`."""
+        """`choosers` has each player's algorithm. `has_own_act` tells of a user's `Sword.act`."""
         self._players, self._models, self._choosers = players, models, choosers
         self._first_alike = np.array([choosers.index(one) for one in choosers])
         self._all_alike = len({self._first_alike[index] for index in models}) == 1
         self._has_network = np.array([index in models for index in range(len(players))])
-        rules = (choosers[index].choose.__module__ for index in models)
-        self.is_stock = not has_own_act and all(one.startswith("forge.") for one in rules)
-        """Whether only Forge's code runs at a tick. A user's may edit or hook a policy then."""
-        self._frozen: dict[int, FrozenModel | None] = {}
+        homes = (getattr(choosers[index].choose, "__module__", "") for index in models)
+        self._has_own_rule = not all(home.startswith("forge.") for home in homes)
+        self._has_own_act = has_own_act
+        self._on_arrays: dict[int, ArrayModel | None] = {}
 
-    def thaw(self) -> None:
-        """Note that the weights or the filters have changed."""
-        self._frozen.clear()
+    @property
+    def runs_own_code(self) -> bool:
+        """Whether a user's code runs at each tick. It may edit or hook a policy there."""
+        return self._has_own_rule or self._has_own_act()
+
+    def forget_weights(self) -> None:
+        """Drop the models on arrays, after the weights or the filters have changed."""
+        self._on_arrays.clear()
 
     def movers(
         self, acts: np.ndarray, player: np.ndarray, in_group: np.ndarray
@@ -85,11 +90,11 @@ class Networks:
 
     def _run(self, player: int, turn: Turn) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model = self._models[player]
-        if self.is_stock:
-            if player not in self._frozen:
-                self._frozen[player] = model.frozen()
-            if frozen := self._frozen[player]:
-                return frozen.act(turn.obs, turn.state)
+        if not self.runs_own_code:
+            if player not in self._on_arrays:
+                self._on_arrays[player] = model.on_arrays()
+            if on_arrays := self._on_arrays[player]:
+                return on_arrays.act(turn.obs, turn.state)
         chooser = model.chooser(self._choosers[player].choose, turn.mask, turn.noise)
         with torch.no_grad():
             params, values, state = model.act(turn.obs, turn.state, chooser)

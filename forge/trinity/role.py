@@ -58,9 +58,10 @@ class Role:
         self._logged.setdefault((population, name), []).append(value)
 
 
-def overrides(cls: type, hook: Callable[..., Any]) -> bool:
-    """Whether a subclass has its own version of a hook, such as `Sword.act`."""
-    return getattr(cls, hook.__name__) is not hook
+def overrides(owner: object, hook: Callable[..., Any]) -> bool:
+    """Whether a class, or an instance, has its own version of a hook, such as `Sword.act`."""
+    own = getattr(owner, hook.__name__)
+    return getattr(own, "__func__", own) is not hook
 
 
 @contextlib.contextmanager

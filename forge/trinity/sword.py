@@ -1,5 +1,7 @@
 """The Sword acts, records rollouts, and turns them into gradients."""
 
+import functools
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -80,7 +82,8 @@ class Sword(Role):
         self._reward_watch = RewardWatch()
         # Players that do not learn act as in evaluation, without exploring.
         choosers = [self.algorithm if algorithm and p.learns else p.algorithm for p in players]
-        self._networks = Networks(players, self.models, choosers, overrides(type(self), Sword.act))
+        has_own_act = functools.partial(overrides, weakref.proxy(self), Sword.act)
+        self._networks = Networks(players, self.models, choosers, has_own_act)
         self._recorders: dict[int, Recorder] = {}
         world, seat = np.divmod(share.global_slot, len(share.sides))
         side = world * len(share.sides) + share.sides[seat]
@@ -111,12 +114,13 @@ class Sword(Role):
                 with torch.no_grad():
                     algorithm.before_round(algorithm.joint_of(minibatches.rollouts))
             minibatches.deal(round.epoch, self._generator, self.config.minibatches)
-            joint = minibatches.draw(round.minibatch, round.advantages)
-            found = None
-            if not overrides(type(self), Sword.loss):
+            which, found = (round.minibatch, round.advantages), None
+            if not (overrides(self, Sword.loss) or "loss" in vars(algorithm)):
                 algorithm.config = self.config
-                found = minibatches.fast_gradients(joint, algorithm.fast_loss)
-            gradients |= found or minibatches.gradients(joint, learning, self.checked_loss)
+                found = minibatches.fast_gradients(*which, algorithm.fast_loss)
+            if found is None:
+                found = minibatches.gradients(minibatches.draw(*which), learning, self.checked_loss)
+            gradients |= found
         return gradients
 
     # Acting
@@ -126,7 +130,7 @@ class Sword(Role):
         """One tick's actions for its slots. Without `record`, the rollout does not keep them."""
         self.settle_outcome(view)
         moves = self._run_scripts(view) if self._scripted else []
-        act = self.act if self._networks.is_stock else torch.no_grad()(self.act)
+        act = torch.no_grad()(self.act) if self._networks.runs_own_code else self.act
         for group, slots, players in self._movers(view):
             recorder, obs = self.group_recorder(group, view.obs), view.obs[group]
             rows, seen = recorder.add(self._with_teams(obs, view.tick), slots, players, view.tick)
@@ -309,7 +313,7 @@ class Sword(Role):
         """`gradients`, after loading the weights that have moved."""
         for population, flat in round.weights.items():
             self.models[population].set_flat(flat)
-        self._networks.thaw()
+        self._networks.forget_weights()
         self.algorithm.round = round
         return self.gradients(round)
 
@@ -324,7 +328,7 @@ class Sword(Role):
             change = self.algorithm.perturbation(seed, len(source.flat))
             model.set_flat(source.flat + sign * change * model.trainable())
             model.set_moments(source.moments)
-        self._networks.thaw()
+        self._networks.forget_weights()
         self._reward_watch.is_due = not has_capturable_loss(type(self), type(self.algorithm))
         self.algorithm.entropy = broadcast.entropy
         self.algorithm.agent_steps = broadcast.agent_steps

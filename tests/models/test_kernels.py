@@ -216,7 +216,7 @@ def test_the_general_policy_acts_without_torch_exactly_as_with_it(actions, criti
     model.set_moments(model.measure(obs, np.arange(7)) | {RETURNS_KEY: Moments(1, 3.0, 0.0)})
     state = np.zeros((7, 0), np.float32)
     with torch.no_grad():
-        assert model.frozen()
+        assert model.on_arrays()
         (params, values, _), wanted = (
             model.act(obs, state),
             model(model.tensors(obs), torch.tensor(state)),

@@ -10,11 +10,12 @@ import pickle
 import secrets
 import select
 import struct
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, BinaryIO
 
 _ROOM = 2**14
 """What a pipe holds on any system. Writing more would wait for an actor that may hang."""
@@ -39,6 +40,8 @@ class Pipes:
         os.set_blocking(self._replies, False)  # a killed actor may leave half a reply
         self._unanswered: deque[Future] = deque()
         self._received = bytearray()
+        self.heard_at = 0.0
+        """When bytes last came. An actor with a long reply waits for the caller to read it."""
 
     def fileno(self) -> int:
         return self._replies
@@ -61,6 +64,7 @@ class Pipes:
         """Set the futures whose replies have come."""
         with contextlib.suppress(BlockingIOError):
             self._received += os.read(self._replies, 2**16)
+            self.heard_at = time.monotonic()
         for reply in _unframed(self._received):
             self._unanswered.popleft().set_result(pickle.loads(reply))
 
@@ -86,11 +90,21 @@ class Pipes:
 def answer_calls(path: str, answer: Callable[[bytes], Any]) -> None:
     """The actor's end. It returns when the caller makes way, or is gone."""
     incoming, outgoing = _both(path)
-    gone = contextlib.suppress(FileNotFoundError, struct.error)
-    with gone, open(incoming, "rb") as calls, open(os.open(outgoing, os.O_RDWR), "wb") as replies:
-        while message := calls.read(*_LENGTH.unpack(calls.read(_LENGTH.size))):
-            replies.write(_framed(pickle.dumps(answer(message))))
-            replies.flush()
+    gone = contextlib.suppress(EOFError, FileNotFoundError)
+    # Unbuffered, since the calls behind a stop are for the next time that it serves.
+    with gone, open(incoming, "rb", 0) as calls, open(os.open(outgoing, os.O_RDWR), "wb") as out:
+        while message := _read(calls, *_LENGTH.unpack(_read(calls, _LENGTH.size))):
+            out.write(_framed(pickle.dumps(answer(message))))
+            out.flush()
+
+
+def _read(pipe: BinaryIO, length: int) -> bytes:
+    message = b""
+    while len(message) < length:
+        if not (piece := pipe.read(length - len(message))):
+            raise EOFError
+        message += piece
+    return message
 
 
 class Bell:

@@ -97,13 +97,22 @@ def pack(value: Any, path: str | None = None) -> Packed:
     views = [pickle.PickleBuffer(piece).raw() for piece in pieces]
     if path is not None and (length := sum(map(len, views))) >= SMALLEST_FILE:
         with contextlib.suppress(OSError):  # a full /dev/shm only makes it slower
-            file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-            try:
-                if all(os.write(file, view) == len(view) for view in views):
-                    return path, length
-            finally:
-                os.close(file)
+            _write(path, views)
+            return path, length
     return b"".join(views)
+
+
+def _write(path: str, views: list[memoryview]) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        for view in views:
+            while view:
+                view = view[os.write(file, view) :]
+    except OSError:
+        os.unlink(path)  # to give the room back
+        raise
+    finally:
+        os.close(file)
 
 
 def load(packed: Packed) -> Any:

@@ -12,6 +12,7 @@ from forge.cluster import Cluster
 from forge.envs.survival import Survival
 from forge.experience.batch import Joint
 from forge.models import GeneralPolicy, SurvivalPolicy
+from forge.models.array_model import ArrayModel
 from forge.models.filters import RETURNS_KEY
 from forge.models.model import Model, gradients_of
 from forge.models.moments import Moments
@@ -64,7 +65,7 @@ def both_gradients(model, obs, monkeypatch):
     """Those of a sum of squares, on arrays and in plain torch."""
     steps = STEPS if model.state_size else []
     state = torch.randn(STEPS[0] if steps else ROWS, model.state_size)
-    ours = model.frozen(learns=True).gradient(obs, state.numpy(), steps, lambda *both: both)
+    ours = model.on_arrays(learns=True).gradient(obs, state.numpy(), steps, lambda *both: both)
     monkeypatch.setattr("forge.kernels.guard._watched", lambda: True)
     outputs = model(model.tensors(obs), state, steps)
     loss = (outputs.params.square().sum() + outputs.value.square().sum()) / 2
@@ -93,7 +94,7 @@ def test_tied_frozen_and_unused_parameters_get_torchs_gradients(one_thread, monk
 def test_a_hook_on_a_parameter_leaves_learning_to_torch(one_thread):
     model, _ = model_of("plain", False)
     model.policy.actor[0].weight.register_hook(lambda gradient: 0 * gradient)
-    assert model.frozen() and not model.frozen(learns=True)
+    assert model.on_arrays() and not model.on_arrays(learns=True)
 
 
 class SameSword(Sword):
@@ -117,7 +118,7 @@ def test_an_override_of_the_loss_is_called_and_learns_the_same(native, monkeypat
     with monkeypatch.context() as without:
         without.delattr(Joint, "outputs")
         fast = trained()
-    monkeypatch.delattr(Joint, "frozen_gradient")
+    monkeypatch.delattr(ArrayModel, "gradient")
     np.testing.assert_allclose(trained(algorithm=SamePPO), fast, atol=2e-5)
     np.testing.assert_allclose(trained(trinity=Trinity(sword=SameSword)), fast, atol=2e-5)
 
@@ -137,3 +138,26 @@ def test_an_act_that_edits_the_weights_is_followed_at_each_tick(native):
     smith = native(env="mpe:simple_spread", envs=1, horizon=4, trinity=Trinity(sword=Editing))
     smith.run()
     assert smith.realms.local[0].god.swords.local[0].state["values"] == [1, 2, 3, 4]
+
+
+class Assigning(Sword):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.state["calls"] = calls = []
+
+        def noting(hook):
+            def noted(*given):
+                calls.append([hook.__name__, torch.is_grad_enabled()])
+                return hook(*given)
+
+            return noted
+
+        self.act, self.loss = noting(self.act), noting(self.loss)
+
+
+def test_hooks_that_are_assigned_count_as_overrides(native):
+    trinity = Trinity(sword=Assigning)
+    smith = native(env="mpe:simple_spread", envs=1, horizon=2, minibatches=1, trinity=trinity)
+    smith.run()
+    calls = smith.realms.local[0].god.swords.local[0].state["calls"]
+    assert calls == [["act", False], ["act", False], ["loss", True]]

@@ -13,7 +13,7 @@ Slope = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
 """From params [N, outputs] and values [N], a loss's derivatives by both."""
 
 
-class FrozenModel:
+class ArrayModel:
     """A policy's `fast_pass` between the filters. It is stale once weights or moments change."""
 
     def __init__(
