@@ -35,7 +35,6 @@ def with_card_settings(config: Config, probe: Env | None, classes: Classes) -> C
 
 def stays_on_device(
     config: Config,
-    asked_device: str,
     probe: Env | None,
     players: Sequence[Player],
     classes: Classes,
@@ -44,7 +43,7 @@ def stays_on_device(
     """Whether to train on the device. `probe` is None if the env takes no keyword `worlds`."""
     wanted = config.on_device
     has_tensors = probe is not None and overrides(type(probe), Env.on_device)
-    if wanted is False or not (wanted or (has_tensors and asked_device.startswith("cuda"))):
+    if wanted is False or not (wanted or (has_tensors and config.device != "cpu")):
         return False
     reasons = _needs_host(config, probe, classes)
     reasons += ["a scripted population"] * any(one.script and not one.extra for one in players)

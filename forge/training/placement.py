@@ -134,6 +134,8 @@ def usable_cards() -> int:
 def choose_device(config: Config, cards: Callable[[], int]) -> str:
     """`auto` is the CPU, as nothing has been run on a card. Counting `cards` starts CUDA."""
     if config.device == "auto":
+        if torch.cuda.device_count():
+            log.info("This run uses the CPU. For this machine's GPU, give --device cuda.")
         return "cpu"
     named = re.fullmatch(r"cpu|cuda(?::(\d+))?", config.device)
     if not named:

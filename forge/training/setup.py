@@ -97,7 +97,7 @@ class RunSetup:
         config.device = placement.choose_device(config, resources.cards)
         cards = 0 if config.device == "cpu" else resources.cards()
         self._on_device = support.stays_on_device(
-            config, asked.device, batch, self.playing.players, self._classes, models
+            config, batch, self.playing.players, self._classes, models
         )
         config.precision = placement.choose_precision(config, models, self._on_device)
         worlds, rollouts = placement.data_bytes(config, algorithm, probe, models)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import logging
 import subprocess
 import sys
 
@@ -42,6 +43,7 @@ def test_a_card_gets_the_batch_that_the_preset_has_for_it(card, with_numba_cuda,
     assert not caplog.text
     assert planned(device="cuda", envs=2000).config.envs == 2000
     assert planned(device="cuda", league=True).config.envs == planned().config.envs == 64
+    assert "slower, for the league" in caplog.text
 
 
 def test_a_world_without_one_is_told_that_it_has_too_few(card, with_numba_cuda, caplog):
@@ -62,8 +64,11 @@ def test_the_rollout_must_fit_the_card_and_not_the_host(card, with_numba_cuda, m
         planned(device="cuda")
 
 
-def test_auto_takes_no_card(card):
-    assert planned(env=Lamp).config.device == "cpu"
+def test_auto_takes_no_card_and_says_so(card, caplog):
+    caplog.set_level(logging.INFO)
+    for setup in planned(env=Lamp), planned():
+        assert setup.config.device == "cpu" and not setup._on_device
+    assert "give --device cuda" in caplog.text
 
 
 def test_a_card_whose_driver_is_too_old_does_not_count(card):

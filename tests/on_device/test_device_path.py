@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from forge import God, Outputs, Pantheon, Policy, Sword, Trinity, UsageError, load
-from forge.device import graph, support
+from forge.device import graph
 from tests.helpers import Witness, run, weights
 from tests.on_device import graphs
 from tests.on_device.comparing import ONE_STEP, compare_paths, numbers
@@ -189,18 +189,6 @@ def test_a_hook_that_is_set_on_an_instance_is_not_skipped(native):
 
     with pytest.raises(UsageError, match="Define assign in the class"):
         native(on_device=True, trinity=Trinity(god=Fickle), **LOTTERY)
-
-
-def test_on_cuda_what_needs_the_host_gets_it_with_a_note_and_auto_never_chooses(native, caplog):
-    smith = native(**LOTTERY)
-
-    def chooses(device, god):
-        classes = god, Sword, smith.pantheon._algorithm.__class__
-        arguments = device, Lottery(), smith._setup.playing.players, classes, []
-        return support.stays_on_device(smith._setup.config, *arguments)
-
-    assert [chooses("cuda", God), chooses("auto", God), chooses("cuda", Picky)] == [1, 0, 0]
-    assert "slower, for Picky.assign" in caplog.text
 
 
 def test_overrides_that_cost_speed_get_a_note_and_missing_fields_a_refusal(native, caplog):
