@@ -90,10 +90,11 @@ class QLearning(Algorithm):
         self.log("value_loss", loss, batch.population)
         if _MASKED not in self.state:
             return loss
-        # The value follows the best Q, so that it can stand in where the mask is not known.
-        value = outputs.value / model.value_scale
-        best = value + _LOGIT * best_logits(model, outputs, batch.mask)
-        return loss + nn.functional.mse_loss(value, best.detach())
+        # All logits shift until the best is 0 on average, so that the value can stand in where the
+        # mask is not known. A pull on the value instead would never end: a mixer's bias absorbs it.
+        level = _LOGIT * outputs.params.mean(1)
+        wanted = level - _LOGIT * best_logits(model, outputs, batch.mask)
+        return loss + nn.functional.mse_loss(level, wanted.detach())
 
     def _q(self, model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> Tensor:
         """Q [N] of `choices`. With masks, the best Q depends on the legal actions as well."""

@@ -5,8 +5,8 @@ import torch
 from gymnasium import spaces
 
 from forge import Config, Spec, load
-from forge.algorithms import IQL
-from forge.algorithms.q_learning import q_values
+from forge.algorithms import IQL, QMIX
+from forge.algorithms.q_learning import best_logits, q_values
 from forge.algorithms.qmix import Mixer
 from tests.algorithms.games import Ladder, Sacrifice, TwoStep
 from tests.envs.toys import LINE, Counter
@@ -38,6 +38,24 @@ def test_the_two_step_game(native, algorithm, found):
     smith = native(algorithm=algorithm, env=TwoStep, **EXPLORING | {"lr": 0.01})
     run(smith, 60)
     assert smith.evaluate(ticks=4)["team_return"] == found
+
+
+def test_the_best_legal_logit_settles_at_zero_under_a_mixer(native):
+    class Masked(TwoStep):
+        PAYS = np.array([np.zeros((2, 2)), np.full((2, 2), 7), [[6, 7], [7, 8]]])
+
+        def step(self, actions):
+            super().step(actions)
+            self.masks[0][:, 0] = self.obs[0]["obs"] != 1
+
+    class Watched(QMIX):
+        def loss(self, batch, outputs):
+            self.log("best", best_logits(self.models[0], outputs, batch.mask).abs().mean(), 0)
+            return super().loss(batch, outputs)
+
+    smith = native(algorithm=Watched, env=Masked, anneal_steps=11_520, **EXPLORING | {"lr": 0.01})
+    assert run(smith, 60)["best"] < 0.1
+    assert smith.evaluate(ticks=4)["team_return"] == 8
 
 
 @pytest.mark.parametrize(("algorithm", "found"), [("iql", 1), ("vdn", 4), ("qmix", 4)])
