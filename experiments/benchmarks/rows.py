@@ -58,8 +58,8 @@ class Row:
     """Environment steps."""
     strangers: "Row | None" = None
     """It is scored beside this row's runs of other seeds, and not beside itself."""
-    pool: int = 0
-    """How many further runs of `strangers` it trains beside."""
+    pool: "tuple[Row, ...]" = ()
+    """It trains beside one run of each, on seeds of their own."""
 
     @property
     def trainers(self) -> list[str]:
@@ -87,8 +87,8 @@ class Row:
         if self.settings["env"].partition(":")[0] in BUDGETS:
             config = Config(**self.settings)
             recipe["tuned"] = tuned(config) | {"by_budget": dict(preset_of(config).by_budget)}
-        if self.strangers and self.pool:
-            recipe["pool"] = [self.pool, self.strangers.recipe(trainer)]
+        if self.pool:
+            recipe["pool"] = [one.recipe(trainer) for one in self.pool]
         return recipe
 
     def stamp(self, trainer: str) -> str:
@@ -129,10 +129,12 @@ def _overcooked(task: str, published: str) -> Row:
 
 
 def _cross_play(alone: Row, plain: str, with_remedy: str) -> list[Row]:
+    """Half of the pool is clumsy, as in fictitious co-play: the same training, stopped early."""
     row = replace(alone, section="cross-play", strangers=alone, episodes=96)
+    pool = (alone, replace(alone, settings=alone.settings | {"updates": 300})) * 6
     return [
         replace(row, name=f"cross-{alone.task}", published=plain),
-        replace(row, name=f"cross-{alone.task}-partners", published=with_remedy, pool=6),
+        replace(row, name=f"cross-{alone.task}-partners", published=with_remedy, pool=pool),
     ]
 
 

@@ -107,8 +107,8 @@ def _versions(row: Row) -> dict[str, str]:
 def _forge(row: Row, trainer: str, seed: int, folder: Path) -> Result:
     kind = import_object(row.config) if row.config else Config
     config = kind(**row.settings, seed=seed, run_dir=folder, resume="auto")
-    if row.strangers and row.pool:
-        pool = (trained(row.strangers, trainer, POOL_SEEDS + at) for at in range(row.pool))
+    if row.pool:
+        pool = (trained(one, trainer, at) for at, one in enumerate(row.pool, POOL_SEEDS))
         config = config.replace(partners=[str(one) for one in pool])
     with Native(config) as smith:
         smith.train()

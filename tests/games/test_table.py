@@ -9,6 +9,7 @@ import pytest
 from experiments.benchmarks import __main__ as script
 from experiments.benchmarks import page, paper_foraging, trials
 from experiments.benchmarks.rows import BUDGETS, ROWS, SHORT_BUDGET
+from forge.config import Config, resolve
 from forge.games import smax
 
 SMALL = {"ray": "local", "realms": 1, "envs": 8, "horizon": 10}
@@ -95,11 +96,18 @@ def test_quick_rows_get_five_seeds_and_others_three(rows, monkeypatch, seconds, 
     assert script.main(["kuhn"]) == 0 and len(script.load()) == seeds
 
 
+def test_a_clumsy_partner_keeps_the_whole_runs_schedules():
+    pool = row_called("cross-coord_ring-partners").pool
+    whole, clumsy = (resolve(Config(**one.settings), agents=2, movers=2) for one in pool[:2])
+    assert clumsy.updates * clumsy.envs * clumsy.horizon == 1_228_800 < whole.env_steps
+    assert (clumsy.anneal_steps, clumsy.shaping_steps) == (whole.anneal_steps, whole.shaping_steps)
+
+
 def test_cross_play_is_beside_runs_that_are_not_in_the_pool(rows, tmp_path):
     small = SMALL | {"env_steps": 80, "env_kwargs": {"max_steps": 5}, "stagger": 0}
     alone = row_called("overcooked-coord_ring", **small)
     row = row_called("cross-coord_ring-partners", **small)
-    rows.append(dataclasses.replace(row, strangers=alone, pool=1, original={}, episodes=6))
+    rows.append(dataclasses.replace(row, strangers=alone, pool=(alone,), original={}, episodes=6))
     assert script.main([row.name, "--seeds", "1"]) == 0
     seeds = sorted(int(run.name.rpartition("-")[2]) for run in tmp_path.glob("coord_ring-*"))
     assert seeds == [0, trials.POOL_SEEDS, *trials.STRANGERS]
