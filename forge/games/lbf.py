@@ -59,11 +59,8 @@ PRESET = Preset(
         "final_entropy_share": 0.0,
         "team_reward": 1.0,
     },
-    by_algorithm={
-        "iql": _Q_LEARNING,
-        "vdn": _Q_LEARNING,
-        "qmix": _Q_LEARNING | {"softness": 0.03},  # with 0.1 it stalls near a return of 0.9
-    },
+    by_algorithm=setup.for_replayed_q(_Q_LEARNING)
+    | {"qmix": _Q_LEARNING | {"softness": 0.03}},  # with 0.1 it stalls near a return of 0.9
     by_budget=setup.SCHEDULES,
     pictures=drawing.first_frame,
 )

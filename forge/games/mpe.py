@@ -25,6 +25,14 @@ TAG_THRUSTS, TAG_TOP_SPEEDS = (3.0, 4.0), (1.0, 1.3)
 """By team."""
 TAG_PRIZE, OBSTACLE_RADIUS = 10, 0.2
 
+_Q_LEARNING = {
+    "envs": 64,
+    "horizon": 25,
+    "activation": "relu",
+    "lr": 1e-2,
+    "softness": 0.03,
+    "correct_traces": False,
+}
 PRESET = Preset(
     settings=setup.PPO
     | {
@@ -38,9 +46,13 @@ PRESET = Preset(
         "entropy": 0.008,
         "final_entropy_share": 0.0,
     },
-    by_algorithm={
+    by_algorithm=setup.for_replayed_q(setup.REPLAY | _Q_LEARNING)
+    | {
+        "qmix": setup.REPLAY | _Q_LEARNING | {"lr": 3e-3},  # it diverges at the others' rate
+        "happo": {"epochs": 1, "minibatches": 6},
+        "mat": {"hidden": 32, "lr": 1e-2},
+        "pqn": _Q_LEARNING | {"minibatches": 4},
         "maddpg": {"envs": 64, "gae_lambda": 0, "gamma": 0.8},
-        "pqn": {"gae_lambda": 0.3},
     },
     by_budget=setup.SCHEDULES,
     pictures=drawing.first_frame,

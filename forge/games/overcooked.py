@@ -32,6 +32,7 @@ SOUP_REWARD, BUTTON_COST = 20, 5
 _FOR_FILLING, _FOR_STARTING, _FOR_PLATE, _FOR_SOUP = 3, 5, 3, 5
 """Shaping for the steps towards the right soup."""
 
+_Q_LEARNING = {"gae_lambda": 0.85, "softness": 0.03, "correct_traces": False}
 PRESET = Preset(
     settings=setup.PPO
     | {
@@ -47,6 +48,13 @@ PRESET = Preset(
         "entropy": 0.1,
         "final_entropy_share": 0.2,
         "filter_observations": True,  # a soup is rarely seen, and would be drowned out
+    },
+    by_algorithm=setup.for_replayed_q(setup.REPLAY | _Q_LEARNING)
+    | {
+        "happo": {"epochs": 1, "minibatches": 4},
+        "mat": {"lr": 6e-3},
+        "pqn": {"envs": 128, "epochs": 1, "minibatches": 4} | _Q_LEARNING,
+        "maddpg": setup.SHARED_MADDPG | {"gae_lambda": 0.85},
     },
     by_budget=setup.SCHEDULES,
     pictures=drawing.first_frame,

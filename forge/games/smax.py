@@ -79,6 +79,12 @@ PRESET = Preset(
         "final_entropy_share": 0.4,
         "score": "episode/won",
     },
+    by_algorithm=setup.for_replayed_q(setup.REPLAY)
+    | {
+        "happo": {"epochs": 1, "minibatches": 4, "envs": 256},
+        "mat": {"envs": 256, "hidden": 32, "lr": 6e-3},
+        "maddpg": setup.SHARED_MADDPG | {"gae_lambda": 0.7},
+    },
     by_budget=setup.SCHEDULES | {"anneal_steps": 0.75},  # the dead take no steps
     on_card={"envs": 4096, "anneal_steps": 60_000_000},
     pictures=drawing.first_frame,

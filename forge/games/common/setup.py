@@ -9,8 +9,17 @@ from forge.envs.base import Team
 
 PPO = {"epochs": 1, "minibatches": 4, "optimizer": "soap", "filter_observations": False}
 """Each row is learned from once, since a compiled world's step costs far less than a gradient."""
+REPLAY = {"envs": 128, "minibatches": 4, "replay_ratio": 1.5, "replay_size": 100_000, "lr": 4e-3}
+"""For the same reason few rows are replayed. Values need more updates than policies: fewer envs."""
+SHARED_MADDPG = REPLAY | {"mapping": "spaces", "replay_ratio": 1.0, "actor_lr": 0.3}
+"""Networks of each agent's own would take about twice as long."""
 SCHEDULES = {"anneal_steps": 1.0, "shaping_steps": 0.5, "explore_steps": 0.2}
 """As the papers do, they stretch over the run's budget."""
+
+
+def for_replayed_q(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The entries of `by_algorithm` that give the Q-learners with a replay buffer these settings."""
+    return dict.fromkeys(("iql", "vdn", "qmix"), settings)
 
 
 def team_of(agents: int, observations: spaces.Space, actions: spaces.Space) -> Team:
