@@ -18,7 +18,7 @@ SCHEDULES = {"anneal_steps": 1.0, "shaping_steps": 0.5, "explore_steps": 0.2}
 
 
 def for_replayed_q(settings: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The entries of `by_algorithm` that give the Q-learners with a replay buffer these settings."""
+    """Entries of `by_algorithm` that give these settings to the Q-learners with a replay."""
     return dict.fromkeys(("iql", "vdn", "qmix"), settings)
 
 
