@@ -21,7 +21,7 @@ from forge.config.importing import FILE_MODULE_PREFIX
 SMALLEST_FILE = 3 * 2**10
 """Smaller values go inside the call. Two of them still fit a pipe."""
 LARGEST_KEPT_FILE = 16 * 2**20
-_SMALL = 2**20
+_SMALL = 2**18
 
 Packed = bytes | tuple[str, int]
 """A pickle, or the path of a file that starts with it, and its length."""
