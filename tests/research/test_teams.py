@@ -87,7 +87,7 @@ class Comparing(Sword):
 
     def act(self, turn):
         choice = super().act(turn)
-        params = self._forward(turn)[0]
+        params = self._networks.forward(turn)[0]
         ACTED.update(zip(map(bytes, turn.obs["obs"]), params, strict=True))
         return choice
 

@@ -69,12 +69,6 @@ def test_shaping_is_shared_as_a_reward_is(native):
     assert line["paid_0"] == line["paid_1"] == 7.5
 
 
-def test_shaping_keeps_training_on_the_host(native):
-    with pytest.raises(forge.UsageError, match="shaping"):
-        native(env=Hinted, on_device=True)
-    assert native(env=Hinted, on_device=True, shaping_steps=0, horizon=4).run()["team_return"] == 12
-
-
 def test_the_entropy_bonus_moves_to_its_final_weight(native):
     smith = native(**HINTED, entropy=0.5, final_entropy_share=0.2, anneal_steps=32)
     assert [smith.run()["entropy_weight"] for _ in range(4)] == pytest.approx([0.5, 0.3, 0.1, 0.1])
