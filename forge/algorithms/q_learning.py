@@ -24,6 +24,8 @@ class QLearning(Algorithm):
     """Any policy serves as a duelling Q-network (Wang et al., 2016), as `q_values` reads it."""
 
     action_rule = "epsilon-greedy"
+    levels_logits = False
+    """Whether, under masks, the logits move to meet the value, and not the value to meet them."""
     epsilon: float = setting(float, 0.05, "share of random actions in the end", low=0, high=1)
     explore_steps: int = setting(int, 10_000, "agent-steps in which that share falls from 1", low=1)
     softness: float = setting(
@@ -90,11 +92,13 @@ class QLearning(Algorithm):
         self.log("value_loss", loss, batch.population)
         if _MASKED not in self.state:
             return loss
-        # All logits shift until the best is 0 on average, so that the value can stand in where the
-        # mask is not known. A pull on the value instead would never end: a mixer's bias absorbs it.
-        level = _LOGIT * outputs.params.mean(1)
-        wanted = level - _LOGIT * best_logits(model, outputs, batch.mask)
-        return loss + nn.functional.mse_loss(level, wanted.detach())
+        # The value must near the best Q, so that it can stand in where the mask is not known.
+        gap = _LOGIT * best_logits(model, outputs, batch.mask)
+        if self.levels_logits:
+            level = _LOGIT * outputs.params.mean(1)
+            return loss + nn.functional.mse_loss(level, (level - gap).detach())
+        value = outputs.value / model.value_scale
+        return loss + nn.functional.mse_loss(value, (value + gap).detach())
 
     def _q(self, model: Model, outputs: Outputs, mask: Tensor, choices: Tensor) -> Tensor:
         """Q [N] of `choices`. With masks, the best Q depends on the legal actions as well."""

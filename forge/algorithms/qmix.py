@@ -18,6 +18,7 @@ class QMIX(VDN):
     """VDN with a learned mixer, which sees what `critic` names."""
 
     defaults = VDN.defaults | {"critic": "auto"}
+    levels_logits = True  # the mixer's bias would absorb a pull on the value, which then never ends
 
     def check(self, specs: Sequence[Spec]) -> None:
         super().check(specs)
