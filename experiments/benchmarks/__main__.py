@@ -1,31 +1,28 @@
 """Train and score the standard tasks, and write docs/benchmarks.md.
 
-Each finished seed goes into experiments/benchmarks/results.json, and is not run again. The times
-mean something on an idle machine only.
+Each finished seed goes into experiments/benchmarks/results.json, and is not run again. Runs are
+timed, so the machine must be idle, unless --untimed is given.
 """
 
 import argparse
 import fnmatch
 import json
+import multiprocessing
 import shlex
-import statistics
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent import futures
 from pathlib import Path
 
 from experiments.benchmarks import page, trials
 from experiments.benchmarks.rows import ROWS, SPEED, WAYS, Result, Row, key_of, seeds_of
+from experiments.benchmarks.trials import Trial
 from experiments.common import hardware
-from forge.errors import UsageError
 
 RESULTS = Path(__file__).with_name("results.json")
 NAMES = [*(row.name for row in ROWS), SPEED]
 FEWEST_SEEDS, MOST_SEEDS, QUICK_SECONDS = 3, 5, 180
 """A row gets the most seeds if its runs are that quick."""
-
-Trial = tuple[Row, str, int]
-"""A row, a trainer and a seed."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -38,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     chosen = [
         (row, trainer, seed)
         for seed in range(MOST_SEEDS if options.seeds is None else options.seeds)
+        if seed > 0 or not options.untimed
         for row in rows
         for trainer in row.trainers
         if trainer == "forge" or not options.no_peers
@@ -45,18 +43,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     for trial in chosen if options.fresh else ():
         results.pop(key_of(*trial), None)
         trials.forget(*trial)
+    missing = _missing(chosen, results, all_seeds=options.seeds is not None)
+    jobs = options.untimed
+    finished = _side_by_side(missing, jobs) if jobs else map(trials.tried, missing)
     try:
-        for trial in _missing(chosen, results, all_seeds=options.seeds is not None):
-            try:
-                result = results[key_of(*trial)] = trials.scored(*trial)
-            except (UsageError, subprocess.SubprocessError) as error:
-                print(f"{key_of(*trial)} failed. {error}", file=sys.stderr)
+        for trial, result in finished:
+            if result is None:
                 failed = True
                 continue
+            results[key_of(*trial)] = result
             scores = ", ".join(f"{result[way]:g} {way}" for way in WAYS if way in result)
             print(f"{key_of(*trial)}: {scores} after {result['seconds']:g} s", flush=True)
             save(results)
-        if SPEED in options.rows and (options.fresh or SPEED not in results):
+        is_wanted = SPEED in options.rows and not options.untimed
+        if is_wanted and (options.fresh or SPEED not in results):
             results[SPEED] = speeds()
     finally:
         save(results)
@@ -67,11 +67,22 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _missing(chosen: list[Trial], results: dict[str, Result], all_seeds: bool) -> Iterator[Trial]:
     """The trials that are yet to run, by the `results` as they grow."""
     for row, trainer, seed in chosen:
-        seconds = [one["seconds"] for one in seeds_of(row, trainer, results)]
-        is_quick = seconds and statistics.mean(seconds) < QUICK_SECONDS
+        is_quick = any(one["seconds"] < QUICK_SECONDS for one in seeds_of(row, trainer, results))
         is_wanted = all_seeds or seed < FEWEST_SEEDS or is_quick
         if is_wanted and key_of(row, trainer, seed) not in results:
             yield row, trainer, seed
+
+
+def _side_by_side(missing: Iterator[Trial], jobs: int) -> Iterator[tuple[Trial, Result | None]]:
+    """Run `jobs` trials at once. The next is drawn only when one has ended."""
+    with futures.ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        running = set()
+        for trial in missing:
+            running.add(pool.submit(trials.tried, trial, timed=False))
+            if len(running) == jobs:
+                ended, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                yield from (one.result() for one in ended)
+        yield from (one.result() for one in futures.as_completed(running))
 
 
 def speeds() -> Result:
@@ -115,12 +126,14 @@ def read_options(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", help="all, or some that --commands names. * matches")
     seeds = f"{MOST_SEEDS} where a run takes under {QUICK_SECONDS} s, else {FEWEST_SEEDS}"
     parser.add_argument("--seeds", type=int, help=f"by default {seeds}; 0 only writes the page")
+    untimed = "run JOBS seeds at once, without times. Each row's seed 0 is left for a timed run"
+    parser.add_argument("--untimed", type=int, default=0, metavar="JOBS", help=untimed)
     parser.add_argument("--fresh", action="store_true", help="run the chosen rows again")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other trainers")
     parser.add_argument("--commands", action="store_true", help="only print how the rows train")
     options = parser.parse_args(argv)
-    if (options.seeds or 0) < 0:
-        parser.error("--seeds must be at least 0")
+    if min(options.seeds or 0, options.untimed) < 0:
+        parser.error("--seeds and --untimed must be at least 0")
     for pattern in options.rows:
         if not fnmatch.filter(NAMES, pattern):
             parser.error(f"no row is called '{pattern}'. They are: {' '.join(NAMES)}")

@@ -118,15 +118,16 @@ def _figures(row: Row, seeds: Sequence[Result]) -> list[str]:
             scores.append(f"{mean:,.{digits}f}" + f" ± {margin:,.{digits}f}" * (len(seeds) > 1))
         else:
             scores.append("")
-    steps, seconds = (
-        statistics.mean(one[key] for one in seeds) for key in ("env_steps", "seconds")
-    )
-    return [
-        *scores,
-        str(len(seeds)),
-        f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k",
-        f"{seconds / 60:.1f}" + f" ({seconds:.0f} s)" * (seconds < 60),
-    ]
+    steps = statistics.mean(seed["env_steps"] for seed in seeds)
+    length = f"{steps / 1e6:.1f}M" if steps >= 1e6 else f"{steps / 1e3:.0f}k"
+    return [*scores, str(len(seeds)), length, _minutes(seeds)]
+
+
+def _minutes(seeds: Sequence[Result]) -> str:
+    if not (timed := [seed["seconds"] for seed in seeds if seed["timed"]]):
+        return ""
+    seconds = statistics.mean(timed)
+    return f"{seconds / 60:.1f}" + f" ({seconds:.0f} s)" * (seconds < 60)
 
 
 def _unit(row: Row) -> int:

@@ -4,18 +4,21 @@ import functools
 import json
 import shutil
 import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from experiments.bench.venvs import ROOT, python_for
-from experiments.benchmarks.rows import WAYS, Result, Row, digest
+from experiments.benchmarks.rows import WAYS, Result, Row, digest, key_of
 from experiments.common import hardware
 from forge import Config, Native
 from forge.arena import tournament
 from forge.config.importing import import_object
+from forge.errors import UsageError
 from forge.play.evaluation import evaluate, open_lineup
 from forge.runs.metrics import whole_lines
 
@@ -32,6 +35,9 @@ _PACKAGES = {
 }
 """By a part of a world's name."""
 
+Trial = tuple[Row, str, int]
+"""A row, a trainer and a seed."""
+
 
 def folder_of(row: Row, trainer: str, seed: int) -> Path:
     """Rows that train alike share a run. An edited row or preset gets another."""
@@ -43,23 +49,34 @@ def forget(row: Row, trainer: str, seed: int) -> None:
     shutil.rmtree(folder_of(row, trainer, seed), ignore_errors=True)
 
 
-def trained(row: Row, trainer: str, seed: int) -> Path:
+def trained(row: Row, trainer: str, seed: int, timed: bool = False) -> Path:
     """The trial's folder, with a `trained.json`. Forge goes on from its last checkpoint."""
     folder = folder_of(row, trainer, seed)
-    if not (record := folder / "trained.json").exists():
-        train = _forge if trainer == "forge" else _peer
-        result = train(row, trainer, seed, folder)
-        steps, seconds = result["points"][-1][:2]
-        result |= {"curve": shortened(result.pop("points")), "hardware": hardware()}
-        draft = record.with_suffix(".new")
-        draft.write_text(json.dumps({"env_steps": steps, "seconds": round(seconds, 2), **result}))
-        draft.replace(record)
+    with FileLock(FOLDER / "locks" / folder.name):  # two trials may need one partner at once
+        if not (record := folder / "trained.json").exists():
+            train = _forge if trainer == "forge" else _peer
+            result = train(row, trainer, seed, folder)
+            steps, seconds = result["points"][-1][:2]
+            result |= {"curve": shortened(result.pop("points")), "hardware": hardware()}
+            length = {"env_steps": steps, "seconds": round(seconds, 2), "timed": timed}
+            draft = record.with_suffix(".new")
+            draft.write_text(json.dumps(length | result))
+            draft.replace(record)
     return folder
 
 
-def scored(row: Row, trainer: str, seed: int) -> Result:
+def tried(trial: Trial, timed: bool = True) -> tuple[Trial, Result | None]:
+    """The trial and its result, which is None after a failure that was reported."""
+    try:
+        return trial, scored(*trial, timed)
+    except (UsageError, subprocess.SubprocessError) as error:
+        print(f"{key_of(*trial)} failed. {error}", file=sys.stderr)
+        return trial, None
+
+
+def scored(row: Row, trainer: str, seed: int, timed: bool) -> Result:
     """A trial's result, with a `greedy` or a `sampled` score or both. A peer scores itself."""
-    folder = trained(row, trainer, seed)
+    folder = trained(row, trainer, seed, timed)
     result = json.loads((folder / "trained.json").read_text())
     if trainer == "forge":
         scores = _beside_strangers(row, seed) if row.strangers else _alone(row, folder, seed)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from concurrent.futures import ThreadPoolExecutor as Threads
 
 import numpy as np
 import pytest
@@ -94,6 +95,22 @@ def test_quick_rows_get_five_seeds_and_others_three(rows, monkeypatch, seconds, 
     result = {"seconds": seconds, "stamp": row.stamp("forge")}
     monkeypatch.setattr(trials, "scored", lambda *trial: result)
     assert script.main(["kuhn"]) == 0 and len(script.load()) == seeds
+
+
+def test_untimed_seeds_run_side_by_side_and_give_no_minutes(rows, monkeypatch):
+    rows.append(row := row_called("kuhn"))
+    monkeypatch.setattr(script.futures, "ProcessPoolExecutor", lambda jobs, _: Threads(jobs))
+    monkeypatch.setattr(page, "draw", lambda *_: None)
+
+    def scored(row, trainer, seed, timed):
+        length = {"env_steps": 1000, "seconds": 120 if timed else 600, "timed": timed}
+        return length | {"greedy": seed, "hardware": "", "stamp": row.stamp(trainer)}
+
+    monkeypatch.setattr(trials, "scored", scored)
+    assert script.main([row.name, "--untimed", "2"]) == 0
+    assert "| 1.500 ± 6.353 |  | 2 | 1k |  |" in page.PAGE.read_text()
+    assert script.main([row.name]) == 0
+    assert "| 2.000 ± 1.963 |  | 5 | 1k | 2.0 |" in page.PAGE.read_text()
 
 
 def test_a_clumsy_partner_keeps_the_whole_runs_schedules():
