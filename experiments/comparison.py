@@ -1,4 +1,4 @@
-"""Make the figure and the table of docs/experiments.md: python -m experiments.comparison
+"""Make the figure and the table of docs/guides/experiments.md: python -m experiments.comparison
 
 The runs stay in runs/experiments, in a folder named after the flags, and are not repeated.
 """

@@ -1,4 +1,4 @@
-"""Write docs/config.md from the fields of `forge.Config`.
+"""Write docs/reference/config.md from the fields of `forge.Config`.
 
 Run `python experiments/config_reference.py` after changing a field. A test checks the page.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from forge.config import Config, Setting
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "config.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/reference/config.md"
 
 INTRODUCTION = """\
 # Configuration
@@ -43,7 +43,8 @@ forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
   A keyword, a flag and a saved run's value go before it.
 - A misspelt field gets the nearest name, and an impossible value its range. Both exit with 2.
 
-An [algorithm's own settings](algorithms.md), such as PPO's `clip`, are set in the same three ways.
+An [algorithm's own settings](../guides/algorithms.md), such as PPO's `clip`, are set
+in the same three ways.
 `forge train --algorithm NAME --help` lists them. One in a class's body is left out where the
 algorithm lacks it, and a keyword or a flag is refused there.
 
@@ -53,7 +54,7 @@ A run resolves its config once, and `smith.config` and each role's `config` then
 Each is the last of these that has one:
 
 1. The table below. A first default is the built-in world's, and "elsewhere" is the table's own.
-2. The [preset](environments.md#presets) of the world.
+2. The [preset](../guides/environments.md#presets) of the world.
 3. The `defaults` of the algorithm.
 4. The preset's settings for that algorithm.
 5. The saved run, if one is resumed or played.

@@ -1,4 +1,4 @@
-"""The figures in docs/planning.md.
+"""The figures in docs/guides/planning.md.
 
     python experiments/planning.py [--only exact replay cartpole survival uniform minimum speedup]
 

@@ -1,4 +1,4 @@
-"""The figures of docs/research.md: python -m experiments.research [PART...]"""
+"""The figures of docs/guides/extending.md: python -m experiments.research [PART...]"""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""Measure what a call on a worker costs, for docs/clusters.md.
+"""Measure what a call on a worker costs, for docs/guides/clusters.md.
 
 python experiments/round_trip.py [--ray remote] [--floats 250000]
 """

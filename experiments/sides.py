@@ -1,4 +1,4 @@
-"""The figures of docs/algorithms.md on sides and on the cooperative algorithms.
+"""The figures of docs/guides/algorithms.md on sides and on the cooperative algorithms.
 
     python -m experiments.sides [PART...]
 

@@ -1,4 +1,4 @@
-"""Measure Forge and its peers in turns, and write the table in docs/performance.md.
+"""Measure Forge and its peers in turns, and write the table in docs/results/performance.md.
 
 Results are kept in runs/bench/results.json. Only what is missing there, or was measured with
 other sizes or fewer repeats, is measured, unless --fresh is given. Results from another machine
@@ -23,7 +23,7 @@ from experiments.bench.rows import Contender, Row, rows
 from experiments.bench.venvs import ROOT
 from experiments.common import hardware
 
-CACHE, PAGE = FOLDER / "results.json", ROOT / "docs/performance.md"
+CACHE, PAGE = FOLDER / "results.json", ROOT / "docs/results/performance.md"
 
 
 def main() -> int:

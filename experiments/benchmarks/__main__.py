@@ -1,4 +1,4 @@
-"""Train and score the standard tasks, and write docs/benchmarks.md.
+"""Train and score the standard tasks, and write docs/results/benchmarks.md.
 
 Each finished seed goes into experiments/benchmarks/results.json, and is not run again. Runs are
 timed, so the machine must be idle, unless --untimed is given.

@@ -1,4 +1,4 @@
-"""Write docs/benchmarks.md and its curves from the results."""
+"""Write docs/results/benchmarks.md and its curves from the results."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from experiments.bench.venvs import ROOT
 from experiments.benchmarks.rows import ROWS, SECTIONS, SPEED, WAYS, Result, Row, seeds_of
 from forge.study import canvas
 
-PAGE = ROOT / "docs/benchmarks.md"
+PAGE = ROOT / "docs/results/benchmarks.md"
 TEMPLATE = Path(__file__).with_name("template.md")
 TRAINERS = {"forge": "Forge", "sb3": "Stable-Baselines3", "benchmarl": "BenchMARL"}
 _MEASURES = {"team_return": "team return", "return": "return per agent", "episode/won": "wins, %"}

@@ -1,6 +1,7 @@
 """Nested values as strict JSON and back: configs, checkpoints' parts and worlds' states.
 
-A value that JSON lacks is an object with a key that starts with `$`; docs/runs.md lists them.
+A value that JSON lacks is an object with a key that starts with `$`.
+docs/guides/runs.md lists them.
 Nothing here imports or unpickles what it reads.
 """
 

@@ -96,7 +96,7 @@ class FieldTable:
     filter_observations: bool = _policy(bool, True, "standardise Box observations with running moments")
     scale_returns: bool = _policy(bool, True, "learn values in units of the running size of returns", affects=Affects.LEARNING)
 
-    algorithm: Any = _learning(object, "ppo", "how experience becomes gradients (docs/algorithms.md); also an Algorithm subclass, or path/file.py:Class", choices=tuple(ALGORITHMS), affects=Affects.WEIGHTS | Affects.LAYOUT)
+    algorithm: Any = _learning(object, "ppo", "how experience becomes gradients (docs/guides/algorithms.md); also an Algorithm subclass, or path/file.py:Class", choices=tuple(ALGORITHMS), affects=Affects.WEIGHTS | Affects.LAYOUT)
     seed: int = _learning(int, 0, "seed of the weights, worlds and actions", low=0, high=2**32 - 1)
     gamma: float = _learning(float, 0.99, "discount per action", low=0, high=1)
     gae_lambda: float = _learning(float, 0.95, "GAE's lambda", low=0, high=1)

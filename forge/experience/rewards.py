@@ -72,7 +72,8 @@ class RewardWatch:
         if same == [False, True, True]:
             raise UsageError(
                 "Your loss edits batch.reward, but the advantages and targets have been computed "
-                "by then, and would not change. Override Algorithm.rewards (docs/research.md). "
+                "by then, and would not change. Override Algorithm.rewards "
+                "(docs/guides/extending.md). "
                 "For a target of your own, compute with a copy of the rewards."
             )
 

@@ -1,4 +1,4 @@
-"""Save checkpoints so that no crash harms one, and find them by name. See docs/runs.md."""
+"""Save checkpoints so that no crash harms one, and find them by name. See docs/guides/runs.md."""
 
 import contextlib
 import hashlib

@@ -1,4 +1,4 @@
-"""Reads a run's config, if the code that it names may be imported. docs/runs.md has the rules."""
+"""Reads a run's config, if the code that it names may be imported. See docs/guides/runs.md."""
 
 import re
 from collections.abc import Iterator

@@ -62,7 +62,7 @@ class PartnerPool:
                 raise UsageError(
                     f"Partner '{run.name}' chooses in {own_act.sword.__name__}.act, which cannot "
                     "play in another run's training. Leave it out, or clone its play "
-                    "(docs/cooperation.md)."
+                    "(docs/guides/cooperation.md)."
                 )
             turns = len(entrant.players)
             if entrant.seats is not None:

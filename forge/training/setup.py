@@ -170,7 +170,7 @@ def _refuse_idle_settings(config: Config, learning: list[Model], probe: Env) -> 
     if is_asked and not any(model.state_size for model in learning):
         raise UsageError(
             f"recurrent is set, but {type(learning[0].policy).__name__} has no state_size, so it "
-            "would have no memory. Give it one (docs/models.md), or give --no-recurrent."
+            "would have no memory. Give it one (docs/guides/policies.md), or give --no-recurrent."
         )
     keywords = {name for one in learning for name in inspect.signature(type(one.policy)).parameters}
     if given_values(config).get("activation") == "relu" and "activation" not in keywords:

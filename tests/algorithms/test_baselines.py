@@ -282,7 +282,7 @@ def test_a_policy_that_sees_its_own_action_in_learning_is_refused(native):
 @pytest.mark.parametrize("name", ["happo", "maddpg", "pqn", "mat"])
 def test_it_imports_only_what_the_docs_offer(name):
     root = Path(__file__).parents[2]
-    docs = "".join(page.read_text() for page in (root / "docs").glob("*.md"))
+    docs = "".join(page.read_text() for page in (root / "docs").rglob("*.md"))
     shown = {*re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", docs)))}
     tree = ast.parse((root / f"forge/algorithms/{name}.py").read_text())
     imports = [one for one in tree.body if getattr(one, "module", "").startswith("forge")]

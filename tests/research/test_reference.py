@@ -1,4 +1,4 @@
-"""docs/research.md lists every hook, and every field that one receives."""
+"""docs/guides/extending.md lists every hook, and every field that one receives."""
 
 import dataclasses
 import inspect
@@ -12,7 +12,7 @@ from forge.envs.survival.rules import CHANGEABLE
 from tests.envs.toys import Counter
 from tests.helpers import kept, swords
 
-PAGE = (Path(__file__).parents[2] / "docs/research.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/extending.md").read_text()
 RECORDS = (
     "Spec",
     "Inputs",

@@ -1,1 +1,1 @@
-"""Worlds whose rules are plain functions. docs/compiled-worlds.md follows a rule to its kernel."""
+"""Worlds whose rules are plain functions. See docs/guides/compiled-worlds.md."""

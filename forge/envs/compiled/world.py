@@ -29,7 +29,7 @@ _TRIAL_SLOTS, _TRIAL_TICKS = 256, (1000, 10_000)
 
 
 class World(Env):
-    """An `Env` made from the rules of one world. docs/compiled-worlds.md teaches it.
+    """An `Env` made from the rules of one world. docs/guides/compiled-worlds.md teaches it.
 
     A subclass calls `super().__init__(teams, worlds)` and then `declare`. The first reset
     compiles the rules, or loads them from the disk cache.

@@ -23,7 +23,7 @@ def _rule(default: Any, low: float | None = 0, high: float | None = LARGEST) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """The world's settings; docs/world.md explains each. A UsageError names a bad one."""
+    """The world's settings; docs/guides/survival.md explains each. A UsageError names a bad one."""
 
     # Map
     size: int = _rule(80, low=1, high=LARGEST_MAP)

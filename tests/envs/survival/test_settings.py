@@ -75,6 +75,6 @@ def test_births_on_a_given_map_use_its_outermost_walkable_tiles():
 
 
 def test_the_docs_list_every_rule_with_its_default():
-    page = (Path(__file__).parents[3] / "docs" / "world.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/survival.md").read_text()
     for rule in dataclasses.fields(Rules):
         assert f"| `{rule.name}` | {rule.default} |" in page
