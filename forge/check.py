@@ -31,7 +31,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def examine(config: Config, ticks: int = 300, seconds: float = 10.0) -> dict[str, Any]:
-    """The findings as JSON values. Problems stop training too; warnings do not."""
+    """The findings as JSON values. Problems stop training too, and warnings do not.
+
+    Training looks as closely at its own first 300 ticks. With `strict` off it only warns of an
+    observation outside its Box, of lives and end flags that disagree, and of another future after
+    `set_state`.
+    """
     from forge.envs.checks import conformance
     from forge.envs.source import EnvSource
 

@@ -10,11 +10,11 @@ __all__ = ["EnvError", "ForgeError", "UsageError"]
 
 
 class ForgeError(Exception):
-    """A failure whose message is the whole story. Commands exit with 1."""
+    """A failure that Forge reports in one message. Commands exit with 1."""
 
 
 class UsageError(ForgeError, ValueError):
-    """The user's mistake; the message names the cause and the fix. Commands exit with 2."""
+    """A mistake in the settings or the user's code. Commands exit with 2."""
 
 
 class EnvError(UsageError):

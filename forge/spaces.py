@@ -11,7 +11,7 @@ from gymnasium import spaces
 from forge.errors import EnvError, UsageError
 
 Table = dict[str, np.ndarray]
-"""Arrays by leaf key, each [rows, *leaf.shape]."""
+"""Arrays by key, with a row for each agent: the form of observations and actions."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,13 +2,15 @@
 
 The world writes them and policies read them, so they live below both.
 
-Observation keys, for a view of V x V tiles and K visible agents:
+Observation keys, for a view of V x V tiles and K visible agents::
+
     tiles   uint8 [V, V]    material; the observer is in the centre
     crowd   uint8 [V, V]    agents on each tile, the observer included
     own     int16 [8]       columns AGE to FROZEN
     others  int16 [K, 12]   all columns, nearest first; rows without an agent are zero
 
-A variant may add two more, which the default policy reads as well:
+A variant may add two more, which the default policy reads as well::
+
     extra_tiles  uint8 [P, V, V]  planes that lie as `tiles` does
     extra_own    int16 [S]        further values of the observer
 

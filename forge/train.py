@@ -23,6 +23,7 @@ _MORE_FLAGS = "An algorithm has flags of its own, such as --clip. See --algorith
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command `forge.train` on a list of flags, and gives its exit code."""
     with launch(read_config(argv)) as smith:
         from forge.runs.dashboard import say
 

@@ -55,10 +55,15 @@ class _FromConfig:
 
 
 class Algorithm:
-    """Subclass it, write `loss`, and name it in `--algorithm`.
+    """The base of learning algorithms. Subclass it, write `loss`, and name it in `--algorithm`.
 
     An annotated class attribute is a setting of its own: a flag, a keyword of `Config`, and an
-    attribute of each instance. The Pantheon and every Sword have an instance each.
+    attribute of each instance. `forge.config.setting` gives it a help text and a range. A subclass
+    that assigns a setting of its base, as in `clip = 0.1`, changes the default, and
+    `self.clip = 0.1` overrules the config.
+
+    The Pantheon and every Sword have an instance each. Overriding a hook withdraws the inherited
+    claim about it, such as `runs_on_device`. Set the claim in the same class if it still holds.
     """
 
     name: ClassVar[str]
@@ -119,6 +124,7 @@ class Algorithm:
     def __init__(self, config: Config) -> None:
         _withdraw_claims(type(self))  # again, since a decorator may have set a hook
         self.config = config
+        """The run's config, with every value resolved."""
         for name in self.settings.keys() & config.fields.keys():  # annotated in a config's class
             self.settings[name].read(name, getattr(config, name))
         self.models: dict[int, Model] = {}
@@ -128,6 +134,7 @@ class Algorithm:
         self.entropy: dict[int, float] = {}
         """Each population's entropy weight, which PBT may have changed."""
         self.agent_steps = 0
+        """The run's agent-steps so far, for schedules."""
         self.round = Round(0, 0)
         """The round under way."""
         self.training = False
@@ -215,6 +222,10 @@ class Algorithm:
         """The rewards [N] to learn from, for all of one population's new transitions.
 
         It comes before `keep` and the advantages, with autograd off. Metrics ignore it.
+
+        Each Sword calls it on its own rows, so a mean over the batch, or a count in `state`, is
+        that Sword's. A replay buffer stores the result, and does not ask again. To train a module
+        for it, return that from `heads` and add its error to `loss`.
         """
         return batch.reward
 
@@ -271,6 +282,8 @@ class Algorithm:
         """A mean over one population's minibatch. `outputs` are the policy's for it.
 
         For other outputs, call the model: `model(batch.next_obs, batch.next_state, head="target")`.
+
+        In a coalition, each population gets the gradient of the summed losses.
         """
         raise UsageError(f"{type(self).__name__} must define loss(self, batch, outputs).")
 
@@ -304,6 +317,7 @@ class Algorithm:
         return self.state
 
     def set_state(self, saved: dict[str, Any]) -> None:
+        """Restore what `get_state` gave."""
         self.state = saved
 
     @property
@@ -325,7 +339,10 @@ class Algorithm:
         raise NotImplementedError
 
     def estimate(self, stats: LifeStats, seeds: list[int], size: int) -> np.ndarray:
-        """The summed gradient of the loss [size], from how the copies did, each [pairs, 2]."""
+        """The summed gradient of the loss [size], from how the copies did, each [pairs, 2].
+
+        `stats` has the copies' sums by name, such as `steps`, `rewards`, `lives` and `survivors`.
+        """
         raise NotImplementedError
 
 

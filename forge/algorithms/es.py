@@ -12,7 +12,13 @@ from forge.models.policy import Spec
 
 
 class ES(Algorithm):
-    """Each population's slots go to `es_pairs` pairs of copies, `es_sigma` away from it."""
+    """Evolution strategies with mirrored sampling, which need no backward pass.
+
+    Each population's slots go to `es_pairs` pairs of copies, `es_sigma` away from it. They are
+    ranked by their reward per life in the rollout, or by their actions per life where the score is
+    lifetime. So choose a `horizon` about as long as a life. Training's metrics are those of the
+    copies, and evaluation plays the population itself.
+    """
 
     es_pairs: int = setting(
         int,

@@ -13,10 +13,13 @@ from forge.models.policy import Outputs
 
 
 class HAPPO(PPO):
-    """Each agent has its own policy, and takes its PPO steps while the others rest.
+    """Heterogeneous-agent PPO: each agent's policy takes its steps while the others rest.
 
-    Its advantage is multiplied by the compound ratio: how much likelier the actions of the agents
-    before it have become in this update. So it answers their new policies, not their old ones.
+    The order is random. An agent's advantage is multiplied by the compound ratio: how much likelier
+    the actions of the agents before it have become in this update. So it answers their new
+    policies, not their old ones. The ratio is that of the same tick, so it is 1 where agents take
+    turns.
+
     Each agent has a centralised critic of its own, where the paper has one for all.
     """
 

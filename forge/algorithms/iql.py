@@ -11,7 +11,7 @@ from forge.models.slow_copy import follow, slow_copy
 
 
 class IQL(QLearning, OffPolicy):
-    """Q-learning from a replay buffer, with a target network."""
+    """Independent double DQN, with a replay buffer and a target network."""
 
     defaults = {
         "horizon": 16,

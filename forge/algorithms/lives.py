@@ -10,7 +10,11 @@ _USUAL_LIFE = 200
 
 
 class Lives(PPO):
-    """One step per `batch_lives` lives. PPO's clipped ratio covers those begun on older weights."""
+    """Neural MMO's policy gradient: one step on the Monte Carlo returns of `batch_lives` lives.
+
+    Unfinished lives wait for a later update, and PPO's clipped ratio covers their older weights. It
+    sets `epochs`, `minibatches` and `gae_lambda` to 1, and `max_life` to 1,000 if that is unset.
+    """
 
     batch_lives: int = setting(
         int, 16, "finished lives per update, over all realms", low=1, high=1_000_000

@@ -22,10 +22,10 @@ _PULL_TO_ZERO = 1e-3
 
 
 class MADDPG(OffPolicy):
-    """Each agent has a policy, and a critic of the state and of everybody's actions.
+    """Multi-agent DDPG: each agent has a policy, and a critic of the state and of all actions.
 
     A policy climbs its critic, with the others' actions as they were played. Discrete actions get
-    their gradient through a straight-through Gumbel-softmax.
+    their gradient through a straight-through Gumbel-softmax. Evaluation plays without noise.
     """
 
     learns_by = "world"

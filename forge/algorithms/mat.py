@@ -75,7 +75,10 @@ class Transformer(Policy):
 
 
 class MAT(PPO):
-    """PPO on each agent's action, given those before it. A side acts together, even deployed."""
+    """The multi-agent transformer: PPO on each agent's action, given the actions before it.
+
+    A side acts together, even deployed: a loaded agent plays through `act_batch`.
+    """
 
     by_team = True
     policy_class = Transformer

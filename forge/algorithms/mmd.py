@@ -21,7 +21,12 @@ from forge.models.slow_copy import follow, slow_copy
 
 
 class MMD(PPO):
-    """PPO's loss, plus the policy's KL divergence from a slowly moving copy of itself."""
+    """Magnetic mirror descent: PPO plus the KL divergence from a slowly moving copy of the policy.
+
+    The last policy is only as near the equilibrium as its steps are small, so anneal over the whole
+    run. OpenSpiel's zero-sum games with hidden information take it by default, with settings of
+    their own. To change those, give `--algorithm mmd` too.
+    """
 
     magnet_weight: float = setting(float, 0.5, "weight of the pull toward the magnet", low=0)
     magnet_rate: float = setting(

@@ -24,9 +24,15 @@ log = logging.getLogger(__name__)
 
 
 class OffPolicy(Algorithm):
-    """Each update adds its rollout to a replay buffer, draws a sample, and computes its targets.
+    """The base of algorithms with a replay buffer. A subclass writes `set_targets` and `loss`.
 
-    The `epochs` x `minibatches` steps are then plain regression on `batch.target`.
+    Each update adds its rollout to the buffer of its realm, draws a sample, and computes its
+    targets once. The `epochs` x `minibatches` steps are then plain regression on `batch.target`. So
+    a step has about `replay_ratio` x `envs` x agents x `horizon` / `minibatches` rows.
+
+    Rows are stored and drawn in pieces: what one agent, side or world did in one rollout. A
+    Q(lambda) target reaches to the end of its piece at most. A buffer always holds its last
+    rollout, and a replaced realm starts with an empty one.
     """
 
     replay_size: int = setting(int, 500_000, "rows in the replay buffers of all realms", low=1)

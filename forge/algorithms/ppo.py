@@ -23,9 +23,9 @@ TERMS = ("policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
 
 
 class PPO(Algorithm):
-    """Plays `horizon` ticks, then takes `epochs` x `minibatches` steps.
+    """Proximal policy optimisation with GAE, in `epochs` x `minibatches` steps for each rollout.
 
-    The defaults in `Config`'s own table are tuned for it.
+    Lives that outlast a rollout are bootstrapped. The defaults of `Config` are tuned for it.
     """
 
     clip: float = setting(float, 0.2, "how far the probability ratio may move from 1", above=0)

@@ -23,9 +23,11 @@ class NormalisedPolicy(GeneralPolicy):
 
 
 class PQN(QLearning):
-    """Each rollout gets Peng's Q(lambda) targets from the policy itself, and is learned from once.
+    """The parallelised Q-network, which learns from each rollout once, without a replay buffer.
 
-    With `sum_q` it is the paper's PQN-VDN.
+    Its targets are Peng's Q(lambda), from the policy itself. With `sum_q` it is the paper's
+    PQN-VDN. Unlike the paper's, its network is a duelling one, and has no normalisation inside an
+    encoder of images or entities.
     """
 
     sum_q: bool = setting(bool, True, "fit the sum of a side's Q to the side's return, as vdn does")

@@ -21,7 +21,19 @@ _MASKED = "@masked"
 
 
 class QLearning(Algorithm):
-    """Any policy serves as a duelling Q-network (Wang et al., 2016), as `q_values` reads it."""
+    """The base of Q-learners, with epsilon-greedy play and a regression loss.
+
+    Any policy serves as a duelling network (Wang et al., 2016). Its value is the best Q, and the
+    gaps between its logits say how much worse the other choices are. The branches of a
+    MultiDiscrete action add up.
+
+    A mask may tell more than the observation. So once an action has been illegal, Q is the value
+    plus the action's logit, and the target takes the best Q under the next mask. The value is then
+    fitted to the mean of that best Q, and stands in after a truncation, where no mask is known.
+
+    Evaluation, loaded agents and frozen opponents play without `epsilon`. They keep `softness`,
+    unless they are asked to be deterministic.
+    """
 
     action_rule = "epsilon-greedy"
     levels_logits = False

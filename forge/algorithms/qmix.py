@@ -15,7 +15,7 @@ _UNITS = 32
 
 
 class QMIX(VDN):
-    """VDN with a learned mixer, which sees what `critic` names."""
+    """VDN with a learned monotonic mixer, which sees the state or else all observations."""
 
     defaults = VDN.defaults | {"critic": "auto"}
     levels_logits = True  # the mixer's bias would absorb a pull on the value, which then never ends

@@ -19,9 +19,10 @@ from forge.models.slow_copy import follow, slow_copy
 
 
 class SAC(OffPolicy):
-    """The policy's Gaussian goes through tanh, and twin critics give its actions' Q.
+    """Soft actor-critic, with a Gaussian policy squashed by tanh and with twin critics.
 
-    The temperature starts at `entropy`, in units of the value scale, and is then learned.
+    The temperature starts at `entropy`, in units of the value scale, and is then steered toward
+    `target_entropy`.
     """
 
     action_rule = "squashed"
@@ -143,7 +144,7 @@ class SAC(OffPolicy):
 
 
 class MASAC(SAC):
-    """SAC whose critics, as MADDPG's (Lowe et al., 2017), see the state and its side's actions."""
+    """SAC whose critics see the state and the side's actions, as MADDPG's do."""
 
     learns_by = "side"
     defaults = SAC.defaults | {"critic": "auto", "agent_index": True}

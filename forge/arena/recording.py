@@ -32,9 +32,17 @@ def record(
     deterministic: bool = False,
     trust: bool = False,
 ) -> Table:
-    """Play a RUN, a baseline or a script in every seat, and give columns that are each [actions].
+    """Records the play of a run, a baseline or a script, as arrays with a row for each action.
 
-    `team` names the one to record, which is needed where teams have different spaces.
+    The player takes every seat. `team` names the one to record, which is needed where teams have
+    different spaces. Rows are in the order of time, in these columns:
+
+    - `obs`, `action`: as the environment gives and takes them. The parts of a Dict or Tuple are
+      `obs.KEY` and `action.KEY`.
+    - `mask`: the legal choices.
+    - `reward`: what the agent and its side were paid, until its next action or the episode's end.
+    - `terminated`, `truncated`: whether its life ended after this action.
+    - `agent`, `episode`: the agent's place in the environment, and a number for each episode.
     """
     ticks, worlds = _COUNT.read("ticks", ticks), _COUNT.read("worlds", worlds)
     seed = Config.fields["seed"].read("seed", seed)

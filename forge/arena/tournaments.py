@@ -29,9 +29,31 @@ def tournament(
     deterministic: bool = False,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Play RUNs, folders of runs and baselines on unseen seeds. Gives what `--json` prints.
+    """Plays runs and baselines against or beside each other, and gives their standings.
 
-    The fields that `config` sets override the first trained entrant's world.
+    The fields that `config` sets override the first trained entrant's world. Only a run's learning
+    populations enter, each through its own `Sword.act`. `God.assign` does not apply.
+
+    A *rotation* is the fewest worlds in which everybody has had every side. Lives in one world
+    affect each other, so rotations are the independent samples: a key `NAME_interval` holds the 95%
+    interval of `NAME`, as Student's t times the jackknife's standard error over them. It is None
+    where too few lives ended. An entrant that never dies has its agent-steps as its lifetime.
+
+    The result is what `--json` prints, with `cooperative`, `worlds` and `ticks`. For rivals it has:
+
+    - `score`: what ranks the entrants.
+    - `entrants`: for each in the order given, its `name`, `score`, `lifetime`, `return`,
+      `side/return`, `side/KEY`, `agent_steps`, `deaths`, `survivors`, `info/KEY`, `rating` and
+      `rating_sigma`. For the rating, each rotation of a duel is a game that the higher score wins.
+    - `cross_play`: in row i and column j, the score of i when it plays j alone.
+
+    For partners it has:
+
+    - `cross_play`: the side's mean return per episode, for each ordered pair.
+    - `mean_self_play`, `mean_cross_play`: the means of the diagonal and of the other cells.
+    - `entrants`: each one's `name`, `self_play` and `with_others`, the rest of its row and column.
+    - `episode/KEY`: all of the above for each of the episode's infos.
+    - `score`, `seats`, `episodes`: what the heat map shows, the agents, and the episodes by pair.
     """
     worlds, workers = _COUNT.read("worlds", worlds), _COUNT.read("workers", workers)
     ticks, seed = _COUNT.read("ticks", ticks), Config.fields["seed"].read("seed", seed)

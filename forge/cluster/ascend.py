@@ -17,12 +17,16 @@ Args = TypeVarTuple("Args")
 
 
 class Ascend(Closing, Generic[Disciple]):
-    """Disciple i is `factory(*arguments[i])`. Use an Ascend from one thread at a time.
+    """A set of workers of any class, called together in this process or as Ray actors.
 
-    Without a cluster they live in this process.
-    Actors build in parallel, and a constructor's error surfaces with the first call. With `seeds`
-    each disciple has its own global generators. `timeout` is in seconds per call, and off in
-    local mode. `gpus` is each actor's share of a GPU.
+    Worker i, a *disciple*, is `factory(*arguments[i])`. Use an Ascend from one thread at a time::
+
+        with Cluster("default") as cluster, Ascend(cluster, list, [([1],), ([2],)]) as lists:
+            assert lists.step("count", 2) == {0: 0, 1: 1}
+
+    Without a cluster they live in this process. Actors build in parallel, and a constructor's error
+    surfaces with the first call. With `seeds` each disciple has its own global generators.
+    `timeout` is in seconds per call, and off in local mode. `gpus` is each actor's share of a GPU.
 
     `call`, `call_each` and `start` take a method, such as `Sword.act`, so that its arguments are
     type-checked. `step` and `distribute` take its name. Either way a subclass's override runs.

@@ -13,7 +13,10 @@ Add = Callable[[list[Any]], Any]
 
 
 class Lost(ForgeError):
-    """A disciple died or hung."""
+    """A worker died, or stayed silent for longer than its timeout.
+
+    Construction gets 180 s more, and the first call of each method 60 s, for imports and compiling.
+    """
 
 
 @dataclass(eq=False)

@@ -24,10 +24,20 @@ _shared = contextlib.ExitStack()  # the thread caps and the Ray that the open Cl
 
 
 class Cluster(Closing):
-    """This process (`local`), a Ray on this machine (`default`) or the one at RAY_ADDRESS.
+    """The place where workers run: this process, a Ray on this machine, or a remote Ray.
 
-    `ship` holds the user's objects, whose modules a cluster's nodes may lack. A pickled copy is a
-    handle on the same Ray: closing it closes only the Ascends made on it.
+    `mode` is local, default or remote, as the setting `ray` is. Forge never shuts down a Ray that
+    it did not start. Every mode caps the threads of torch, numba, BLAS and OpenMP at `threads`.
+
+    On a private Ray, workers get the driver's `sys.path` and working directory. Their prints go to
+    the driver, and their `atexit` handlers do not run. `RAY_BACKEND_LOG_LEVEL=info` shows Ray's
+    logs.
+
+    `ship` holds the user's objects, whose modules a cluster's nodes may lack. A script or a
+    `path/file.py` goes with the .py files beside it. A package outside site-packages goes whole,
+    with its data files of up to 1 MB, and 128 MB in all.
+
+    A pickled copy is a handle on the same Ray: closing it closes only the Ascends made on it.
     """
 
     def __init__(

@@ -38,7 +38,10 @@ def _clock(role: Any) -> _Clock:
 
 
 def runtime(method: Method) -> Method:
-    """Count a method's time, less its waits in Ascend, as its object's running time."""
+    """A decorator that counts a role's method toward the metric `time/ROLE/running`.
+
+    Its waits in an `Ascend` are left out.
+    """
 
     @functools.wraps(method)
     def timed(role: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,21 @@
 """Nested values as strict JSON and back: configs, checkpoints' parts and worlds' states.
 
-A value that JSON lacks is an object with a key that starts with `$`.
-docs/guides/runs.md lists them.
-Nothing here imports or unpickles what it reads.
+Nothing here imports or unpickles what it reads. A value that JSON lacks is an object with a key
+that starts with `$`:
+
+    {"$float": "inf"}                     inf, -inf or nan                     all
+    {"$array": "/layers/0"}               the array of that name               parts, states
+    {"$tensor": BYTES, "dtype", "shape"}  a torch tensor                       parts
+    {"$dict": {...}}                      a dict with a key that starts so     parts, meta
+    {"$items": [[key, value], ...]}       that, or keys that are not text      states, configs
+    {"$tuple": [...]}                     a tuple; a part's become lists       states, configs
+    {"$scalar": ARRAY}, {"$bytes": ...}   a numpy scalar; bytes                states
+    {"$generator": {...}}                 a numpy Generator                    states
+    {"$array": [...], "dtype", "shape"}   an array                             configs
+    {"$path": "a/b"}                      a Path                               configs
+    {"$import": "module:Name"}            a class, function or enum member     configs
+    {"$instance": CLASS, "kwargs": ...}   a Trinity instance                   configs
+    {"$unsaved": "name"}                  what has no import path              configs
 """
 
 import math

@@ -39,10 +39,14 @@ class Origins:
 
 
 class Config(FieldTable):
-    """A run's settings. `resolve` gives one that holds a value for each.
+    """A run's settings, given as keywords or as attributes of a subclass.
 
-    A subclass overrides fields with or without annotations. An annotated new name is a field
-    of the user's own, and becomes a flag too. The algorithm's settings are set as fields are.
+    A subclass overrides fields with or without annotations. An annotated new name is a field of the
+    user's own, and becomes a flag too. The algorithm's settings are set as fields are, and a config
+    that gives one must name that algorithm too, even to resume.
+
+    Reading a field that was not given yields its tuned default, so that `Config(env=Mine).gamma`
+    says what the run will do. A run's roles get a copy that holds every value.
     """
 
     # Kept out of vars(), which holds values only.

@@ -14,7 +14,11 @@ GENERAL_POLICY = "forge.models:GeneralPolicy"
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """Set one as the class attribute `preset` of a `forge.Env`. A subclass inherits it.
+    """The default policy and tuned settings that a `forge.Env` brings, as its `preset`.
+
+    A subclass inherits it. It holds however the environment is named, though behind a function it
+    comes too late for `strict`, `isolate`, `mask_key` and `max_items`. A saved run keeps the policy
+    and the settings that it was trained with.
 
     Each callable may also be given by its import path, and is then imported when it is needed.
     """
@@ -31,7 +35,8 @@ class Preset:
     """What replaces `settings` in a new run whose worlds are on a GPU."""
     keywords: tuple[str, ...] = ()
     """The config fields that its constructor takes. With `populations` it makes a team for each,
-    and takes `team_sizes` too."""
+    and takes `team_sizes` too. A constructor with `**` gets `worlds` and all of these, so one that
+    sets them itself must name its parameters."""
     replaces: Mapping[str, str] = field(default_factory=dict)
     """By key of `env_kwargs`, the key of a saved run that is dropped when this one is given."""
     baselines: Mapping[str, Any] = field(default_factory=dict)

@@ -1,7 +1,15 @@
 """A config as JSON and back, with the user's classes and functions by import path.
 
-Fields are at the top level. Keys that start with an underscore, as no field does, describe the
-class and what the world brought.
+Fields are at the top level. Keys that start with an underscore, as no field does, hold the rest:
+
+- `_class`: the config class's import path, or null
+- `_own_fields`: the kinds of the fields that the class adds
+- `_from_class`: the fields whose values came from the class's body
+- `_overridden`: the class's values that a flag or keyword overrode
+- `_given`: the fields that were given
+- `_policy`: the default policy that the run was trained with
+- `_readings`: how a Gymnasium or PettingZoo game was read
+- `_files`: the absolute file of each of the user's modules
 """
 
 import enum

@@ -238,5 +238,8 @@ def is_type(annotation: Any, strictly: bool) -> bool:
 
 
 def setting(kind: type, default: Any, help: str, **details: Any) -> Any:
-    """Declare a setting. It returns Any so that its annotation can be its value's type."""
+    """Declares an algorithm's setting with a help text and a range, such as `low` and `high`.
+
+    It returns Any so that its annotation can be its value's type.
+    """
     return Setting(kind, default, help, **details)

@@ -31,7 +31,7 @@ EPISODE = "episode/"
 
 @dataclass(frozen=True)
 class Team:
-    """Agents with one name and the same spaces."""
+    """Agents with one `name`, `observation_space` and `action_space`. `agents` names them."""
 
     name: str
     observation_space: spaces.Space
@@ -40,13 +40,15 @@ class Team:
 
 
 class Env(ABC):
-    """A fixed number of slots (worlds x agents), each a row of preallocated arrays.
+    """The base of batched environments, which hold many worlds in preallocated arrays.
 
-    Slots run world by world and, inside a world, team by team. `reset` and `step` write the
-    arrays below in place. An environment never waits to be reset again: it refills slots and
-    restarts episodes itself.
+    Each array has a row for each slot (worlds x agents). Slots run world by world and, inside a
+    world, team by team. `reset` and `step` write the arrays below in place. An environment never
+    waits to be reset again: it refills slots and restarts episodes itself. A class that takes
+    `worlds` makes the whole batch, and one that does not is made once for each world.
 
-    Written about the life that held the slot *before* the step:
+    Written about the life that held the slot *before* the step::
+
         reward      float32 [slots]   also for an agent that did not act, or that died earlier
                                       in the episode
         side_reward float32 [slots]   what the slot's side earned as a whole, in all its slots
@@ -56,7 +58,8 @@ class Env(ABC):
         infos       {name: float32 [slots]}, read when a life ends; NaN for "no value".
                     A name "episode/KEY" is read when the episode ends, from any of its slots.
 
-    Written about the life that holds it *now*:
+    Written about the life that holds it *now*::
+
         alive       bool [slots]
         acts        bool [slots]      alive and to move in the next step
         life        int64 [slots]     changes whenever the slot gets a new life

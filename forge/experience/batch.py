@@ -29,24 +29,34 @@ Shared = TypeVar("Shared")
 
 @dataclass
 class Batch:
-    """N transitions of one population, as a loss sees them. Properties are gathered on use."""
+    """A minibatch of one population, as a loss sees it: tensors for N transitions.
+
+    The fields from `world` on are gathered when they are first read, and cost nothing otherwise. A
+    copy of a Batch lacks them, and so does a rollout on the device.
+    """
 
     # The source stays out of vars() and the fields, from which a user's code may build a copy.
     __slots__ = ("__dict__", "_rows")
 
     population: int
+    """The population's index."""
     obs: dict[str, Tensor]
-    """Unfiltered, [N, *shape] by leaf key."""
+    """Unfiltered, [N, ...] by key. A central critic adds "@critic", and `by_team` "@team"."""
     mask: Tensor
+    """[N, logits], the legal choices."""
     choices: Tensor
+    """[N, branches], the discrete actions that were played, counted from 0."""
     draws: Tensor
+    """[N, dimensions], the continuous ones, where -1..1 spans a bounded Box."""
     log_prob: Tensor
     """[N], under the weights at the start of the update."""
     reward: Tensor
+    """[N], all that came before the life's next action, after the side has shared it. In a loss it
+    is what `Algorithm.rewards` gave."""
     advantage: Tensor
-    """[N], normalised over the population in all realms."""
+    """[N], normalised over the population in all realms. It is NaN in `Algorithm.rewards`."""
     target: Tensor
-    """[N], for the value."""
+    """[N], for the value. It is NaN in `Algorithm.rewards`."""
 
     @property
     def _source(self) -> "Rows":
@@ -65,7 +75,7 @@ class Batch:
 
     @cached_property
     def world(self) -> Tensor:
-        """[N], counted over all realms."""
+        """[N], counted over all realms. In a sample from a replay buffer it numbers the pieces."""
         return self._source.column("world").long()
 
     @cached_property
@@ -182,11 +192,11 @@ class Rows:
 
 
 class Joint:
-    """The rows of a coalition: the populations that an algorithm learns from together.
+    """A minibatch of all populations that learn together, such as those of one side.
 
     A *joint tick* is one tick of one side in one world, or with `learns_by = "world"` of the whole
-    world. A last observation has another than the actions of its tick. Values are passed by
-    population, each [N, ...] in the order of its batch. All is gathered on use.
+    world. Last observations get joint ticks of their own. Values are passed as dicts by population,
+    each [N, ...] in the order of its batch. All is gathered on use.
     """
 
     def __init__(
@@ -204,6 +214,7 @@ class Joint:
         self.heads: nn.ModuleDict = first.heads
         """The algorithm's `side_heads`, among the heads of the coalition's first population."""
         self.value_scale = first.value_scale
+        """The unit in which the coalition's first population gives its value."""
         self._shared: dict[Any, Any] = {}
 
     def once(self, name: Any, make: Callable[[], Shared]) -> Shared:
@@ -213,6 +224,7 @@ class Joint:
         return self._shared[name]
 
     def batch(self, population: int) -> Batch:
+        """One population's part of the minibatch."""
         return self.once((Batch, population), lambda: self._batch(population))
 
     def outputs(self, population: int) -> Outputs:
@@ -221,6 +233,7 @@ class Joint:
         return self.once((Outputs, population), lambda: source.outputs(obs))
 
     def rollout(self, population: int) -> Rollout:
+        """The rollout that a population's batch was drawn from."""
         return self._sources[population].rollout
 
     def rows(self, population: int) -> np.ndarray:

@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass
 class Gradient:
-    """The gradient of one population's loss, summed over `count` samples."""
+    """The gradient of one population's loss: a flat array `total`, summed over `count` samples."""
 
     total: np.ndarray
     count: int

@@ -13,18 +13,22 @@ _JOINED = np.iinfo(np.int64).min
 
 
 class Rollout:
-    """A growing table with one row per action, linked along lives. Nothing is padded.
+    """The experience of one group of agents: a table with a row per action, linked along lives.
 
-    `obs` holds what was seen, and `rollout[name]` these columns:
-        mask, state, choices, draws, log_prob, value, player    as at the time of acting
-        tick        counted from the start of the realm
-        place       the slot, counted over all worlds; it gives `world`, `slot`, `team` and `side`
-        reward      all that came before the life's next action
-        earlier     the life's discounted rewards before this row, for return scaling
-        following   the life's next row, or NOTHING
-        advantage   once the rollout is finished
-        closed      whether reward and following are final
+    `obs` holds what was seen, in its first `size` rows, and `rollout[name]` these columns:
+
+    - `mask`, `state`, `choices`, `draws`, `log_prob`, `value`, `player`: as at the time of acting
+    - `tick`: counted from the start of the realm
+    - `place`: the slot, counted over all worlds. It gives `world`, `slot`, `team` and `side`.
+    - `reward`: all that came before the life's next action
+    - `earlier`: the life's discounted rewards before this row, for return scaling
+    - `following`: the life's next row, or `NOTHING` (-1)
+    - `advantage`: for `Algorithm.keep` to fill
+    - `closed`: whether `reward` and `following` are final
+
     A last observation, after a truncation or at the end of a rollout, is a row that never closes.
+    Its value bootstraps the row before. Nothing is padded, and a row stores nothing about its
+    neighbours that does not follow from its place, tick and link.
     """
 
     def __init__(

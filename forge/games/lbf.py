@@ -268,7 +268,9 @@ class Foraging(World):
 
 
 class ForagingPolicy(ViewPolicy):
-    """Sees its own place, and of each food and player the level, the offset from itself, that
+    """A policy for Level-Based Foraging that sees foods and players relative to itself.
+
+    It gets its own place, and of each food and player the level, the offset from itself, that
     offset's signs, and whether it is one step away.
 
     A food that is gone or out of sight has level 0 and the first food's offset. Otherwise a team

@@ -298,9 +298,10 @@ def _aisles(rack_rows: int, rack_columns: int, length: int) -> np.ndarray:
 
 
 class WarehousePolicy(ViewPolicy):
-    """Sees the cells around it turned so that it faces up, and its place as waves.
+    """A policy for RWARE that sees the cells around it turned so that it faces up.
 
-    Of the other robots' headings it keeps the one straight ahead.
+    It gets its place as sines and cosines. Of the other robots' headings it keeps the one straight
+    ahead.
     """
 
     columns: Tensor

@@ -29,9 +29,21 @@ _ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
 class GeneralPolicy(Policy):
-    """Separate two-layer actor and critic, over flattened leaves, a CNN per image and a GRU.
+    """The default policy for any spaces: a separate actor and critic of two layers each.
 
-    With `encode_entities`, each list of entities gets an order-blind encoder.
+    With `recurrent` it has a GRU. Each image gets a CNN. An image is a uint8 Box up to 255 with
+    sides of 8 or more, or any Box with channels and sides of 32 or more.
+
+    With `encode_entities`, every entity of a list goes through the same two layers, and the policy
+    gets their maximum, mean and number. These are lists:
+
+    - A `Sequence`.
+    - A Box [rows, features] named `units`, beside `units_mask`, `units_present`, `units_valid` or a
+      lone `mask` [rows] that marks the rows in use. Any other name serves for `units`.
+    - Any other Box [rows, features] whose rows have equal bounds. Rows of zeros are padding.
+
+    The policy also gets the rows in their order if an action may point at one, and always for the
+    third kind, which may be a board or a stack of frames.
     """
 
     def __init__(

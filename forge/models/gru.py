@@ -1,4 +1,8 @@
-"""The default policies' GRU, which can take whole runs of steps in one call."""
+"""The default policies' GRU, which can take whole runs of steps in one call.
+
+It is no MinGRU, since on a CPU both are bound by their matrix products, and at equal numbers of
+parameters they cost the same.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

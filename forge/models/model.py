@@ -45,10 +45,15 @@ class Weights:
 
 
 class Model(Filters):
-    """Wraps a policy with its observation filter, its value scale, a device and a precision.
+    """A population's policy with its filters, heads and flat weights, as an algorithm sees it.
 
-    The parameters and floating-point buffers of the policy, and of an algorithm's `heads`, are
-    views of the one vector `flat`, so that weights and gradients travel as one array.
+    Call it as `model(obs, state, head=None)` for the `Outputs` of unfiltered observations. `policy`
+    and `heads` are the torch modules, `spec` their `Spec` and `device` where they are.
+    `value_scale` is the unit in which the policy gives its value, and `standardised(key, seen)`
+    puts one entry of an observation through the filter.
+
+    The parameters and floating-point buffers of the policy and the heads are views of the one
+    vector `flat`, so that weights and gradients travel as one array.
     """
 
     def __init__(

@@ -27,11 +27,14 @@ _SPACES = ("observation_space", "action_space")
 
 @dataclass(frozen=True)
 class Spec:
-    """What a policy is built from."""
+    """The spaces and sizes that a policy is built from."""
 
     observation_space: spaces.Space
+    """One agent's Gymnasium space, without its action mask."""
     action_space: spaces.Space
+    """One agent's Gymnasium space."""
     population: str = "0"
+    """The population's name."""
     critic_size: int = 0
     """Width of `Inputs.critic`; 0 without a centralised critic."""
     indices: int = 0
@@ -41,15 +44,21 @@ class Spec:
 
     @cached_property
     def observations(self) -> Layout:
+        """The layout of the observation space."""
         return Layout(self.observation_space)
 
     @cached_property
     def actions(self) -> ActionLayout:
+        """The layout of the action space.
+
+        It has `branches`, the number of choices of each discrete part; their sum `logits`; and the
+        `dimensions` of the Box parts.
+        """
         return ActionLayout(self.action_space)
 
     @cached_property
     def leaves(self) -> tuple[Leaf, ...]:
-        """The entries of `Inputs.obs`."""
+        """The entries of `Inputs.obs`, each with `key`, `shape`, `dtype`, `low` and `high`."""
         if not self.indices:
             return self.observations.leaves
         index = Layout(spaces.Dict({INDEX_KEY: spaces.Discrete(self.indices)}))
@@ -92,10 +101,15 @@ def spec_from_json(saved: dict[str, Any]) -> Spec:
 
 @dataclass
 class Inputs:
-    """One step of N agents."""
+    """What a policy gets: one step of N agents."""
 
     obs: dict[str, Tensor]
-    """[N, *shape] by leaf key; filtered leaves are float32, the others keep their dtype."""
+    """[N, ...] by key. Filtered entries are float32, and the others keep their dtype.
+
+    A plain space has the key "obs", and a nested one keys such as "sensors.0". A `Sequence` is [N,
+    max_items, 1 + features]: each row is a 1 and then the item's parts in sorted key order, with
+    categories one-hot. The rows after the last item are zero.
+    """
     state: Tensor
     """[N, state_size], zeros at birth."""
     critic: Tensor
@@ -104,7 +118,11 @@ class Inputs:
 
 @dataclass
 class TeamInputs(Inputs):
-    """What a policy with `by_team` gets: all of its agents of each side that act at a tick."""
+    """What a policy with `by_team` gets: `Inputs` for whole teams.
+
+    A team here is the agents of one side, in one world, that act at one tick and are played by this
+    population.
+    """
 
     team: Tensor
     """[N], counted from 0, and equal for the agents of one side in one world at one tick."""
@@ -142,12 +160,16 @@ class TeamInputs(Inputs):
 
 @dataclass
 class Outputs:
-    """A policy's outputs for N agents."""
+    """What a policy gives for N agents: action parameters and values."""
 
     params: Tensor
-    """[N, output_size]: every branch's logits, then the means, then the log deviations."""
+    """[N, output_size]: every branch's logits, then the means, then the log deviations.
+
+    Parts are in sorted key order. A Box action is drawn from a Gaussian whose -1..1 spans the
+    bounds, and is clipped to them.
+    """
     value: Tensor
-    """[N] or [N, 1]."""
+    """[N] or [N, 1]. A loss gets it in the rewards' own units."""
     state: Tensor | None = None
     """[N, state_size], from a recurrent policy."""
     extras: dict[str, Tensor] = field(default_factory=dict)
@@ -170,13 +192,19 @@ FastPass = Callable[[Table, np.ndarray, Sequence[int], bool], Passed]
 
 
 class Policy(nn.Module):
-    """Maps one step of a batch of agents to action parameters and values.
+    """The base of policies: a torch module from `Inputs` to `Outputs`.
 
-    Set `state_size` to be recurrent. Masking, sampling, resetting the state at birth and
-    training through time are done for you.
+    Masking, sampling, resetting the state at birth and training through time are done for you. A
+    class named in `--policy` is called with a `Spec`, and with those of `hidden`, `recurrent`,
+    `encode_entities` and `activation` that it has keywords for.
+
+    `fast_pass`, `fast_encode` and `can_unroll` are optional fast paths. A subclass of a default
+    policy keeps them unless it overrides `forward` or another method of its base. A layer that is
+    swapped or hooked is always called, by torch.
     """
 
     state_size: int = 0
+    """The width of its memory. Set it to be recurrent."""
     reads_raw: bool = False
     """Set it to get observations as they come, whatever `filter_observations` says."""
     by_team: bool = False
@@ -195,6 +223,7 @@ class Policy(nn.Module):
         _withdraw_fast_paths(type(self))  # again, since a decorator may have replaced a method
 
     def forward(self, inputs: Inputs) -> Outputs:
+        """The outputs for one step of N agents. It must not edit its inputs in place."""
         raise NotImplementedError
 
     # Optional fast paths. A subclass inherits them unless it overrides `forward`, or another method

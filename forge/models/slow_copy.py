@@ -6,7 +6,7 @@ from torch import nn
 
 
 def slow_copy(module: nn.Module) -> nn.Module:
-    """A frozen copy, for `follow`."""
+    """A frozen copy of a module, such as a target network, for `follow`."""
     slow = copy.deepcopy(module).requires_grad_(False)
     # Listed once, since walking two modules takes longer than moving their weights.
     vars(slow)["_trailing"] = list(zip(slow.parameters(), module.parameters(), strict=True))

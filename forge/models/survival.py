@@ -29,7 +29,11 @@ from forge.spaces import Table
 
 
 class SurvivalPolicy(Policy):
-    """Two symmetric layers shared by actor and critic, and with `recurrent` a GRU beside them."""
+    """The survival world's policy: two layers that actor and critic share.
+
+    Its weights are tied under the 8 turns and mirror images of the grid, except those for places on
+    the map. `hidden` is rounded up to a multiple of 8. With `recurrent` it has a GRU too.
+    """
 
     def __init__(self, spec: Spec, hidden: int = 64, recurrent: bool = False) -> None:
         super().__init__()

@@ -25,7 +25,7 @@ _AGE_LIMIT = 32
 
 
 class SurvivalEncoder(nn.Module):
-    """Turns the world's bytes into floats [N, size]. It has no parameters.
+    """Turns the survival world's observations into floats [N, size], without parameters.
 
     The 7 x 7 tiles around the agent are given one by one, and the whole view in blocks of 3 x 3.
     The agent's own values follow, then `columns` of each visible agent. Last come a variant's

@@ -38,7 +38,10 @@ class Decisions:
 
 
 class Agent:
-    """One agent: a policy with its filter, and the recurrent state of one life."""
+    """A loaded policy that acts for one agent, with its filter and the memory of one life.
+
+    It acts through its run's `Sword.act`, if the run overrides that.
+    """
 
     def __init__(self, player: Player, mask_key: bool, seed: int | None, index: int) -> None:
         self._model, self._algorithm, self._index = player.make_model(), player.algorithm, index
@@ -79,7 +82,7 @@ class Agent:
         """An action of the action space, for one observation as the environment gives it.
 
         `mask` has one entry per choice of each branch. By default it is the observation's
-        "action_mask", if there is one.
+        "action_mask", if there is one. Only this method advances the agent's memory.
         """
         legal = read_masks(self.spec, [observation], [mask], self._mask_key)
         table = self._table_of_one(observation)
@@ -213,10 +216,11 @@ def load(
     seed: int | None = None,
     trust: bool = False,
 ) -> Agent:
-    """One population of `RUN`, `RUN:best` or `RUN:UPDATE`, by index or name, on the CPU.
+    """Loads one population of `RUN`, `RUN:best` or `RUN:UPDATE` as an `Agent`, on the CPU.
 
-    It needs neither Ray nor the environment. Pass `config` again if the run's Trinity cannot
-    be imported. `seed` seeds the agent's actions. `trust` lets a run from elsewhere import code.
+    `population` is an index or a name. It needs neither Ray nor the environment. Pass `config`
+    again if the run's Trinity cannot be imported. `seed` seeds the agent's actions. `trust` lets a
+    run from elsewhere import code.
     """
     lineup = Lineup.open(run, trusting(config, trust))
     return agent_of(lineup, find_population(lineup, population, run), seed)

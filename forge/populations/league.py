@@ -1,4 +1,9 @@
-"""A bounded pool of frozen past selves and scripted baselines, with ratings."""
+"""A bounded pool of frozen past selves and scripted baselines, with ratings.
+
+Every `league_every` updates, the scores of that interval count as one match for Plackett-Luce
+ratings, and one seat of the pool is renewed. An opponent is drawn in proportion to 0.02 plus the
+square of its chance to outscore the learners. In a cooperative game that favours helpful partners.
+"""
 
 from dataclasses import dataclass
 from typing import Any

@@ -12,6 +12,8 @@ class Soap(torch.optim.Optimizer):
 
     The bases are renewed after `every` steps. An axis longer than `longest` keeps its own, since
     a basis costs the square of its length. So does a vector's.
+
+    They come from an eigendecomposition, where the paper's come from power iteration.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """TensorBoard's event files.
 
-The tensorboard package's own writer is slow to import and checksums byte by byte in Python, so
-only its protos are used. experiments/metrics_cost.py compares the two.
+The tensorboard package's own writer is slow to import and checksums byte by byte in Python, so only
+its protos are used.
 """
 
 import functools

@@ -2,6 +2,9 @@
 
 A tracker opens the service's run of an `identity`, or makes it. The service already has the rows
 before its `next_step` agent-steps.
+
+Offline, W&B's newest folder has the whole run. In MLflow a setting that a resume changed becomes
+the tag `resumed.NAME`, and the tag `name/SERIES` has the name of a metric that MLflow refused.
 """
 
 import fcntl

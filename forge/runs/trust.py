@@ -1,4 +1,8 @@
-"""Reads a run's config, if the code that it names may be imported. See docs/guides/runs.md."""
+"""Reads a run's config, if the code that it names may be imported. See docs/guides/runs.md.
+
+A run from elsewhere is told apart by its signature and by where its code lies. Anybody can
+recompute a checksum, and a signature alone would question every copied project.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,16 @@
-"""Tells the code that any run may name from the code that needs trust."""
+"""Tells the code that any run may name from the code that needs trust.
+
+Any run may name these:
+
+- Forge's configs, roles, algorithms, policies, worlds and baselines, and torch's optimisers and
+  layers.
+- An installed environment, by name or as a class or `env` function of a package that requires
+  Gymnasium or PettingZoo. No text in `env_kwargs` may look like an import path.
+- Modules that the program has imported, other than installed packages.
+- What the files of the project in the working directory define, not what they import. A file must
+  be as the run recorded it, or else mention Forge, torch or a package of games. Nothing in the
+  run's folder counts, and in the project's folder that holds the run only what git tracks.
+"""
 
 import functools
 import importlib.metadata

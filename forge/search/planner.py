@@ -17,7 +17,7 @@ _BOX_DEFAULTS = {"walkers": 64, "epochs": 200, "keep_best": True}
 
 
 class Plan(NamedTuple):
-    """What was played, what it earned, and the state that it led to."""
+    """The result of `plan`: the `actions` played, their `reward`, and the final `state`."""
 
     actions: list[Any]
     reward: float
@@ -25,7 +25,14 @@ class Plan(NamedTuple):
 
 
 def plan(pool: Pool, ticks: int | None = None, seed: int = 0, **settings: Any) -> Plan:
-    """Play on from the pool's current state, until an end or for `ticks` actions."""
+    """Plays from a pool's current state by searching before every move, for up to `ticks` actions.
+
+    Other keywords are those of `Search`. It plays the survivors' most common first action, or their
+    mean for continuous actions. If none survives, or a walker that ended earned more than all that
+    did, it follows the best ended walker, since an end can be the goal.
+
+    Stepping an equal pool through the actions, from the same seed, gives the same reward.
+    """
     ticks = TICKS.__get__(pool.recipe.config) if ticks is None else TICKS.read("ticks", ticks)
     actions: list[Any] = []
     reward, played = 0.0, None
@@ -48,10 +55,10 @@ def minimize(
     ray: str | None = None,
     **settings: Any,
 ) -> tuple[np.ndarray, float]:
-    """The best point [size] found in a box, and its value.
+    """Minimises a function within a box by swarm search, and gives the best point and its value.
 
     `function` takes points [walkers, size] and gives values [walkers]. A walker dies where the
-    value is not finite.
+    value is not finite. Other keywords are those of `Search`.
     """
     problem, config = BoxProblem(function, low, high), Config(use_preset=False)
     read = read_settings(_BOX_DEFAULTS | settings, config)

@@ -19,7 +19,12 @@ Args = TypeVarTuple("Args")
 
 
 class Steps(NamedTuple):
-    """The results of `Pool.step_batch`, in the order of its actions."""
+    """The results of `Pool.step_batch`, in the order of its actions.
+
+    Each item has its entry in `states`, `observations`, `rewards`, `terminated`, `truncated`,
+    `infos` and `ticks`. The observation at an end is the life's last, never a newborn's. Where an
+    environment gives none for a termination, it is the one before.
+    """
 
     states: list[State] | None
     observations: list[Any]
@@ -33,11 +38,17 @@ class Steps(NamedTuple):
 
 
 class Pool(Closing):
-    """Copies of an environment that step from saved states.
+    """Copies of an environment that step from saved states, in parallel.
 
-    `env` is any form that a config takes, or a Config; other keywords are config fields.
-    With `others` (random, forager or a RUN) an action steers one `agent` and they play the rest.
-    `ray` is local, default or remote; None uses Ray only for more than one worker.
+    `env` is any form that a config takes, or a Config, and other keywords are config fields. `ray`
+    is local, default or remote, and None uses Ray only for more than one worker.
+
+    With several agents, an action is a list or a dict with one for each of `agents`, and the end is
+    the episode's. With `others` (random, forager or a RUN), an action steers one `agent` until its
+    life ends, and they play the rest. An action of None then leaves the move to them.
+
+    A state from a pool with another environment, keywords or players is refused. Settings hidden
+    inside a function escape that check, so pass them as `env_kwargs`.
     """
 
     def __init__(

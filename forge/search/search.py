@@ -99,9 +99,17 @@ class Swarms(Closing):
 
 
 class Search(Swarms):
-    """Swarm search in a pool's environment. Other keywords are the settings in `SEARCH`.
+    """A swarm search in a pool's environment, by Fractal Monte Carlo.
 
-    A lone swarm steps on the pool's workers. Several are actors, each with a copy of its own.
+    Other keywords are the settings that `forge plan --help` lists, such as `walkers` and `epochs`.
+    In each iteration every walker plays a random legal action. Its fitness is its rescaled reward
+    times its rescaled distance to another walker. It then becomes a copy of a living companion with
+    the probability (companion's fitness - own) / own, and a dead walker always does.
+
+    After `run`, `outcome` is "reward", "epochs", "truncated" or "dead".
+
+    A lone swarm steps on the pool's workers. Several are actors, which trade walkers through a
+    parameter server without waiting. So only a lone swarm or `ray="local"` repeats exactly.
     """
 
     def __init__(self, pool: Pool, seed: int = 0, **settings: Any) -> None:

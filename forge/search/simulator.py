@@ -21,7 +21,10 @@ from forge.spaces import ActionLayout
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A moment of an environment. Stepping from it leaves it as it is."""
+    """A saved moment of an environment, with its `observation`, `terminated` and `truncated`.
+
+    Stepping from it leaves it as it is.
+    """
 
     _identity: str
     """Which environment it belongs to."""

@@ -13,7 +13,10 @@ from forge.search.simulator import same
 
 @dataclass(frozen=True, eq=False)
 class Walker:
-    """One path from the search's start. It never changes, so a copy is the same object."""
+    """One path of a search: its `actions`, their `reward`, and the `state` that they led to.
+
+    It never changes, so a copy is the same object.
+    """
 
     state: Any = field(repr=False)
     """A pool's State, or a point of a box."""

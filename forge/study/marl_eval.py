@@ -1,4 +1,9 @@
-"""A comparison in the raw form that marl-eval (Gorsane et al., 2022) reads."""
+"""A comparison in the raw form that marl-eval (Gorsane et al., 2022) reads.
+
+Each method has the same number of runs, and each run up to 20 even steps, counted in environment
+steps. A step holds the mean since the step before, and `absolute_metrics` the final value, not a
+separate evaluation. marl-eval always takes higher for better.
+"""
 
 from typing import Any
 

@@ -2,6 +2,8 @@
 
 A statistic takes an array of scores [..., runs] per task, and gives [...]. Tasks count equally,
 even with unequal numbers of runs. With equal numbers the results are rliable's.
+
+rliable itself would bring pandas, statsmodels and seaborn.
 """
 
 import itertools

@@ -18,7 +18,7 @@ CLEAR_EVERY = 32
 
 
 class Blacksmith(Role, Closing):
-    """Base of the runners `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
+    """The base of `Native` and `VecEnv`. Use one in a `with` block, or `close` it."""
 
     for_subclasses: ClassVar[tuple[str, ...]] = "close", "render", "clear_buffers"
 

@@ -65,7 +65,10 @@ def supervised(run: Callable[["Native"], Metrics]) -> Callable[["Native"], Metri
 
 
 class Native(Blacksmith):
-    """Trains a config's populations. `pantheon` holds the weights, `run_dir` is the folder."""
+    """The trainer. Use it in a `with` block.
+
+    `pantheon` holds the weights and counters, and `run_dir` is the run's folder.
+    """
 
     for_subclasses = "run", "train", "step", "call_envs", "evaluate", "save", "pantheon", "run_dir"
 
@@ -107,7 +110,7 @@ class Native(Blacksmith):
 
     @supervised
     def run(self) -> Metrics:
-        """One update. Gives its metrics, which also go to the run folder."""
+        """Train for one update, and give its metrics, which also go to the run folder."""
         pantheon, realms = self.pantheon, self.realms
         report = realms.collect()
         for round in pantheon.plan_rounds(report):

@@ -44,7 +44,7 @@ def check_own_code(
             raise UsageError(
                 f"{type(model.policy).__name__} gives other params from inputs.actions than it "
                 "chose with, so the gradients would be wrong. Let a row's params depend only on "
-                "the actions that were chosen before its own (docs/guides/extending.md)."
+                "the actions that were chosen before its own (docs/guides/policies.md)."
             )
 
 
@@ -169,5 +169,5 @@ def _refuse_mixing(model: Model) -> None:
         raise UsageError(
             f"In {type(model.policy).__name__}, one agent's outputs depend on unrelated rows of "
             "the batch. Those differ between acting and learning, so the gradients would be wrong. "
-            f"{way} only rows with the same inputs.team (docs/guides/extending.md)."
+            f"{way} only rows with the same inputs.team (docs/guides/policies.md)."
         )

@@ -1,4 +1,8 @@
-"""Opens the runs that `partners` names, and keeps a copy of each in the run's folder."""
+"""Opens the runs that `partners` names, and keeps a copy of each in the run's folder.
+
+A resume then cannot take other weights, and the code that opens any run vets and upgrades the
+copies. To take a partner's newer weights, name it with another word, such as RUN:latest.
+"""
 
 import dataclasses
 import hashlib

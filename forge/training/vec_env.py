@@ -73,11 +73,12 @@ class VecEnvRealm:
 
 
 class VecEnv(Blacksmith):
-    """All realms' slots as arrays with one row per slot, in the order of `forge.Env`.
+    """Steps environments on Forge's workers, for a training loop of your own.
 
-    Observations and actions are one array for a plain space, and a dict by leaf key for a nested
-    one. Where teams have different spaces, they are dicts of those by team name, each with a row
-    for every slot. `team` [slots] indexes `teams`.
+    Arrays have one row for each of the `slots`, in the order of `forge.Env`. Observations and
+    actions are one array for a plain space, and a dict by leaf key for a nested one. Where teams
+    have different spaces, they are dicts of those by team name, each with a row for every slot.
+    `team` [slots] indexes `teams`.
     """
 
     for_subclasses = "reset", "step", "send", "recv", "teams", "team", "slots"
@@ -111,7 +112,7 @@ class VecEnv(Blacksmith):
         self._sent: list[Call] | None = None
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict[str, Any]]:
-        """Start the environments. Gives the observations and the infos."""
+        """Start the environments, and give observations and infos. Only once if persistent."""
         refuse_closed(self)
         if self._resets and self._probe.persistent:
             raise UsageError(

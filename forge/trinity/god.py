@@ -31,10 +31,11 @@ Steer = Callable[[list[Table]], None]
 
 
 class God(Role):
-    """Runs a batch of worlds. Override `assign`.
+    """The role that steps a batch of worlds, and assigns each new life to a population.
 
-    `config` is the run's config, `env` the environment, `populations` their names, and
-    `generator` a numpy generator that is saved with the run.
+    `config` is the run's config, `env` the environment, `populations` their names, and `generator`
+    a numpy generator that is saved with the run. The God draws the sampling noise, so that sharded
+    Swords choose the same actions as a single one.
     """
 
     for_subclasses = "assign", "env", "populations", "generator"

@@ -74,27 +74,34 @@ class View:
 
 @dataclass
 class Turn:
-    """The N agents of one group that act now, sorted by population. `Sword.act` takes it."""
+    """What `Sword.act` gets: arrays for the N agents with equal spaces that act now."""
 
     obs: Table
+    """Unfiltered, [N, ...] by key."""
     mask: np.ndarray
+    """[N, logits], the legal choices."""
     population: np.ndarray
+    """[N], ascending. League opponents and perturbed copies come after the populations."""
     state: np.ndarray
+    """[N, the largest state_size], the recurrent states."""
     noise: np.ndarray | None
     """Uniform draws [N, width]; None asks for the likeliest actions."""
 
 
 @dataclass
 class Choice:
-    """What `Sword.act` gives. The rollout records it, and the environment gets the actions."""
+    """What `Sword.act` gives: the actions, with their log-probabilities and values."""
 
     choices: np.ndarray
     """[N, branches], counted from 0."""
     draws: np.ndarray
     """[N, dimensions], where -1..1 spans a bounded Box."""
     log_prob: np.ndarray
+    """[N]. If you alter the actions, set it to match."""
     value: np.ndarray
+    """[N], in the rewards' own units."""
     state: np.ndarray
+    """The next recurrent states."""
 
 
 @dataclass

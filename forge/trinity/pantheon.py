@@ -45,7 +45,7 @@ class Steps(Protocol):
 
 
 class Pantheon(Role):
-    """Aggregates gradients per population and steps its weights. Override `step`.
+    """The role that owns the weights and optimisers, and applies the summed gradients.
 
     `config` is the run's config. `updates` and `agent_steps` count across resumes.
     """

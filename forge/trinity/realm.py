@@ -119,7 +119,7 @@ class Realm(Protocol):
 
 
 class NativeRealm(Realm):
-    """Plays rollouts and computes their gradients, so that no rollout has to travel."""
+    """A worker with a batch of worlds, which plays rollouts and computes their gradients."""
 
     def __init__(self, realm_spec: RealmSpec, world_range: WorldRange) -> None:
         self._config = config = realm_spec.config

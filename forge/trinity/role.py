@@ -34,7 +34,12 @@ _RESERVED = {
 
 
 class Role:
-    """Base of the roles. What they `log` is averaged over the update and over processes."""
+    """The base of the roles, which each have the run's `config`, a saved `state` and a `log`.
+
+    What they log is averaged over the update and over processes. After a change of layout, a God or
+    Sword gets the `state` of the one that had its first world. A Sword that overrides `act` has the
+    first Sword's `state` outside training too, where the other roles start empty.
+    """
 
     for_subclasses: ClassVar[tuple[str, ...]] = "config", "state", "log"
     """The names that a user's subclass may define or assign. Each role adds its own.

@@ -44,9 +44,10 @@ Moves = list[tuple[int, np.ndarray, Table]]
 
 
 class Sword(Role):
-    """Holds copies of the policies. Override `act`, `loss` or `gradients`.
+    """The role that runs the policies, records rollouts and computes gradients.
 
-    `config` is the run's config, and `models[population].policy` a population's torch module.
+    `config` is the run's config, and `models` has each population's `Model`. An override holds in
+    every topology.
     """
 
     for_subclasses = "act", "loss", "gradients", "models"

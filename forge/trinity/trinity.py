@@ -19,7 +19,10 @@ _NETWORK = "hidden", "recurrent", "encode_entities", "activation"
 
 
 class Trinity:
-    """Subclass it to swap the policy or a role; roles can also be passed as keywords."""
+    """Names a run's `pantheon`, `god` and `sword` classes, and builds its policies.
+
+    Subclass it, or pass the roles as keywords. `--policy` goes before its `build_policy`.
+    """
 
     for_subclasses = "pantheon", "god", "sword", "build_policy"
     pantheon: type[Pantheon] = Pantheon

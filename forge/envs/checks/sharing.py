@@ -1,4 +1,10 @@
-"""Whether two copies of an environment can be in one process."""
+"""Whether two copies of an environment can be in one process.
+
+Copies may share the global generators, and any that the game, its class or that class's module
+holds. The trial seeds those, since a game that does not repeat itself could share state unnoticed.
+It misses state that shows only after its few steps, and the inside of a vector environment that is
+not made of single games.
+"""
 
 import contextlib
 import ctypes

@@ -29,10 +29,35 @@ _TRIAL_SLOTS, _TRIAL_TICKS = 256, (1000, 10_000)
 
 
 class World(Env):
-    """An `Env` made from the rules of one world. docs/guides/compiled-worlds.md teaches it.
+    """The base of compiled worlds: an `Env` made from the rules of one world.
 
-    A subclass calls `super().__init__(teams, worlds)` and then `declare`. The first reset
-    compiles the rules, or loads them from the disk cache.
+    A subclass calls `super().__init__(teams, worlds)` and then `declare`. The first reset compiles
+    the rules, or loads them from the disk cache. docs/guides/compiled-worlds.md teaches it.
+
+    Besides what was declared, the rules' argument `w` has these members. `agent` is a slot of the
+    world, counted from 0, team by team.
+
+    - `w.agents`, `w.team[agent]`, `w.side[agent]`: the number of slots, and a slot's team and side.
+    - `w.ticks`: ticks in this episode. It is 0 in `reset`, and 1 in the first `tick`.
+    - `w.alive[agent]`: change it with `w.kill(agent)` and `w.spawn(agent)`.
+    - `w.action[agent]`: a value of the action space. It means nothing for the dead.
+    - `w.reward[agent]`: 0 at the start of each tick. A dead agent's goes to its last action.
+    - `w.shaping[agent]`: the same, for a hint that only learning sees.
+    - `w.pay_side(side, reward)`: pays every member in full, also one that died in this episode. The
+      side's return counts it once. The rules keep the world's own sides under any `--sides`.
+    - `w.obs[agent]`, `w.mask[agent, choice]`: zeros and True before each `observe`. The branches of
+      a MultiDiscrete lie side by side.
+    - `w.end()`: ends the episode after this tick.
+    - `w.random()`, `w.randrange(n)`, `w.uniform(a, b)`, `w.gauss(mean, deviation)`,
+      `w.shuffle(array)`: the world's own generator, in `reset` and `tick`.
+    - `w.window(out, grid, row, column, outside=0)`: fills `out` with the cells around one.
+
+    A Dict space adds its key, as in `w.obs.tiles[agent]`. Where teams have different spaces, the
+    team's name comes first, as in `w.obs.wolf[agent]`.
+
+    Globals are frozen when the rules compile, and the items of a global table must have one type. A
+    subclass may override `step`, and then runs on the CPU only. Forge's own worlds run unchecked,
+    and any subclass of one is checked throughout.
     """
 
     compiled = True
@@ -66,20 +91,22 @@ class World(Env):
     ) -> dict[str, np.ndarray]:
         """Give the rules, and the attributes of their argument `w`. A later call adds or replaces.
 
-        reset(w)            starts an episode
-        tick(w)             plays `w.action`, and writes `w.reward`
-        observe(w, agent)   writes `w.obs[agent]`; or observe(w) writes every agent's
-        survey(w)           runs once before the agents observe
-        constants           numbers and arrays that all worlds share
-        state               one world's numbers and arrays, as they are before the first reset
-        scratch             the same, but not saved, and open to `survey` and `observe`
-        infos               names of figures per life, written to `w.info.NAME[agent]`
-        episode_infos       names of figures per episode, kept in `w.episode.NAME`
-        global_state        the size of `w.global_state`, which a centralised critic sees
-        time_limit          the ticks after which an episode is truncated
+        - `reset(w)` starts an episode, with every agent alive.
+        - `tick(w)` plays `w.action`, and writes `w.reward`.
+        - `observe(w, agent)` writes `w.obs[agent]` and its mask, for the dead too. Or `observe(w)`
+          writes every agent's.
+        - `survey(w)` runs once before the agents observe, to fill `scratch` or `w.global_state`.
+        - `constants` are numbers and arrays that all worlds share.
+        - `state` has one world's numbers and arrays, as they are before the first reset. A
+          structured array gives records, as in `w.bodies[i].food`.
+        - `scratch` is the same, but not saved, and open to `survey` and `observe`.
+        - `infos` names figures per life, written to `w.info.NAME[agent]` as that life ends.
+        - `episode_infos` names figures per episode, kept in `w.episode.NAME`, which starts at 0.
+        - `global_state` is the size of `w.global_state`, which a centralised critic sees.
+        - `time_limit` is the ticks after which an episode is truncated.
 
-        It returns the arrays that it made, those of `state` and `scratch` as [worlds, ...].
-        Between steps, writing into a constant's array changes it, without compiling.
+        It returns the arrays that it made, those of `state` and `scratch` as [worlds, ...]. Between
+        steps, writing into a constant's array changes it, without compiling.
         """
         if not hasattr(self, "_declaration"):
             raise EnvError(f"{type(self).__name__} must call super().__init__ before declare.")
@@ -193,7 +220,10 @@ class World(Env):
         return tensors.OnCuda(self, self._declaration, device)
 
     def to_pettingzoo(self, render_mode: str | None = None) -> Any:
-        """This world, which must be the only one, as a `pettingzoo.ParallelEnv`."""
+        """This world, which must be the only one, as a `pettingzoo.ParallelEnv`.
+
+        PettingZoo has no way to pay the dead, so only the living get their side's reward there.
+        """
         from forge.envs.compiled.parallel import ParallelWorld
 
         view = ParallelWorld(self, render_mode=render_mode)

@@ -11,11 +11,12 @@ STAY, UNREACHED = 0, -1
 
 
 def forager(obs: Table, mask: np.ndarray, rng: np.random.Generator) -> Table:
-    """Actions for a batch of observations [rows, ...] and masks [rows, logits].
+    """The scripted baseline, which walks to the nearest food or water.
 
-    It walks the shortest safe path in its view to a forest when food is not above water, and
-    otherwise to a tile beside water. With no such path it takes a random safe step. It never
-    attacks; the mask's width tells it which action space to answer in.
+    It gives actions for a batch of observations [rows, ...] and masks [rows, logits]. It walks the
+    shortest safe path in its view to a forest when food is not above water, and otherwise to a tile
+    beside water. With no such path it takes a random safe step. It never attacks; the mask's width
+    tells it which action space to answer in.
     """
     if "tiles" not in obs or "own" not in obs:
         raise UsageError("The forager plays only the survival world. Use random here.")

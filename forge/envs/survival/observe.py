@@ -98,7 +98,10 @@ def _file_agents(w: Any) -> None:
 
 
 def observe(w: Any, slot: int) -> None:
-    """Write one agent's `tiles`, `crowd`, `others` and mask, after the survey."""
+    """The survival world's rule for an observation, which a variant's own `observe` calls.
+
+    It writes one agent's `tiles`, `crowd`, `others` and mask, after the survey.
+    """
     body, alive, seen = w.bodies[slot], w.alive[slot], w.seen
     row, column = body.row + w.radius, body.column + w.radius
     _find_nearest(w, slot)

@@ -12,10 +12,12 @@ def parallel_env(
     render_mode: str | None = None,
     **settings: Any,
 ) -> ParallelWorld:
-    """One world, with the `settings` of `Survival` and `Rules`.
+    """One survival world as a PettingZoo ParallelEnv, with masks in its infos.
 
-    Each life has a fresh id, "team_member_life". With `fixed_agents`, an agent is a slot,
-    "team_member". One without an action stays where it is.
+    `settings` are the keywords of `Survival`, and `max_cycles` truncates every agent. Each life has
+    a fresh id, "team_member_life", so there is no `possible_agents`. With `fixed_agents`, an agent
+    is a slot, "team_member", whose deaths show only in its reward and info. One without an action
+    stays where it is.
     """
     world = Survival(**settings)
     env = ParallelWorld(world, max_cycles, fixed_agents, render_mode, any_action=True)

@@ -23,55 +23,92 @@ def _rule(default: Any, low: float | None = 0, high: float | None = LARGEST) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """The world's settings; docs/guides/survival.md explains each. A UsageError names a bad one."""
+    """The survival world's rules, which are the keywords of its `--env-kwargs`."""
 
     # Map
     size: int = _rule(80, low=1, high=LARGEST_MAP)
+    """Side of the map, with its border and ring."""
     border: int = _rule(9)
+    """Width of the lava."""
     ring: int = _rule(1, low=1)
+    """Width of the grass where agents are born."""
     octaves: int = _rule(8, low=1, high=16)
+    """Layers of the terrain's ridged gradient noise."""
     frequency: float = _rule(0.2, low=0.001, high=10)
+    """The first layer's frequency, per tile."""
     lacunarity: float = _rule(2.0, low=1, high=4)
+    """Factor on the frequency from one layer to the next."""
     gain: float = _rule(0.5, high=1)
+    """Factor on the amplitude from one layer to the next."""
     water_below: float = _rule(0.3, high=1)
+    """Heights below this share of the highest are water."""
     grass_below: float = _rule(0.57, high=1)
+    """Heights from there up to this share are grass."""
     forest_below: float = _rule(0.715, high=1)
+    """Heights from there up to this share are forest, and the rest is stone."""
     map: Any = field(default=None, repr=False)
-    """Rows of materials that replace the generated map. Kept as nested tuples."""
+    """Rows of the tile codes in `forge.survival_layout`, which replace the generated map. Any
+    rectangle serves. It gets no border, and its ring is the walkable tiles nearest to its edge."""
 
     # Resources
     forest_food: int = _rule(5)
+    """Food from a forest."""
     drink: int = _rule(5)
+    """Water per tick on the four tiles beside water, which never runs dry."""
     regrowth: float = _rule(0.025, high=1)
+    """Chance per tick that scrub becomes forest."""
 
     # Agents
     max_health: int = _rule(10, low=1)
+    """Health at birth, and its cap."""
     max_food: int = _rule(32, low=1)
+    """Food at birth, and its cap."""
     max_water: int = _rule(32, low=1)
+    """Water at birth, and its cap."""
     hunger: int = _rule(1)
+    """Food used per tick."""
     thirst: int = _rule(1)
+    """Water used per tick."""
     healing: int = _rule(1)
+    """Health gained per tick when well supplied."""
     heal_above: float = _rule(0.5, high=1)
+    """The share of both caps above which an agent is well supplied."""
     empty_damage: int = _rule(1)
+    """Health lost per tick for each empty store."""
     births_per_tick: int | None = _rule(None, low=1, high=2**31)
+    """Most births per tick and at reset. None refills every slot, and Neural MMO has 1."""
 
     # Combat
     melee_range: int = _rule(1)
+    """Reach of melee attacks. No style reaches beyond the view."""
     melee_damage: int = _rule(10)
+    """Damage of melee attacks."""
     ranged_range: int = _rule(2)
+    """Reach of ranged attacks."""
     ranged_damage: int = _rule(2)
+    """Damage of ranged attacks."""
     mage_range: int = _rule(3)
+    """Reach of mage attacks."""
     mage_damage: int = _rule(1)
+    """Damage of mage attacks."""
     freeze: int = _rule(2)
+    """Moves that a mage hit blocks, starting with that tick's."""
     immunity: int = _rule(15)
+    """The age from which an agent can be hit."""
     auto_target: bool = _rule(False)
+    """Aim at the agent with the least health among those in range that can be hit."""
 
     # Observation and reward
     view: int = _rule(15, low=3, high=255)
+    """Side of the square that an agent sees. It must be odd."""
     visible: int = _rule(8, low=1, high=254)
+    """Agents that an observation lists."""
     max_shown_age: int = _rule(255, low=1)
+    """Observed ages stop here, which keeps their bound useful for scaling."""
     death_reward: float = _rule(-1.0, low=None, high=None)
+    """Reward for the tick of death."""
     alive_reward: float = _rule(0.0, low=None, high=None)
+    """Reward for each tick survived."""
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():

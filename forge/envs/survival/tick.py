@@ -38,7 +38,10 @@ def reset(w: Any) -> None:
 
 
 def tick(w: Any) -> None:
-    """Attacks, moves, foraging, upkeep, deaths, regrowth and births."""
+    """The survival world's rule for a tick, which a variant's own `tick` calls.
+
+    It plays attacks, moves, foraging, upkeep, deaths, regrowth and births.
+    """
     # Whoever comes first in this draw wins a contested forest or a victim's last food.
     w.shuffle(w.order)
     for slot in range(w.agents):

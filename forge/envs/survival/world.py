@@ -24,11 +24,25 @@ _CHANGED = "changed/"
 
 
 class Survival(World):
-    """Many worlds that never reset. Other keywords are fields of `Rules`.
+    """The survival world, as a batch of maps that never reset.
 
-    `team_sizes` gives each team's slots, in place of `agents` and `populations`. With
-    `random_cap`, each world draws at reset how many agents it holds at once.
-    Construction compiles nothing and draws no map.
+    `team_sizes` gives each team's slots, in place of `agents` and `populations`. With `random_cap`,
+    each world draws at reset how many agents it holds at once. Other keywords are fields of
+    `Rules`. Construction compiles nothing and draws no map.
+
+    Agents are born on a ring of grass inside the lava, and a tile holds any number of them.
+    Distances are Chebyshev distances. A tick has these phases:
+
+    - Attacks land together, from the places that the agents saw. A hit also takes as much food and
+      water as its damage. Allies can be hit.
+    - Agents move, unless they are blocked or frozen.
+    - They eat and drink. A forest feeds one agent, hungry or not, and becomes scrub.
+    - They heal, and then grow hungry and thirsty.
+    - Deaths, regrowth and births follow.
+
+    A seeded draw settles each contest, so no slot, age or team is favoured. A death sets one of the
+    infos `death/starved`, `death/thirst`, `death/lava` and `death/killed`. The mask rules out moves
+    into water or stone, and targets in empty rows. Lava is legal.
     """
 
     persistent = True
@@ -113,7 +127,10 @@ class Survival(World):
         return made
 
     def set_rules(self, **changes: Any) -> None:
-        """Change some rules in all worlds, from the next tick on. Lives and maps go on."""
+        """Change some rules in all worlds, from the next tick on. Lives and maps go on.
+
+        Rules that shape the map or the spaces are refused.
+        """
         self.rules = changed_rules(self.rules, changes)
         numbers = as_constants(self.rules)
         for name in changes:

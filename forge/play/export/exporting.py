@@ -40,10 +40,35 @@ def export_policy(
     mask: bool | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
-    """Write a population of a RUN to `out`, an .onnx or .pt2 file, and describe that file.
+    """Writes one population's policy to an .onnx or .pt2 file that runs without Forge.
 
-    `population`, `config` and `trust` are as for `load`. `mask` says whether the file takes one:
-    by default it does if the environment gives masks. An error leaves `out` as it was.
+    `population`, `config` and `trust` are as for `load`. `mask` says whether the file takes one: by
+    default it does if the environment gives masks. A file of the survival world suits one map size.
+    An error leaves `out` as it was.
+
+    The file takes these inputs, whose first axis is the batch. With `by_team`, a batch is one team.
+
+    - `obs`, or one input for each key of a Dict or Tuple, such as `sensors.0`, in the space's
+      dtype. A key that clashes gets `obs.` in front. A `Sequence` is as in `Inputs.obs`.
+    - `mask`: true where legal, with all branches side by side and two for each MultiBinary switch.
+    - `state`: zeros at birth, and then that agent's last `next_state`.
+    - `agent_index`: the agent's place among the environment's agents, team by team.
+
+    It gives these outputs. A .pt2 file maps a dict of tensors to another, by the same names.
+
+    - `action`, or `action.KEY` for each part: the likeliest legal action.
+    - `logits`: -1e30 where illegal. Draw from each branch's softmax for a mixed strategy.
+    - `mean`: a Gaussian's mean, before any tanh and the scaling.
+    - `value`: unreliable with a centralised critic, which gets zeros for what one agent cannot see.
+    - `next_state`.
+
+    The file does not check its inputs. Its metadata `forge.json` has the population, the algorithm,
+    the spaces, what a batch is, and Forge's version.
+
+    Before it is written, it must agree with the loaded agent to 1 part in 10,000 on 50 to 500 ticks
+    of play, and choose the same actions except in ties. The result has `file`, `bytes`,
+    `population`, `populations`, `batch`, `inputs`, `outputs`, `checked`, `largest_error` and
+    `ties`.
     """
     path = Path(out).expanduser()
     write = writer_of(path)

@@ -23,7 +23,7 @@ class _OneTeam(TeamInputs):
 
 
 class Graph(nn.Module):
-    """From a dict of inputs to a dict of outputs. docs/guides/deployment.md lists both."""
+    """From a dict of inputs to a dict of outputs. `export_policy` lists both."""
 
     def __init__(self, player: Player, masked: bool) -> None:
         super().__init__()
