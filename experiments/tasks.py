@@ -1,4 +1,4 @@
-"""The tuned configs for Gymnasium and PettingZoo tasks, over 3 seeds, with their curves."""
+"""The tuned configs for Gymnasium and PettingZoo tasks, over 3 seeds: do they still learn?"""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,6 @@ from forge.envs.source import EnvSource
 from forge.play.lineup import Lineup
 from forge.play.match import Match
 from forge.populations.players import scripted
-from forge.runs.metrics import read_metrics
 
 SEEDS = range(3)
 
@@ -88,34 +87,5 @@ def train(task: str) -> None:
             show(f"{task} seed {seed}", **judge(smith.run_dir), **spent)
 
 
-def curves() -> None:
-    """Draw docs/images/tasks.png from each task's latest runs."""
-    from matplotlib.figure import Figure
-
-    drawn = {
-        "cartpole": "score",
-        "pendulum": "score",
-        "spread": "score",
-        "battle": "score",
-        "tictactoe": "lifetime",
-    }
-    figure = Figure(figsize=(13, 2.6), layout="constrained")
-    for axes, (task, key) in zip(figure.subplots(1, len(drawn)), drawn.items(), strict=True):
-        for seed in SEEDS:
-            lines = read_metrics(max(Path("runs", "experiments").glob(f"{task}-{seed}-*")))
-            points = [
-                (line["agent_steps"] / 1000, line[key])
-                for line in lines
-                if line["score"] is not None
-            ]
-            axes.plot(*zip(*points, strict=True), linewidth=1)
-        axes.set(
-            title=task, xlabel="thousand agent-steps", ylabel="return" if key == "score" else key
-        )
-    figure.savefig("docs/images/tasks.png", dpi=80)
-
-
 if __name__ == "__main__":
-    run_parts(
-        __doc__, {**{task: functools.partial(train, task) for task in TASKS}, "curves": curves}
-    )
+    run_parts(__doc__, {task: functools.partial(train, task) for task in TASKS})
