@@ -1,87 +1,77 @@
-"""Write docs/reference/config.md from the fields of `forge.Config`.
+"""Write docs/reference/config.md from the fields of `forge.Config` and the algorithms' settings.
 
-Run `python experiments/config_reference.py` after changing a field. A test checks the page.
+Run `python experiments/config_reference.py` after changing one. A test checks the page.
 """
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
-from forge.config import Config, Setting
+from forge.config import Config, Setting, algorithm_class
+from forge.config.preset import ALGORITHMS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/reference/config.md"
 
 INTRODUCTION = """\
-# Configuration
+# Settings
 
 <!-- Written by experiments/config_reference.py from forge/config/fields.py. -->
 
-Set a field in a subclass of `forge.Config`, as a keyword, or as a flag (`run_dir` is `--run-dir`).
-Keywords and flags override the class.
+Each setting is an attribute of a [config](../guides/training.md#configs), a keyword, and a flag:
+`run_dir` is `--run-dir`. The [glossary](../start/glossary.md) defines the terms, and "the built-in
+world" is the [survival world](../guides/survival.md).
 
-```python
-from forge import Config
-
-
-class Small(Config):
-    agents = 32  # an override needs no annotation
-    heads: int = 4  # an annotated new name is a field of your own, and a flag
-```
-
-```sh
-forge train --config path/file.py:Small --steps 5M --heads 8 --env-kwargs '{}'
-```
-
-- `--config` takes `configs.Chaos`, `package.module:Class` or `path/file.py:Class`.
-- `1e6`, `1,000,000`, `1_000_000` and `1M` are the same number.
-  The suffixes are `k`, `M` and `G` (or `B`).
-- A time is in seconds, or has a unit: `90`, `90s`, `5m`, `2h`, `1d`.
-- Given `env_kwargs` replace a class's. They join those of a saved run, unless `env` changes too.
-- A switch is `--combat`, `--no-combat`, `--combat false` or `--combat off`.
-  Dicts and lists are JSON. `--partners` also takes runs with spaces between.
-- `none` clears a field that takes None.
-- A field may be a `@property` of the subclass, computed from other fields when the run starts.
-  A keyword, a flag and a saved run's value go before it.
-- A misspelt field gets the nearest name, and an impossible value its range. Both exit with 2.
-
-An [algorithm's own settings](../guides/algorithms.md), such as PPO's `clip`, are set
-in the same three ways.
-`forge train --algorithm NAME --help` lists them. One in a class's body is left out where the
-algorithm lacks it, and a keyword or a flag is refused there.
+In a flag, numbers may be written as `1e6`, `1M` or `100k`, and times as `90`, `5m` or `2h`. A
+switch is `--combat` or `--no-combat`, dicts and lists are JSON, and `none` clears a value. In a
+config class, a setting may be a property, which is computed once when the run starts.
 
 ## Where a value comes from
 
-A run resolves its config once, and `smith.config` and each role's `config` then hold every value.
-Each is the last of these that has one:
+Each source overrides those before it:
 
-1. The table below. A first default is the built-in world's, and "elsewhere" is the table's own.
-2. The [preset](../guides/environments.md#presets) of the world.
-3. The `defaults` of the algorithm.
+1. The tables below. Of two defaults, the first is the survival world's.
+2. The environment's [preset](../guides/environments.md#presets).
+3. The algorithm's defaults.
 4. The preset's settings for that algorithm.
 5. The saved run, if one is resumed or played.
-6. What you gave: the class's body, then keywords and flags. It counts as given, and reaches the
-   world, also where it equals a default.
+6. Your config class, and then your keywords and flags.
 
-Two defaults follow the run. The table's `envs` and `horizon` shrink for a world with many agents,
-unless a world or an algorithm has tuned them. An algorithm's `anneal_steps` becomes the budget, if
-that is in `steps` or `env_steps`; one that a world has tuned stays. A resume with a higher budget
-keeps the saved schedule, unless you give `--anneal-steps`.
-
-Before a run, reading a field gives what is known without making the world.
+Your `env_kwargs` replace those of a class, but are merged with those of a saved run. A resume with
+a higher budget keeps its schedule, unless you give `--anneal-steps`.
 """
-HEAD = ["| Field | Default | Takes | Meaning |", "|---|---|---|---|"]
+HEAD = ["| Setting | Default | Meaning |", "|---|---|---|"]
 
 
 def page() -> str:
     """The text of the page, with a table for each topic."""
     lines = [INTRODUCTION.rstrip()]
     for topic, fields in itertools.groupby(Config.fields.items(), lambda pair: pair[1].topic):
-        lines += ["", f"## {topic}", "", *HEAD, *(row(*pair) for pair in fields)]
+        rows = (row(f"`{name}`", one.defaults, meaning(one)) for name, one in fields)
+        lines += ["", f"## {topic}", "", *HEAD, *rows]
+    head = ["| Setting | Defaults | Meaning |", "|---|---|---|"]
+    lines += ["", "## Settings of algorithms", "", *head, *algorithms_rows()]
     return "\n".join(lines) + "\n"
 
 
-def row(name: str, setting: Setting) -> str:
-    takes = setting.allowed + (", or None" if setting.optional else "")
-    cells = (f"`{name}`", setting.defaults, takes, setting.help)
+def algorithms_rows() -> Iterator[str]:
+    """A row for each setting of an algorithm, which says who has it at which default."""
+    helps: dict[str, str] = {}
+    owners: dict[str, dict[str, list[str]]] = {}
+    for cls in dict.fromkeys(map(algorithm_class, ALGORITHMS)):
+        for name, setting in cls.settings.items():
+            helps[name] = meaning(setting)
+            default = str(cls.defaults.get(name, setting.default))
+            owners.setdefault(name, {}).setdefault(default, []).append(cls.name)
+    for name, by_default in owners.items():
+        defaults = (f"{value} ({', '.join(names)})" for value, names in by_default.items())
+        yield row(f"`{name}`", "; ".join(defaults), helps[name])
+
+
+def meaning(setting: Setting) -> str:
+    return setting.help + f" ({setting.allowed})" * bool(setting.choices)
+
+
+def row(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 

@@ -16,17 +16,15 @@ _VARIANTS = {
     "forge-full": "Forge, with the default's worlds",
 }
 _GENERAL = f"""\
-- Speeds are over whole iterations after a warm-up, which one of over \
-{LONG_ITERATION_SECONDS:.0f} s goes without. Agent-steps count living agents, and an env-step is \
-one tick of one world. Each of a peer's layouts is tried once, and the best is repeated, in turns \
-with Forge. Peers compute in float32.
-- Multiply-adds are those of the network's matrix products for one agent-step, forward. Forge's \
-share of the limit is what its row needs per second, to act and to go forward and back in every \
-epoch, over the best rate of a large product in that precision on all cores, which is timed \
-after each sample.
-- In Forge's own world each of 8 populations has a policy. Its weights are tied by the map's \
-symmetries, so it has fewer parameters than multiply-adds. Most of its inputs are zeros, which the \
-first layer skips in float32; they are left out of its share."""
+- Speeds are over whole iterations, after a warm-up unless one iteration takes over \
+{LONG_ITERATION_SECONDS:.0f} s. Agent-steps count living agents. Each of a peer's layouts of \
+processes and threads is tried once, and the best is repeated. Peers compute in float32.
+- Multiply-adds count the network's matrix products in one forward pass for one agent. The share \
+of the limit is the rate at which Forge does them, in acting and learning, divided by this CPU's \
+best rate for a large matrix product.
+- In Forge's own world, each of 8 populations has a policy. Its weights are tied by the map's \
+symmetries, so it has fewer parameters than multiply-adds. In float32 its first layer skips the \
+multiplications by zero, which are left out of its share."""
 _NOTES = {
     ("ippo", "ippo256", "smax", "ippo-goal"): """\
 - JaxMARL's games run under a jitted PPO in `experiments/bench`, without the time to compile. Both \
@@ -79,6 +77,8 @@ def render(rows: Sequence[Row], results: dict[str, Result]) -> str:
                 title = ""
     shown = {key.partition("/")[0] for key in results}
     notes = [note for names, note in _NOTES.items() if shown.intersection(names)]
+    if absent := [row.title for row in rows if row.name not in shown]:
+        notes.append(f"- Not measured: {'; '.join(absent)}.")
     return "\n".join([*lines, "", _provenance(results), "", _GENERAL, *notes])
 
 

@@ -20,7 +20,7 @@ _FLAGS = {
     "ticks": Setting(int, 1000, "ticks that each of them plays", low=1),
     "cores": Setting(int, None, "stages that run at once; the usable cores when not given", low=1),
     "out": Setting(str, "runs/reproduce", "folder for the runs, tables and figures"),
-    "images": Setting(str, None, "also copy the figures to this folder, such as docs/images"),
+    "images": Setting(str, None, "also copy the figures there, such as docs/results/images"),
 }
 
 

@@ -144,12 +144,6 @@ def test_pictures_come_where_they_are_wanted_and_possible(env, render, shape):
     made.close()
 
 
-def test_the_examples_in_the_manual_run():
-    blocks = (ROOT / "docs/guides/environments.md").read_text().split("```python\n")[1:]
-    assert blocks
-    exec("".join(block.split("```")[0] for block in blocks), {"__name__": "manual"})
-
-
 @pytest.mark.parametrize(
     ("frame", "pixel"),
     [

@@ -81,10 +81,8 @@ def test_the_docs_example_gets_the_loaded_agents_return(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     forge.export.main([str(CARTPOLE), "--out", "policy.onnx"])
     example = {}
-    exec(
-        re.search(r"```py\n(.*?)```", (ROOT / "docs/guides/deployment.md").read_text(), re.S)[1],
-        example,
-    )
+    page = (ROOT / "docs/guides/deployment.md").read_text()
+    exec(re.search(r"```py\n(import.*?)```", page, re.S)[1], example)
 
     agent, env, total, over = load(CARTPOLE), gymnasium.make("CartPole-v1"), 0, [False]
     obs, _ = env.reset(seed=0)

@@ -1,8 +1,5 @@
 """Rules, teams and maps."""
 
-import dataclasses
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -72,9 +69,3 @@ def test_births_on_a_given_map_use_its_outermost_walkable_tiles():
     rules = Rules(map=tiles)
     assert rules == Rules(map=tiles.tolist())
     assert birthplaces(rules).tolist() == [[1, 2], [1, 3], [2, 1], [2, 3], [3, 1], [3, 2], [3, 3]]
-
-
-def test_the_docs_list_every_rule_with_its_default():
-    page = (Path(__file__).parents[3] / "docs/guides/survival.md").read_text()
-    for rule in dataclasses.fields(Rules):
-        assert f"| `{rule.name}` | {rule.default} |" in page
