@@ -1,4 +1,4 @@
-"""Write docs/reference/config.md from the fields of `forge.Config` and the algorithms' settings.
+"""Write docs/reference/config.md from the settings of `Config`, the algorithms and the planner.
 
 Run `python experiments/config_reference.py` after changing one. A test checks the page.
 """
@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forge.config import Config, Setting, algorithm_class
 from forge.config.preset import ALGORITHMS
+from forge.search.settings import SEARCH
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/reference/config.md"
 
@@ -39,6 +40,7 @@ Each source overrides those before it:
 Your `env_kwargs` replace those of a class, but are merged with those of a saved run. A resume with
 a higher budget keeps its schedule, unless you give `--anneal-steps`.
 """
+PLANNING = "These are flags of `forge.plan`, and keywords of `Search`, `plan` and `minimize`."
 HEAD = ["| Setting | Default | Meaning |", "|---|---|---|"]
 
 
@@ -50,6 +52,8 @@ def page() -> str:
         lines += ["", f"## {topic}", "", *HEAD, *rows]
     head = ["| Setting | Defaults | Meaning |", "|---|---|---|"]
     lines += ["", "## Settings of algorithms", "", *head, *algorithms_rows()]
+    rows = (row(f"`{name}`", one.defaults, meaning(one)) for name, one in SEARCH.items())
+    lines += ["", "## Settings of planning", "", PLANNING, "", *HEAD, *rows]
     return "\n".join(lines) + "\n"
 
 
@@ -68,7 +72,7 @@ def algorithms_rows() -> Iterator[str]:
 
 
 def meaning(setting: Setting) -> str:
-    return setting.help + f" ({setting.allowed})" * bool(setting.choices)
+    return f"{setting.allowed}: " * bool(setting.choices) + setting.help
 
 
 def row(*cells: str) -> str:

@@ -16,6 +16,10 @@ A variant may add two more, which the default policy reads as well::
 
 The action is Discrete(5), a move. With combat it is MultiDiscrete [move, style, target], where
 the target is a row of `others`; `auto_target` leaves the target out.
+
+Tile codes are GRASS, FOREST, SCRUB, WATER, STONE and LAVA, from 0. The columns are AGE, HEALTH,
+FOOD, DRINK, ROW, COLUMN, DAMAGE and FROZEN, and for others also ROW_OFFSET, COLUMN_OFFSET, ALLY and
+PRESENT. OWN_COLUMNS and OTHER_COLUMNS count them, and MOVES and STYLES name the actions.
 """
 
 GRASS, FOREST, SCRUB, WATER, STONE, LAVA = range(6)

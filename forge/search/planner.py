@@ -58,7 +58,8 @@ def minimize(
     """Minimises a function within a box by swarm search, and gives the best point and its value.
 
     `function` takes points [walkers, size] and gives values [walkers]. A walker dies where the
-    value is not finite. Other keywords are those of `Search`.
+    value is not finite. Other keywords are those of `Search`, with 64 `walkers`, 200 `epochs` and
+    `keep_best` by default.
     """
     problem, config = BoxProblem(function, low, high), Config(use_preset=False)
     read = read_settings(_BOX_DEFAULTS | settings, config)
