@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 .PHONY: train test lint wheel versions setup bench reproduce
 
-train: setup
+train: $(VENV)/installed-view
 	$(BIN)/python -m forge.train $(ARGS)
 
 test: setup
@@ -28,10 +28,12 @@ bench: setup
 reproduce: setup
 	$(BIN)/python -m experiments.reproduce $(ARGS)
 
-setup: $(VENV)/installed
+setup: $(VENV)/installed-dev
+	@touch $(VENV)/installed-view  # `dev` includes `view`
 
-$(VENV)/installed: pyproject.toml constraints.txt
+# Installs Forge with the extra that the target's name ends in.
+$(VENV)/installed-%: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Forge needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$*]'
 	touch $@

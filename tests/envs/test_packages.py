@@ -13,6 +13,7 @@ from forge import Config, UsageError
 from forge.check import examine
 from forge.envs.source import EnvSource
 from forge.play.evaluation import evaluate, open_lineup
+from tests.envs.marks import needs_supersuit
 from tests.envs.toys import start, step
 
 
@@ -50,6 +51,7 @@ def test_minigrid_trains_without_its_mission(native, caplog):
     assert 0 <= smith.run()["return"] < 1 and "'mission' is text" in caplog.text
 
 
+@needs_supersuit
 @pytest.mark.parametrize("processes", [0, 2])
 def test_supersuits_rows_are_the_agents_of_its_games(processes):
     import supersuit
@@ -68,6 +70,7 @@ def test_supersuits_rows_are_the_agents_of_its_games(processes):
     np.testing.assert_array_equal(env.final_obs[0]["obs"], plain.final_obs[0]["obs"])
 
 
+@needs_supersuit
 def test_supersuits_rows_get_their_games_masks():
     import supersuit
     from mpe2 import simple_spread_v4

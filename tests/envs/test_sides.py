@@ -6,7 +6,6 @@ import itertools
 import gymnasium
 import numpy as np
 import pytest
-import supersuit
 from gymnasium import spaces
 
 import forge
@@ -14,6 +13,7 @@ from forge import Config, EnvError, UsageError, check
 from forge.envs.base import endings
 from forge.experience.life_stats import LifeCounter, episode_statistics
 from forge.search import Pool
+from tests.envs.marks import needs_supersuit
 from tests.envs.toys import LINE, Play, Relay, start, step
 
 
@@ -111,6 +111,12 @@ def rewards(env, ticks, slot=0):
     return [step(env) and env.reward[slot].item() for _ in range(ticks)]
 
 
+def rivals_as_rows():
+    import supersuit
+
+    return supersuit.pettingzoo_env_to_vec_env_v1(Rivals())
+
+
 def sides(env):
     return [env.side_names[side] for side in env.side_of]
 
@@ -125,7 +131,7 @@ def sides(env):
         (Rivals, {"sides": "teams"}, "red red blue green"),
         (Rivals, {"sides": '{"a": ["red", "green"], "b": "blue"}'}, "a a b a"),
         (Bridge, {"sides": '{"a": "agent_1", "b": "agent_0"}'}, "b a"),
-        (lambda: supersuit.pettingzoo_env_to_vec_env_v1(Rivals()), {}, "us them us us"),
+        pytest.param(rivals_as_rows, {}, "us them us us", marks=needs_supersuit),
         (Forgetful, {}, "x y"),
         ("lbf:5x5-2p-1f", {}, "agent agent"),
         ("openspiel:kuhn_poker", {}, "player_0 player_1"),
