@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: train test lint wheel versions setup bench reproduce
+.PHONY: train test lint docs wheel versions setup bench reproduce
 
 train: $(VENV)/installed-view
 	$(BIN)/python -m forge.train $(ARGS)
@@ -15,6 +15,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+	@echo Open build/docs/index.html
 
 wheel: setup
 	PYTHON=$(BIN)/python .ci/check-install
