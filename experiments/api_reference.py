@@ -39,12 +39,20 @@ PUBLIC = {
     },
     "Environments": {
         "forge.Env": "reset step close get_state set_state global_state render new_actions "
-        "declare_sides persistent preset has_masks can_save why_not_saved",
+        "declare_sides persistent preset has_masks can_save why_not_saved scene action_names "
+        "before_restart",
         "forge.World": "declare set_up inspect to_pettingzoo compiled max_tick_seconds",
         "forge.Team": "name observation_space action_space agents",
         "forge.Preset": "policy settings by_algorithm by_budget on_card keywords replaces "
         "baselines pictures measures misfit place_columns world_bytes bfloat16",
         "forge.spaces.Table": "",
+    },
+    "The viewer": {
+        "forge.Scene": "tiles thing agent line say count add_bar focus",
+        "forge.Look": "",
+        "forge.Bar": "",
+        "forge.replay": "",
+        "forge.view.replays.Replay": "page save",
     },
     "The survival world": {
         "forge.envs.survival.Survival": "set_rules more_observations get_state set_state snapshot "

@@ -20,6 +20,7 @@ from forge.errors import ForgeError, UsageError, exited
 WORLD_FIELDS = affecting(Affects.WORLD)
 RAY_MODES = Config.fields["ray"].choices
 RUN_FORMS = "RUN, RUN:best, RUN:UPDATE, random or forager"
+PORT = Setting(int, None, "the viewer's port; else 8750, or any if that is busy", low=0, high=65535)
 
 
 class Parser(argparse.ArgumentParser):

@@ -13,6 +13,7 @@ from forge import cli
 from forge.config import Config, derive, origins, settings_of
 from forge.config.config import refuse_setting_of_others
 from forge.config.fields import CODE_FIELDS
+from forge.errors import UsageError
 
 if TYPE_CHECKING:
     from forge.training.native import Native
@@ -24,11 +25,12 @@ _MORE_FLAGS = "An algorithm has flags of its own, such as --clip. See --algorith
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command `forge.train` on a list of flags, and gives its exit code."""
-    with launch(read_config(argv)) as smith:
+    config, port = _read_flags(argv)
+    with launch(config) as smith:
         from forge.runs.dashboard import say
 
         if smith.config.render:
-            say(f"Watch it at {smith.render()}")
+            say(f"Watch it at {smith.render(port)}")
         first = smith.pantheon.updates
         try:
             smith.train(show=True)
@@ -67,7 +69,14 @@ def _resumed_run(config: Config) -> str | None:
 
 
 def read_config(argv: Sequence[str] | None) -> Config:
-    """The class and the algorithm come first, from flags or the resumed run, as they add flags."""
+    return _read_flags(argv)[0]
+
+
+def _read_flags(argv: Sequence[str] | None) -> tuple[Config, int | None]:
+    """The config, and the viewer's port.
+
+    The class and the algorithm come first, from flags or the resumed run, as they add flags.
+    """
     first = cli.Parser("train", None, add_help=False)
     first.add_config()
     first.add_fields(_READ_FIRST)
@@ -90,14 +99,20 @@ def read_config(argv: Sequence[str] | None) -> Config:
     settings = settings_of(chosen) if _needs_algorithm(words, chosen) else flags.fields
     own = {name: one for name, one in settings.items() if name not in flags.fields}
     parser.add_settings(own, default=argparse.SUPPRESS)
-    values = cli.given(parser.read(argv), settings)
+    if has_port := "port" not in settings:  # a config's own field goes first
+        parser.add_setting("port", cli.PORT)
+    arguments = parser.read(argv)
+    values, port = cli.given(arguments, settings), arguments.port if has_port else None
     config = source(**{name: values[name] for name in values.keys() & source.fields.keys()})
     # The others are a resumed run's or its algorithm's, which `source` does not know.
     others = {name: values[name] for name in values.keys() - source.fields.keys()}
     known_as = origins(config)
-    return derive(
+    config = derive(
         config, others, given=known_as.given | {*others}, in_class=known_as.in_class - {*others}
     )
+    if port is not None and not config.render:
+        raise UsageError("--port is the viewer's. Give --render too.")
+    return config, port
 
 
 def _needs_algorithm(words: Sequence[str], config: Config) -> bool:
@@ -106,7 +121,7 @@ def _needs_algorithm(words: Sequence[str], config: Config) -> bool:
     named = {name if name in config.fields else name.removeprefix("no_") for name in named}
     if "help" in named or "-h" in words:
         return "algorithm" in origins(config).given
-    return bool(named - {*config.fields, "config"})
+    return bool(named - {*config.fields, "config", "port"})
 
 
 def _shown(path: Path) -> str:

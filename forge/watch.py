@@ -1,16 +1,21 @@
-"""Watch runs or baselines play: live in a browser, or recorded in one file."""
+"""Watch runs or baselines play, live in a browser or recorded in one file, or play with them."""
 
+import argparse
 import contextlib
 import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from forge import cli
 from forge.config import Config, Setting
 from forge.display.files import writable_file
 from forge.errors import ForgeError, UsageError, require
+
+if TYPE_CHECKING:
+    from forge.play.watched_match import WatchedMatch
 
 _TICKS = {".html": 1000, ".gif": 200}
 _MOST_TICKS = {".html": 100_000, ".gif": 10_000}
@@ -20,9 +25,10 @@ _TICKS_HELP = (
 )
 _FLAGS = {
     "ticks": Setting(int, None, _TICKS_HELP, low=1),
-    "port": Setting(int, None, "serve here; else 8750, or any if that is busy", low=0, high=65535),
+    "port": cli.PORT,
     "seed": Config.fields["seed"],
     "deterministic": Setting(bool, False, "take the likeliest actions"),
+    "turns": Setting(bool, False, "with --play, every tick waits for your move"),
 }
 _SIGTERM_EXIT = 128 + signal.SIGTERM
 _GRACE_SECONDS = 5
@@ -57,40 +63,57 @@ def main(argv: Sequence[str] | None = None) -> int:
         "runs", nargs="+", metavar="RUN", help=f"{cli.RUN_FORMS}; several share one world"
     )
     parser.add_argument("--record", metavar="FILE", help="write FILE.html or FILE.gif; no server")
+    parser.add_argument(
+        "--play", metavar="AGENT", help="take this agent's seat: a name or a number"
+    )
     parser.add_settings(_FLAGS)
     parser.add_world(over_run=True)
     arguments = parser.read(argv)
     if len(arguments.runs) > 1 and cli.given(arguments, ["populations"]):
         raise UsageError("Merged runs bring their own populations. Leave --populations out.")
+    if arguments.play is not None and arguments.record is not None:
+        raise UsageError("--play needs the live page, and --record serves none. Leave one out.")
+    if arguments.turns and arguments.play is None:
+        raise UsageError("--turns makes the world wait for a person. Give --play AGENT too.")
     given = cli.world_config(arguments)
     file = None if arguments.record is None else _checked(arguments.record, arguments.ticks)
 
-    from forge.display.live import LiveFeed
     from forge.play.watched_match import WatchedMatch
     from forge.runs.disk import replace_file
-    from forge.view.watching import broadcast, record
+    from forge.view.watching import record_gif, record_page
 
     with WatchedMatch(arguments.runs, given, arguments.seed) as watched:
         if file is None:
-            feed = LiveFeed(
-                watched.names,
-                watched.title,
-                arguments.port,
-                needs_page=True,
-                note=lambda: watched.note,
-            )
-            with contextlib.closing(feed):
-                print(f"Open {feed.url} to watch. Ctrl-C stops.", flush=True)
-                broadcast(watched, feed, arguments.ticks, arguments.deterministic)
+            _serve(watched, arguments)
             return 0
         ticks = arguments.ticks or _TICKS[file.suffix.lower()]
-        contents = record(watched, file, ticks, arguments.deterministic)
+        if file.suffix.lower() == ".gif":
+            contents = record_gif(watched, ticks, arguments.deterministic)
+        else:
+            contents = record_page(watched, ticks, arguments.deterministic).encode()
     try:
         replace_file(file, contents)
     except OSError as error:
         raise ForgeError(f"Cannot write {file}: {error.strerror}.") from None
     print(f"Wrote {file}: {ticks:,} ticks, {len(contents) / 1e6:.1f} MB.")
     return 0
+
+
+def _serve(watched: "WatchedMatch", arguments: argparse.Namespace) -> None:
+    from forge.display.camera import Camera
+    from forge.display.live import LiveFeed
+    from forge.display.seat import Seat
+    from forge.view.watching import broadcast
+
+    seat = None
+    if arguments.play is not None:
+        seat = Seat(watched.match.env, arguments.play, arguments.turns)
+        watched.name_seat(seat.slot, "you")
+    camera = Camera(watched.names, watched.title)
+    feed = LiveFeed(camera, arguments.port, needs_page=True, note=lambda: watched.note, seat=seat)
+    with contextlib.closing(feed):
+        print(f"Open {feed.url} to {'play' if seat else 'watch'}. Ctrl-C stops.", flush=True)
+        broadcast(watched, feed, arguments.ticks, arguments.deterministic)
 
 
 def _checked(name: str, ticks: int | None) -> Path:

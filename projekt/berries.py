@@ -11,7 +11,8 @@ from gymnasium import spaces
 import forge
 
 MOVES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
-COLOURS = np.array([(211, 223, 178), (170, 40, 110), (56, 32, 31), (0, 114, 178)], np.uint8)
+GRASS, PIT = forge.Look("grass", "#d3dfb2", "tile"), forge.Look("pit", "#38201f", "pool")
+BERRY = forge.Look("berry", "#aa286e", "circle", size=0.5)
 
 
 def free_cell(w: Any) -> tuple[int, int]:
@@ -54,6 +55,7 @@ def observe(w: Any, agent: int) -> None:
 
 class Berries(forge.World):
     preset = forge.Preset(settings={"envs": 128, "horizon": 16, "epochs": 2, "lr": 5e-3})
+    action_names = "stay", "up", "down", "left", "right"
 
     def __init__(self, worlds: int = 1, pickers: int = 4, size: int = 10) -> None:
         names = [f"picker_{number}" for number in range(pickers)]
@@ -69,8 +71,9 @@ class Berries(forge.World):
             time_limit=50,
         )
 
-    def render(self, world: int = 0) -> np.ndarray:
+    def scene(self, world: int = 0) -> forge.Scene:
         w = self.inspect(world)
-        kinds = w.berries + 2 * w.pits
-        kinds[w.row[w.alive], w.column[w.alive]] = 3
-        return COLOURS[kinds].repeat(32, 0).repeat(32, 1)
+        scene = forge.Scene(w.size, w.size).tiles(w.berries + 2 * w.pits, [GRASS, BERRY, PIT])
+        for agent in np.flatnonzero(w.alive):
+            scene.agent(agent, w.row[agent], w.column[agent])
+        return scene

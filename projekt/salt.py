@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from forge import Bar, Look, Scene
 from forge.envs.survival import Survival
 from forge.envs.survival.observe import observe as observe_survival
 from forge.envs.survival.tick import tick as tick_survival
@@ -57,3 +58,11 @@ class Salty(Survival):
         super().set_up(w, rng)
         grass = w.tiles[w.radius : -w.radius, w.radius : -w.radius] == GRASS
         w.licks[:] = grass & (rng.random(grass.shape) < self.lick_share)
+
+    def scene(self, world: int = 0) -> Scene:
+        scene, w = super().scene(world), self.inspect(world)
+        for row, column in np.argwhere(w.licks):
+            scene.thing(Look("salt lick", "#ffffff", "diamond", size=0.6), row, column)
+        for agent, salt in enumerate(w.salt):
+            scene.add_bar(agent, Bar("salt", salt, FULL, "#ffffff"))
+        return scene

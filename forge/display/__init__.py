@@ -1,1 +1,1 @@
-"""Frames, recordings, the page with its server, and plain text. Nothing here plays a world."""
+"""The viewer and plain text: frames, recordings, the page and its server. Nothing here plays."""

@@ -1,135 +1,104 @@
-"""Turns the first world of an environment into frames, which `page/frames.js` reads."""
+"""One moment of a watched world, and the JSON in which `page/frames.js` gets it."""
 
-from collections.abc import Callable, Sequence
+import base64
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
-from forge.display.lives import Graves, Totals
-from forge.display.text import abbreviated
 from forge.envs import pictures
-from forge.envs.base import Env
-from forge.errors import UsageError
-from forge.spaces import Table
-from forge.survival_layout import MATERIALS, MOVES, STYLES
+from forge.envs.base import Drawing
+from forge.envs.scenes.scene import Look, Mark, Scene
 
-if TYPE_CHECKING:
-    from forge.envs.survival import Survival
-
-Inspect = Callable[[], tuple[np.ndarray, np.ndarray]]
-"""Gives values [slots] and action probabilities [slots, logits], NaN where there are none."""
-UNKNOWN = 255
-"""In place of a percentage."""
-
-_WORLD_FIELDS = {
-    "uint8": ("tiles", "alive", "died", "attack_style"),
-    "int16": ("row", "column", "health", "food", "water", "frozen", "died_row", "died_column"),
-    "int32": ("life", "age", "attack_target"),
-}
+_ZERO = ord("0")
+"""A tile is sent as the character that comes so many after this one."""
 
 
 @dataclass(frozen=True)
 class Frame:
-    """One tick. `arrays` have the same shapes in every frame of a scene."""
+    """What is drawn, and the `facts` for the panel. The `verdict` marks an episode's last position.
 
-    arrays: Table
-    picture: np.ndarray | None = None
+    In a game of turns, some of the living do not act.
+    """
 
-    def packed(self) -> bytes:
-        return b"".join(array.tobytes() for array in self.arrays.values())
+    drawing: Drawing
+    facts: dict[str, Any]
+    verdict: str = ""
+    has_turns: bool = False
 
-    def png(self) -> bytes:
-        return b"" if self.picture is None else pictures.png(self.picture)
-
-
-class Camera:
-    """Follows world 0: `count` after every tick, and `shoot` whenever a frame is wanted."""
-
-    def __init__(self, names: Sequence[str], title: str) -> None:
-        self._names, self._title, self._tick = list(names), title, -1
-        self.totals = Totals(len(names))
-        self._graves: Graves | None = None
-
-    def skip(self) -> None:
-        """Let a tick pass uncounted."""
-        self._tick += 1
-        self.totals.lose_track(at_start=False)
-
-    def count(self, env: Env, population: np.ndarray) -> None:
-        """Take note of the last tick. `population` [slots] indexes the names."""
-        self._tick, self._population = self._tick + 1, population[: len(env.agents)].copy()
-        if not has_tile_map(env):
-            self.totals.count(env, self._population, None)
-            return
-        snapshot = env.snapshot(0)
-        ended = self.totals.count(env, self._population, snapshot["attack_target"] >= 0)
-        self._graves = self._graves or Graves(env)
-        self._graves.add(env, snapshot, ended, self._tick)
-
-    def shoot(self, env: Env, inspect: Inspect) -> Frame:
-        """The world as it was last counted."""
-        arrays: Table = {"tick": np.array([self._tick], np.int32)}
-        arrays |= self.totals.columns(env.persistent)
-        if not has_tile_map(env):
-            picture = env.render(0)
-            return Frame(arrays, None if picture is None else np.array(picture, np.uint8))
-        snapshot = env.snapshot(0)
-        for dtype, keys in _WORLD_FIELDS.items():
-            arrays |= {key: snapshot[key].astype(dtype) for key in keys}
-        values, probabilities = (array[: len(env.agents)] for array in inspect())
-        # Digits that nobody reads are most of a replay's size: keep three, and whole percents.
-        arrays["value"] = (values.astype(np.float32).view(np.uint32) >> 13 << 13).view(np.float32)
-        percent = np.nan_to_num(np.rint(100 * probabilities), nan=UNKNOWN)
-        arrays["percent"] = percent.astype(np.uint8)
-        arrays["population"] = self._population.astype(np.int16)
-        assert self._graves is not None
-        return Frame(arrays | self._graves.arrays())
-
-    def scene(self, env: Env, frame: Frame) -> dict[str, Any]:
-        """What the page needs once, before any frame."""
-        return {
-            "title": self._title,
-            "names": self._names,
-            "labels": abbreviated(self._names),
-            "episodes": not env.persistent,
-            "causes": self._graves.causes if self._graves else [],
-            "fields": [(key, a.dtype.name, a.size) for key, a in frame.arrays.items()],
-            "colours": {
-                "populations": pictures.POPULATIONS,
-                "terrain": pictures.TERRAIN,
-                "attacks": pictures.ATTACKS,
-                "heat": pictures.HEAT,
-                "ink": pictures.INK,
-            },
-            "world": _describe(env) if has_tile_map(env) else None,
-        }
+    def as_json(self) -> dict[str, Any]:
+        content = _plain(self.facts) | {"verdict": self.verdict}
+        if isinstance(self.drawing, Scene):
+            content["scene"] = _scene_as_json(self.drawing)
+        elif self.drawing is not None:
+            content["picture"] = as_base64(pictures.png(self.drawing))
+        return content
 
 
-def has_tile_map(env: Env) -> TypeGuard["Survival"]:
-    """Whether it offers what the page draws a map from, as Survival and any copy of it do."""
-    return all(hasattr(env, name) for name in ("snapshot", "visits", "rules", "combat"))
+def as_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
-def refuse_blind(env: Env) -> None:
-    """Refuse an environment that has neither a map nor pictures. It must have been reset."""
-    if not has_tile_map(env) and env.render(0) is None:
-        raise UsageError(
-            "This environment draws no pictures, so there is nothing to watch. "
-            "It must take render_mode='rgb_array' and return an image from render()."
+def _scene_as_json(scene: Scene) -> dict[str, Any]:
+    """Looks and the kinds of bars are listed once, and then named by their index."""
+    looks: dict[Look, int] = {}
+    gauges: dict[tuple[str, float, str], int] = {}
+
+    def index(look: Look) -> int:
+        return looks.setdefault(look, len(looks))
+
+    def listed(mark: Mark, key: object) -> list[Any]:
+        bars = [
+            [gauges.setdefault((bar.name, bar.full, bar.colour), len(gauges)), _number(bar.value)]
+            for bar in mark.bars
+        ]
+        sight, carried = (
+            mark.sight and index(mark.sight),
+            [listed(one, None) for one in mark.carried],
         )
+        place = [_place(mark.place), _number(mark.angle)]
+        return [key, index(mark.look), *place, mark.label, bars, sight, carried]
 
-
-def _describe(env: "Survival") -> dict[str, Any]:
-    rules = env.rules
-    targets = [str(rank + 1) for rank in range(rules.visible)]
-    branches = [("move", MOVES), ("attack", STYLES), ("target, nearest first", targets)]
-    return {
-        "height": rules.shape[0],
-        "width": rules.shape[1],
-        "radius": rules.radius,
-        "full": {"health": rules.max_health, "food": rules.max_food, "water": rules.max_water},
-        "materials": MATERIALS,
-        "styles": STYLES[1:] if env.combat else [],
-        "branches": branches[: len(env.action_layouts[0].branches)],
+    content = {
+        "size": [scene.height, scene.width],
+        "focus": _plain(scene.focus),
+        "background": scene.background,
+        "tiles": None
+        if scene.grid is None
+        else (scene.grid + np.uint16(_ZERO)).astype("<u2").tobytes().decode("utf-16-le"),
+        "kinds": list(map(index, scene.kinds)),
+        "lines": [[index(look), _place(start), _place(end)] for look, start, end in scene.lines],
+        "things": [listed(one, None if one.key is None else repr(one.key)) for one in scene.things],
+        "agents": [listed(mark, agent) for agent, mark in scene.agents.items()],
+        "legend": list(map(index, scene.legend)),
+        "texts": scene.texts,
     }
+    described = [[look.name, look.colour, look.shape, round(look.size, 3)] for look in looks]
+    return content | {"looks": described, "gauges": list(gauges)}
+
+
+def _place(place: tuple[float, float]) -> list[float]:
+    return [int(part) if part.is_integer() else round(part, 2) for part in place]
+
+
+def _number(number: float) -> float | None:
+    """Four digits, since the rest would be most of a replay's size. JSON has no NaN."""
+    if not math.isfinite(number):
+        return None
+    return int(number) if number.is_integer() else float(f"{number:.4g}")
+
+
+def _plain(value: Any) -> Any:
+    """A tree of numpy's and Python's values as JSON takes it."""
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind != "f":
+            return value.tolist()
+        value = value.tolist()
+    if isinstance(value, float):
+        return _number(value)
+    if isinstance(value, dict):
+        return {key: _plain(one) for key, one in value.items()}
+    return [_plain(one) for one in value]

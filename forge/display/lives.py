@@ -1,121 +1,77 @@
-"""What the viewer keeps of one world's lives: each population's totals, and the last deaths."""
+"""What the viewer knows of the life in each of one world's slots, and of the last that died."""
 
-from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
-from forge.envs.base import Env, endings
-from forge.spaces import Table
+from forge.envs.base import Env, endings, ends_episode
+from forge.envs.scenes.scene import Scene
 
-ENOUGH_DEATHS, ENOUGH_TICKS = 50, 512
 _CAUSE = "death/"
-_LAST_SEEN = ("life", "age", "health", "food", "water")
+_MOURNING = 32
+"""Ticks for which a grave stays in a world that never resets. A live page may miss so many."""
 
 
-class Totals:
-    """The numbers in the viewer's table. `count` world 0 before its first tick and after each."""
+class Lives:
+    """The lives in world 0. After a tick, call `add_outcome` and then `look`.
 
-    def __init__(self, rows: int) -> None:
-        self._rows = rows
-        self.clear()
-        self.lose_track(at_start=True)
-
-    def clear(self) -> None:
-        self._sums: defaultdict[str, np.ndarray] = defaultdict(lambda: np.zeros(self._rows))
-        self._ticks = 0
-
-    def lose_track(self, at_start: bool) -> None:
-        """Forget the lives under way, after a gap in the counts. `at_start` if all are newborn."""
-        self._before: tuple[np.ndarray, ...] | None = None
-        self._at_start = at_start
-
-    def count(self, env: Env, population: np.ndarray, hits: np.ndarray | None) -> np.ndarray:
-        """Add the last tick, and give the lives that it ended. All three are [agents]."""
-        agents = len(env.agents)
-        if self._before is None:
-            self._age, self._earned = np.zeros((2, agents))
-            # A life that was joined halfway would make the means too small.
-            self._whole, ended = np.full(agents, self._at_start), np.zeros(agents, bool)
-        else:
-            # A tick's outcome belongs to the life that held the slot before it.
-            owner, alive, life, acted = self._before
-            ended, lived = endings(env, alive, life)[0][:agents], alive[:agents]
-            self._age += acted
-            self._earned += env.reward[:agents]
-            finished = ended & self._whole
-            for name, slots, amounts in (
-                ("steps", lived, acted),
-                ("deaths", lived, ended),
-                ("hits", lived, np.zeros(agents) if hits is None else hits),
-                ("finished", finished, finished),
-                ("ages", finished, self._age),
-                ("returns", finished, self._earned),
-            ):
-                self._sums[name] += self._by_row(owner, slots, amounts)
-            free = ended | ~lived
-            self._age[free], self._earned[free], self._whole[free] = 0, 0, True
-            self._ticks += 1
-        now = population, env.alive, env.life, env.acts[:agents]
-        self._before = tuple(array.copy() for array in now)
-        return ended
-
-    def columns(self, persistent: bool) -> Table:
-        """Each is [rows], with NaN where there is nothing to show yet."""
-        assert self._before is not None
-        population, sums = self._before[0], self._sums
-        alive = self._before[1][: len(population)]
-        living = self._by_row(population, alive, alive)
-        if persistent:
-            ends = sums["deaths"]
-            # While few have died, this ratio is far above any lifetime.
-            settled = (ends >= np.maximum(ENOUGH_DEATHS, living)) | (self._ticks >= ENOUGH_TICKS)
-            lifetime = np.where(settled, sums["steps"] / np.maximum(1, ends), np.nan)
-        else:
-            ends, known = sums["finished"], alive & self._whole
-            age = _mean(*(self._by_row(population, known, one) for one in (self._age, known)))
-            lifetime = np.where(ends, _mean(sums["ages"], ends), age)
-        return {
-            "living": living.astype(np.int32),
-            "ends": ends.copy(),
-            "hits": sums["hits"].copy(),
-            "lifetime": lifetime.astype(np.float32),
-            "return": _mean(sums["returns"], sums["finished"]),
-        }
-
-    def _by_row(self, row: np.ndarray, slots: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        return np.bincount(row[slots], amounts[slots], self._rows)
-
-
-class Graves:
-    """The last death in each slot of a world with tiles, since a live page may miss its frame.
-
-    `grave_cause` indexes `causes`, and is -1 where none was given.
+    All arrays are [agents]. Between the two calls they tell of the lives that played the tick.
     """
 
-    def __init__(self, env: Env) -> None:
-        self.causes = [key.removeprefix(_CAUSE) for key in env.infos if key.startswith(_CAUSE)]
-        keys = *_LAST_SEEN, "tick", "cause", "row", "column"
-        self._graves = {key: np.full(len(env.agents), -1, np.int32) for key in keys}
-        self._before: Table = {}
+    def __init__(self, env: Env, population: np.ndarray, are_newborn: bool) -> None:
+        size = len(env.agents)
+        self.age, self.reward, self.earned = np.zeros((3, size))
+        """A reward includes the side's in full."""
+        self.is_whole = np.full(size, are_newborn)
+        """Whether the life was watched from its birth."""
+        self.alive, self.ended = env.alive[:size].copy(), np.zeros(size, bool)
+        self.action = [""] * size
+        self.graves: dict[int, dict[str, Any]] = {}
+        """The last death in each slot."""
+        self.look(env, population)
 
-    def add(self, env: Env, snapshot: Table, ended: np.ndarray, tick: int) -> None:
-        """Call with every tick's snapshot, and the lives [agents] that the tick ended."""
-        before, self._before = self._before, snapshot
-        if not ended.any():
-            return
-        # By now a newborn may hold the slot, so the stores are those of the tick before.
-        news = {key: before[key] for key in _LAST_SEEN}
-        for key in "row", "column":
-            news[key] = np.where(snapshot["died"], snapshot[f"died_{key}"], before[key])
-        news["tick"], news["cause"] = np.full(len(ended), tick), np.full(len(ended), -1)
-        for index, cause in enumerate(self.causes):
-            news["cause"][env.infos[_CAUSE + cause][: len(ended)] > 0] = index
-        for key, values in news.items():
-            self._graves[key][ended] = values[ended]
+    def add_outcome(self, env: Env) -> bool:
+        """Count the last tick's rewards and ends. Gives whether it ended the episode."""
+        size = len(self.alive)
+        self.ended = endings(env, self._all_alive, self._all_lives)[0][:size]
+        self.age += self.acts
+        is_paid = self.alive | (not env.persistent)
+        self.reward = np.where(is_paid, env.reward[:size] + env.side_reward[:size], 0.0)
+        self.earned += self.reward
+        return ends_episode(env, self.alive, self.ended)
 
-    def arrays(self) -> Table:
-        return {f"grave_{key}": values.copy() for key, values in self._graves.items()}
+    def bury(self, env: Env, tick: int, before: Scene | None) -> None:
+        """Give the lives that ended a grave, as they were in the scene `before` their last tick."""
+        if env.persistent:
+            self.graves = {
+                s: one for s, one in self.graves.items() if tick - one["tick"] < _MOURNING
+            }
+        causes = {key: env.infos[key] for key in env.infos if key.startswith(_CAUSE)}
+        for slot in np.flatnonzero(self.ended).tolist():
+            mark = before.agents.get(slot) if before else None
+            cause = next((key for key, told in causes.items() if told[slot] > 0), "")
+            self.graves[slot] = {
+                "life": int(self.life[slot]),
+                "tick": tick,
+                "age": int(self.age[slot]),
+                "cause": cause.removeprefix(_CAUSE),
+                "place": mark and mark.place,
+                "bars": {bar.name: bar.value for bar in (mark.bars if mark else ())},
+            }
 
+    def end_episode(self) -> None:
+        """Forget the dead, and what they earned."""
+        self.graves, self.earned[:] = {}, 0
 
-def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-    return total / np.where(count, count, np.nan)
+    def look(self, env: Env, population: np.ndarray) -> None:
+        """Take the lives that hold the slots now. `population` [slots] has their table's rows."""
+        size = len(self.alive)
+        born = env.alive[:size] & (self.ended | ~self.alive)
+        self.age[born], self.reward[born], self.earned[born], self.is_whole[born] = 0, 0, 0, True
+        for slot in np.flatnonzero(born):
+            self.action[slot] = ""
+        self._all_alive, self._all_lives = env.alive.copy(), env.life.copy()
+        self.alive, self.life = self._all_alive[:size], self._all_lives[:size]
+        self.acts, self.population = env.acts[:size] & self.alive, population[:size].copy()
+        names = {slot: str(env.agent_name(slot)) for slot in range(size)}
+        self.renamed = {slot: name for slot, name in names.items() if name != str(env.agents[slot])}

@@ -6,17 +6,15 @@ import json
 import re
 import socket
 import threading
-import time
 import uuid
 from pathlib import Path
 from typing import Any, Literal
 
+from forge.display.controls import Controls
 from forge.errors import UsageError, require
 
 PAGE = Path(__file__).with_name("page")
 PORT = 8750
-_SPEED = 8.0
-"""Ticks per second at first."""
 _PULSE_SECONDS = 1
 """A page hears from the server this often, so that it can tell a pause from a suspension."""
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -29,60 +27,16 @@ _HEADERS = {
 }
 
 
-class Controls:
-    """Pause, step and speed: the pages set them, and the playing thread obeys. 0 is full speed."""
-
-    def __init__(self) -> None:
-        self.pages, self.paused, self.speed = 0, False, _SPEED
-        self._steps, self._last_turn = 0, 0.0
-        self._changed = threading.Condition()
-
-    def add_pages(self, count: int) -> None:
-        with self._changed:
-            self.pages += count
-            self._changed.notify_all()
-
-    def obey(self, order: Any) -> None:
-        """Follow a page's message. Anything that is not an order is ignored."""
-        with self._changed:
-            match order:
-                case {"paused": bool(paused)}:
-                    self.paused, self._steps = paused, 0
-                case {"step": 1}:
-                    self.paused, self._steps = True, self._steps + 1
-                case {"speed": int(speed) | float(speed)} if 0 <= speed <= 1000:
-                    self.speed = float(speed)
-            self._changed.notify_all()
-
-    def take_turn(self, patience: float) -> bool:
-        """Whether the next tick may be played. If not, wait up to `patience` seconds first."""
-        with self._changed:
-            now = time.monotonic()
-            due = self._last_turn + (1 / self.speed if self.speed else 0)
-            if self._steps:
-                self._steps -= 1
-                return True
-            if self.paused or not self.pages:
-                self._changed.wait(patience)
-            elif now < due:
-                self._changed.wait(min(patience, due - now))
-            else:
-                # Counting from the due time keeps the rate exact, unless play has fallen behind.
-                self._last_turn = due if now - due < patience else now
-                return True
-            return False
-
-
 class Viewer:
     """A page at `url`. With no `port` it takes 8750, or any free one if that is busy."""
 
-    def __init__(self, port: int | None = None) -> None:
+    def __init__(self, controls: Controls, port: int | None = None) -> None:
         self._web = require("aiohttp.web", "view")
         listener = _listen(port)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-        self.controls = Controls()
+        self.controls = controls
         self._files = {file.name: file for file in PAGE.iterdir() if file.suffix in _TYPES}
-        self._news: dict[str, str | bytes] = {"server": json.dumps({"server": uuid.uuid4().hex})}
+        self._news: dict[str, str] = {"server": json.dumps({"server": uuid.uuid4().hex})}
         """The latest message of each kind, in the order in which a new page needs them."""
         self._pages: dict[Any, asyncio.Event] = {}
         self._senders: set[asyncio.Task[None]] = set()
@@ -92,12 +46,15 @@ class Viewer:
         asyncio.run_coroutine_threadsafe(self._start(listener), self._loop).result()
 
     def tell(self, kind: str, content: Any) -> None:
-        """Send the pages a `scene`, a `note` or the `controls`."""
-        self._loop.call_soon_threadsafe(self._publish, kind, json.dumps({kind: content}))
+        """Send the pages the `setup`, a `note`, the `controls` or a `frame`.
 
-    def show(self, frame: bytes) -> None:
-        """Send the pages a frame. A page that is slow skips to the latest."""
-        self._loop.call_soon_threadsafe(self._publish, "frame", frame)
+        A page that is slow skips to the latest of each kind.
+        """
+        message = json.dumps({kind: content}, separators=(",", ":"))
+        self._loop.call_soon_threadsafe(self._publish, kind, message)
+
+    def tell_controls(self) -> None:
+        self.tell("controls", self.controls.describe())
 
     @property
     def closed(self) -> bool:
@@ -117,7 +74,7 @@ class Viewer:
         self._runner = self._web.AppRunner(application, access_log=None, shutdown_timeout=1)
         await self._runner.setup()
         await self._web.SockSite(self._runner, listener).start()
-        self._tell_controls()
+        self.tell_controls()
 
     async def _stop(self) -> None:
         if self._senders:
@@ -127,13 +84,10 @@ class Viewer:
             await asyncio.wait_for(goodbyes, 1)
         await self._runner.cleanup()
 
-    def _publish(self, kind: str, message: str | bytes) -> None:
+    def _publish(self, kind: str, message: str) -> None:
         self._news[kind] = message
         for stale in self._pages.values():
             stale.set()
-
-    def _tell_controls(self) -> None:
-        self.tell("controls", {"paused": self.controls.paused, "speed": self.controls.speed})
 
     async def _answer(self, request: Any) -> Any:
         # Host stops other sites that point their name at us, and Origin their scripts.
@@ -161,9 +115,9 @@ class Viewer:
         self._senders.add(sender)
         try:
             async for message in page:
-                with contextlib.suppress(ValueError, TypeError):
+                with contextlib.suppress(ValueError, TypeError, RecursionError):
                     self.controls.obey(json.loads(message.data))
-                    self._tell_controls()
+                    self.tell_controls()
         finally:
             sender.cancel()
             self._senders.remove(sender)
@@ -172,14 +126,13 @@ class Viewer:
         return page
 
     async def _keep_current(self, page: Any, stale: asyncio.Event) -> None:
-        sent: dict[str, str | bytes] = {}
+        sent: dict[str, str] = {}
         with contextlib.suppress(ConnectionError):
             while True:
                 for kind, message in list(self._news.items()):
                     if sent.get(kind) is not message:
                         sent[kind] = message
-                        send = page.send_bytes if isinstance(message, bytes) else page.send_str
-                        await send(message)
+                        await page.send_str(message)
                 if "ending" in sent:
                     return
                 try:

@@ -13,6 +13,8 @@ import numpy as np
 from gymnasium import spaces
 
 from forge.config.preset import Preset
+from forge.envs.scenes.painter import paint
+from forge.envs.scenes.scene import Scene
 from forge.envs.sides import side_labels
 from forge.errors import EnvError
 from forge.spaces import ActionLayout, Layout, Table
@@ -27,6 +29,8 @@ SLOT_ARRAYS = (*REWARDS, "life", *_FLAGS)
 _slot_arrays = operator.attrgetter(*SLOT_ARRAYS)
 EPISODE = "episode/"
 """Starts the name of an info that is about a whole episode."""
+Drawing = Scene | np.ndarray | None
+"""What can be seen of a world: its scene, or else its picture, or nothing."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,19 @@ class Env(ABC):
     """Whether the worlds go on for ever, so that a second reset makes no sense."""
     preset = Preset()
     """The policy, tuned settings and pictures that the world brings."""
+    action_names: Any = None
+    """What the viewer calls the choices of a discrete action: a sequence of names, or for several
+    branches a dict of those by title, in the order of the mask. Where names differ between agents
+    or ticks, make this a method that takes a slot. A choice without a name shows as its number.
+    A wrapped game gives them as `metadata["action_names"]` or `get_action_meanings()`.
+
+    A person who plays gets keys by these names: the arrows for up or north, down or south, left or
+    west, and right or east; Space for interact, load, lift or fire. The action named stay, stop,
+    wait, noop or none is taken while no key is pressed.
+    """
+    keeps_endings = False
+    """Set by `keep_endings`."""
+    _ending: Drawing = None
 
     def __init__(self, teams: Sequence[Team], worlds: int = 1, sides: Any = None) -> None:
         """`sides` says who wins together, as the config's field does. Else a team is a side."""
@@ -146,9 +163,31 @@ class Env(ABC):
         """As `global_state`, but from before the restart in worlds that were just truncated."""
         return self.global_state()
 
-    def render(self, world: int = 0) -> np.ndarray | None:
-        """A picture of one world, uint8 [height, width, 3]."""
+    def scene(self, world: int = 0) -> Scene | None:
+        """A new description of what to draw of one world. The viewer prefers it to `render`."""
         return None
+
+    def render(self, world: int = 0) -> np.ndarray | None:
+        """A picture of one world, uint8 [height, width, 3]. By default its `scene`, painted."""
+        scene = self.scene(world)
+        if scene is None or not scene.height * scene.width:
+            return None
+        return paint(scene.settle(self.team[: len(self.agents)]))
+
+    def before_restart(self, world: int) -> None:
+        """Call this in `step` when a world's episode is over, just before starting the next, so
+        that the viewer can show the last position. It does nothing while nobody watches."""
+        if self.keeps_endings and world == 0:
+            self._ending = self.scene(0) or self.render(0)
+
+    def keep_endings(self, keep: bool) -> None:
+        """Say whether somebody watches world 0, and wants the last positions of its episodes."""
+        self.keeps_endings, self._ending = keep, None
+
+    def take_ending(self) -> Drawing:
+        """What `before_restart` has drawn since the last take."""
+        ending, self._ending = self._ending, None
+        return ending
 
     def on_device(self, device: str) -> "OnDevice | None":
         """The worlds as tensors on "cpu" or a CUDA device, if they can be stepped there."""
@@ -217,6 +256,16 @@ def endings(env: Env, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, 
     """From `alive` and `life` before a step: the lives it ended, and those it truncated."""
     ended = lived & (env.terminated | env.truncated | ~env.alive | (env.life != life))
     return ended, ended & env.truncated & ~env.terminated
+
+
+def ends_episode(env: Env, lived: np.ndarray, ended: np.ndarray) -> bool:
+    """Whether a step ended a world's episode: all of its agents that `lived` have `ended`."""
+    return not env.persistent and bool(ended.any()) and bool((ended == lived).all())
+
+
+def names_of_actions(env: Env, slot: int) -> Any:
+    """One slot's `action_names`, whether those are a method or not."""
+    return env.action_names(slot) if callable(env.action_names) else env.action_names
 
 
 def forget_last_pay(env: Env) -> None:

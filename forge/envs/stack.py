@@ -1,10 +1,19 @@
 """Several array-native environments of one world each, as one `Env`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from forge.envs.base import SLOT_ARRAYS, Env, forget_last_pay, shape_problems
+from forge.envs.base import (
+    SLOT_ARRAYS,
+    Drawing,
+    Env,
+    forget_last_pay,
+    names_of_actions,
+    shape_problems,
+)
+from forge.envs.scenes.scene import Scene
 from forge.errors import EnvError
 from forge.spaces import Table
 
@@ -66,6 +75,19 @@ class Stack(Env):
 
     def render(self, world: int = 0) -> np.ndarray | None:
         return self.envs[world].render(0)
+
+    def scene(self, world: int = 0) -> Scene | None:
+        return self.envs[world].scene(0)
+
+    def keep_endings(self, keep: bool) -> None:
+        self.envs[0].keep_endings(keep)
+
+    def take_ending(self) -> Drawing:
+        return self.envs[0].take_ending()
+
+    def action_names(self, slot: int) -> Any:
+        world, own_slot = divmod(slot, len(self.agents))
+        return names_of_actions(self.envs[world], own_slot)
 
     def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         return [result for part in self.envs for result in part.call(method, *args, **kwargs)]

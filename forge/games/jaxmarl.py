@@ -14,6 +14,7 @@ import numpy as np
 
 from forge.envs.base import Env
 from forge.envs.compiled.world import World, check_shapes
+from forge.envs.scenes.scene import Scene
 from forge.errors import UsageError, require, suggest
 from forge.games import overcooked, smax
 from forge.games.common import kitchens
@@ -57,6 +58,7 @@ class Original(Env):
     def __init__(self, twin: World, worlds: int, rules: Rules) -> None:
         super().__init__(twin.teams, worlds, twin.declared_sides)
         self._twin, self._rules, self.has_masks = twin, rules, twin.has_masks
+        self.action_names = twin.action_names
         self._tree = _load("jax").tree
         (self._info,) = twin.infos
         self.infos[self._info] = np.zeros(self.slots, np.float32)
@@ -90,6 +92,8 @@ class Original(Env):
         lived, ended = self.alive.copy(), over[self.world]
         if over.any():
             self._show(self.final_obs, self._final_global)
+            if over[0]:
+                self.before_restart(0)
             self._restart(over)
         self._show(self.obs, self._global)
         self._final_global[~over] = self._global[~over]
@@ -157,11 +161,11 @@ class Smax(Original):
             options["enemy_shoots"] = w.enemy_shoots
         super().__init__(twin, worlds, _smax_rules(map_name, self_play, **options))
 
-    def render(self, world: int = 0) -> np.ndarray | None:
+    def scene(self, world: int = 0) -> Scene | None:
         state, units = _battle(self._states), self._twin.inspect().units
         units["x"], units["y"] = state.unit_positions[world].T
         units["health"], units["kind"] = state.unit_health[world], state.unit_types[world]
-        return self._twin.render()
+        return self._twin.scene()
 
 
 @functools.cache
@@ -208,12 +212,13 @@ class Overcooked(Original):
         hashable = (tuple(map(tuple, part.tolist())) for part in parts)
         super().__init__(twin, worlds, _overcooked_rules(*hashable, w.ingredients, **options))
 
-    def render(self, world: int = 0) -> np.ndarray | None:
+    def scene(self, world: int = 0) -> Scene | None:
         state, w = self._tree.map(lambda leaf: leaf[world], self._states), self._twin.inspect()
         w.cooks["row"], w.cooks["column"] = state.agents.pos.y, state.agents.pos.x
         w.cooks["facing"], w.cooks["held"] = state.agents.dir, state.agents.inventory
         w.items[:], w.timers[:], w.recipe = state.grid[..., 1], state.grid[..., 2], state.recipe
-        return self._twin.render()
+        w.episode.soups = float(self._totals[world])
+        return self._twin.scene()
 
 
 @functools.cache

@@ -5,7 +5,6 @@ a row, a column and a level each. Foods are in reading order, and one that is go
 """
 
 import functools
-import itertools
 import re
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from forge.config.preset import Preset
 from forge.envs.compiled.world import World
+from forge.envs.scenes.scene import Look, Scene
 from forge.errors import UsageError
 from forge.games.common import drawing, setup
 from forge.games.common.view_policy import ViewPolicy, observed
@@ -208,6 +208,7 @@ class Foraging(World):
     from 1 up to that, or with `paper_levels` to one less, as in Papoudakis et al. (2021)."""
 
     preset = PRESET
+    action_names = "stay", "north", "south", "west", "east", "load"
 
     def __init__(
         self,
@@ -252,19 +253,18 @@ class Foraging(World):
             global_state=len(low) + 1,
         )
 
-    def render(self, world: int = 0) -> np.ndarray:
-        """Foods are squares and players discs, each with a dot per level."""
+    def scene(self, world: int = 0) -> Scene:
         w = self.inspect(world)
-        picture, foods = drawing.squared_paper(w.size, w.size), [f for f in w.foods if f.level]
-        for food in foods:
-            drawing.square(picture, food.row, food.column, (118, 163, 110), 3)
-        for player, colour in zip(w.players, itertools.cycle(drawing.AGENT_COLOURS)):
-            drawing.disc(picture, player.row, player.column, 0.45, colour)
-        for piece in (*foods, *w.players):
-            for turn in np.arange(piece.level) * 2 * np.pi / max(piece.level, 1):
-                down, right = 0.22 * (piece.level > 1) * np.array([np.sin(turn), np.cos(turn)])
-                drawing.disc(picture, piece.row + down, piece.column + right, 0.08, drawing.INK)
-        return picture
+        scene, body = drawing.squared_paper(w.size, w.size), Look("player", "", "circle", 0.84)
+        for food in w.foods:
+            if food.level:
+                look = Look("food", "#8cc07a", "square")
+                scene.thing(look, food.row, food.column, label=food.level)
+        sight = Look(size=2 * w.sight + 1) if w.sight < w.size else None
+        for agent, player in enumerate(w.players):
+            scene.agent(agent, player.row, player.column, body, label=player.level, sight=sight)
+        scene.say("The numbers are levels." if scene.things else "All food is collected.")
+        return scene
 
 
 class ForagingPolicy(ViewPolicy):

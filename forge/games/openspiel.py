@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,11 +13,14 @@ from gymnasium.spaces import Box, Discrete
 from forge.config.preset import Preset
 from forge.envs.adapters.packing import pack, unpack
 from forge.envs.base import Env, Team
+from forge.envs.scenes.scene import Look, Scene
 from forge.errors import EnvError, UsageError, require, suggest
+from forge.games.common import drawing
 from forge.spaces import Table
 
 _DICE_SEED = "rng_seed"
 _SEEDS = 2**30  # they are C's integers, and games count on from them
+_PIECES = {"x": Look("x", "#d55e00", "cross", 0.6), "o": Look("o", "#0072b2", "ring", 0.7)}
 MOST_HISTORIES, MOST_MOVES = 100_000, 100
 """Leduc poker has 9,457 histories, and tic-tac-toe 549,946."""
 
@@ -115,6 +119,7 @@ class OpenSpiel(Env):
                 returns.append(state.returns())
             if is_over:
                 ended.append(world)
+                self.before_restart(world)
                 self._restart(world)
         if paid:
             self.reward.reshape(self.worlds, -1)[paid] = returns - self._earned[paid]
@@ -122,6 +127,38 @@ class OpenSpiel(Env):
         self._earned[ended], self.terminated.reshape(self.worlds, -1)[ended] = 0, True
         self._show(range(self.worlds))
         self.life += self.terminated
+
+    def action_names(self, slot: int) -> list[str]:
+        """OpenSpiel's own. It may fail on a move that is not legal, so those have none."""
+        world, player = divmod(slot, len(self.agents))
+        names = [""] * self.masks[0].shape[1]
+        for action in np.flatnonzero(self.masks[0][slot]).tolist():
+            names[action] = self._states[world].action_to_string(player, action)
+        return names
+
+    def scene(self, world: int = 0) -> Scene:
+        """The state as text, or as a board if it is one of x and o.
+
+        While something is hidden, each player is told only what it knows.
+        """
+        state, kind, scene = self._states[world], self.game.get_type(), Scene()
+        if kind.information != kind.Information.PERFECT_INFORMATION and not state.is_terminal():
+            for player in range(len(self.agents)):
+                if kind.provides_information_state_string:
+                    scene.say(state.information_state_string(player), to=player)
+                elif kind.provides_observation_string:
+                    scene.say(state.observation_string(player), to=player)
+            return scene
+        text = str(state).rstrip()
+        rows = text.split("\n")
+        if not re.fullmatch("[.xo\n]+", text) or len(set(map(len, rows))) > 1:
+            scene.say(text)
+            return scene
+        scene = drawing.squared_paper(len(rows), len(rows[0]))
+        for (row, column), sign in np.ndenumerate([list(row) for row in rows]):
+            if sign in _PIECES:
+                scene.thing(_PIECES[sign], row, column)
+        return scene
 
     def get_state(self, world: int) -> Table:
         life = self.life[self.world == world]

@@ -4,8 +4,8 @@ Cooks put three ingredients into a pot, wait, and take the soup to a goal on a p
 what a hand, a counter or a pot holds, as bits: PLATE, COOKED, then two that count each ingredient.
 """
 
+import collections
 import functools
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from forge.config.preset import Preset
 from forge.envs.compiled.world import World
+from forge.envs.scenes.scene import Bar, Look, Scene
 from forge.errors import UsageError
 from forge.games.common import drawing, kitchens, setup
 from forge.games.common.kitchens import BUTTON, COUNTER, FLOOR, GOAL, INDICATOR, PILE, PLATES, POT
@@ -339,6 +340,7 @@ class Overcooked(World):
     """
 
     preset = PRESET
+    action_names = "right", "down", "left", "up", "stay", "interact"
 
     def __init__(
         self,
@@ -407,31 +409,21 @@ class Overcooked(World):
             global_state=agents * (6 + numbers) + len(stations) * (numbers + 1) + numbers + 1,
         )
 
-    def render(self, world: int = 0) -> np.ndarray:
-        """Goals are green, and pots dark, with a bar that grows as they cook. Indicators are blue
-        and buttons red. Each ingredient is a dot, a plate is white, and a cooked soup is brown."""
+    def scene(self, world: int = 0) -> Scene:
         w = self.inspect(world)
-        picture = drawing.squared_paper(*w.cells.shape)
+        scene = Scene(*w.cells.shape, background="#232a38").tiles(w.cells != FLOOR, _TILES)
         for row, column in np.argwhere(w.cells != FLOOR):
-            kind, item, timer = (int(grid[row, column]) for grid in (w.cells, w.items, w.timers))
-            drawing.square(picture, row, column, _CELL_COLOURS.get(kind, _CELL_COLOURS[COUNTER]), 1)
-            if kind == INDICATOR or (kind == BUTTON and timer):
-                item = w.recipe
-            elif kind >= PLATES:
-                item = PLATE if kind == PLATES else 3 * INGREDIENT << 2 * (kind - PILE)
-                drawing.disc(picture, row, column, 0.42, drawing.INK)
-            _draw_item(picture, row, column, item, 0.34)
-            if kind == POT and timer:
-                bottom, left = (row + 1) * drawing.CELL - 2, column * drawing.CELL + 1
-                length = (drawing.CELL - 2) * (COOKING_TICKS - timer) // COOKING_TICKS
-                picture[bottom - 3 : bottom, left : left + length] = drawing.PAPER
-        for cook, colour in zip(w.cooks, itertools.cycle(drawing.AGENT_COLOURS)):
-            down, right = STEPS[cook.facing]
-            hand = cook.row + 0.24 * down, cook.column + 0.24 * right
-            drawing.disc(picture, cook.row, cook.column, 0.36, colour)
-            drawing.disc(picture, *hand, 0.28 if cook.held else 0.08, drawing.INK)
-            _draw_item(picture, *hand, int(cook.held), 0.25)
-        return picture
+            _draw_station(scene, w, row, column)
+        sight = Look(size=2 * w.sight + 1) if w.sight else None
+        for agent, cook in enumerate(w.cooks):
+            down, right = facing = STEPS[cook.facing]
+            body = Look("cook", size=0.7)
+            scene.agent(agent, cook.row, cook.column, body, facing=facing, sight=sight)
+            _draw_item(scene, cook.held, 0.4 * down, 0.4 * right, 0.44, on=agent)
+        needed = collections.Counter(name for name, _ in _ingredients(w.recipe))
+        recipe = " + ".join(f"{count} x {name}" for name, count in needed.items())
+        scene.say(f"Recipe: {recipe}. Soups served: {w.episode.soups:.0f}.")
+        return scene
 
 
 def _permuted(given: Any, ingredients: int) -> np.ndarray:
@@ -443,28 +435,53 @@ def _permuted(given: Any, ingredients: int) -> np.ndarray:
     return np.array(sorted(chosen))
 
 
-_CELL_COLOURS = {
-    COUNTER: (176, 172, 166),
-    GOAL: (118, 163, 110),
-    POT: (70, 70, 76),
-    INDICATOR: (110, 140, 200),
-    BUTTON: (200, 110, 110),
+_TILES = Look("", "#efe6d5", "tile"), Look("counter", "#9fb0c3", "wall")
+_STATIONS = {
+    GOAL: Look("serving hatch", "#4fae72", "star", 0.7),
+    POT: Look("pot", "#4b505c", "circle", 0.66),
+    INDICATOR: Look("recipe", "#7f9fd8", "square", 0.74),
+    BUTTON: Look("recipe button", "#d87f7f", "square", 0.74),
+    PLATES: Look("supply", "#8a6a48", "square", 0.74),
 }
-_SOUP_COLOUR = (150, 90, 40)
-_INGREDIENT_COLOURS = (
-    *((240, 200, 40), (40, 160, 70), (220, 50, 50), (60, 90, 230), (160, 70, 200)),
-    *((60, 210, 220), (250, 150, 190), (170, 220, 80), (250, 120, 20), (0, 120, 120)),
+_INGREDIENTS = (
+    *(("onion", "#f0c828"), ("broccoli", "#28a046"), ("tomato", "#dc3232")),
+    *(("blueberry", "#3c5ae6"), ("aubergine", "#a046c8"), ("fish", "#3cd2dc"), ("ham", "#fa96be")),
+    *(("pea", "#aadc50"), ("carrot", "#fa7814"), ("kale", "#007878")),
 )
+"""The original only numbers them."""
 
 
-def _draw_item(picture: np.ndarray, row: float, column: float, item: int, radius: float) -> None:
+def _draw_station(scene: Scene, w: Any, row: int, column: int) -> None:
+    kind, item, timer = (grid[row, column] for grid in (w.cells, w.items, w.timers))
+    if kind != COUNTER:
+        cooking = [Bar("cooking", COOKING_TICKS - timer, COOKING_TICKS)] * (
+            kind == POT and timer > 0
+        )
+        scene.thing(_STATIONS[min(kind, PLATES)], row, column, bars=cooking)
+    if kind == INDICATOR or (kind == BUTTON and timer):
+        item = w.recipe
+    elif kind >= PLATES:
+        item = PLATE if kind == PLATES else 3 * INGREDIENT << 2 * (kind - PILE)
+    _draw_item(scene, item, row, column, 0.52)
+    if timer:
+        scene.thing(Look("ticks left", "#b8f0c4", size=0.32), row + 0.28, column + 0.3, label=timer)
+
+
+def _draw_item(
+    scene: Scene, item: int, row: float, column: float, size: float, on: int | None = None
+) -> None:
     if item & PLATE:
-        drawing.disc(picture, row, column, radius, drawing.PAPER)
+        scene.thing(Look("plate", "#ffffff", size=size), row, column, on=on)
     if item & COOKED:
-        drawing.disc(picture, row, column, 0.85 * radius, _SOUP_COLOUR)
-    counts = [item >> 2 + 2 * ingredient & 3 for ingredient in range(len(_INGREDIENT_COLOURS))]
-    colours = np.repeat(_INGREDIENT_COLOURS, counts, 0)
-    places = [(0.0, 0.0)] if len(colours) == 1 else [(-0.42, 0), (0.22, -0.38), (0.22, 0.38)]
-    for (down, right), colour in zip(places, colours, strict=False):
-        size = radius * (0.6 if len(colours) == 1 else 0.34)
-        drawing.disc(picture, row + radius * down, column + radius * right, size, colour)
+        scene.thing(Look("soup", "#d9822b", "dot", 0.72 * size), row, column, on=on)
+    parts = _ingredients(item)
+    places = [(0.0, 0.0)] if len(parts) == 1 else [(-0.22, 0), (0.12, -0.2), (0.12, 0.2)]
+    scale = size * (0.62 if item & COOKED else 1)
+    for (down, right), (name, colour) in zip(places, parts, strict=False):
+        look = Look(name, colour, size=scale * (0.66 if len(parts) == 1 else 0.42))
+        scene.thing(look, row + scale * down, column + scale * right, on=on)
+
+
+def _ingredients(item: int) -> list[tuple[str, str]]:
+    """The name and the colour of each piece in an item."""
+    return [one for at, one in enumerate(_INGREDIENTS) for _ in range(item >> 2 + 2 * at & 3)]

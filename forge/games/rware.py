@@ -5,7 +5,6 @@ EMPTY, SHELF or REQUESTED on each cell, whether the shelf stands or is carried.
 """
 
 import functools
-import itertools
 import math
 import re
 from typing import Any
@@ -17,6 +16,7 @@ from torch import Tensor
 
 from forge.config.preset import Preset
 from forge.envs.compiled.world import World
+from forge.envs.scenes.scene import Look, Scene
 from forge.errors import UsageError
 from forge.games.common import drawing, setup
 from forge.games.common.view_policy import ViewPolicy, observed
@@ -38,6 +38,8 @@ _ROBOT_AT, _SHELF_AT, _REQUESTED_AT = 0, 5, 6
 _WAVELENGTHS = (3, 6, 12, 24)
 """In cells. Racks repeat after the first."""
 _RACKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
+_FLOORS = drawing.FLOOR, Look("rack", "#e2dccd", "tile"), Look("goal", "#4a5160", "tile")
+_SHELVES = {SHELF: ("shelf", "#b5ad9e"), REQUESTED: ("requested", "#3fae6a")}
 _REQUESTS_PER_ROBOT = {"easy": 2, "hard": 0.5}
 
 PRESET = Preset(
@@ -223,6 +225,7 @@ class Warehouse(World):
     The one above the goals is left out."""
 
     preset = PRESET
+    action_names = "wait", "forward", "turn left", "turn right", "lift"
 
     def __init__(
         self,
@@ -266,22 +269,24 @@ class Warehouse(World):
             global_state=ROBOT_NUMBERS * robots + 2 * requests + 1,
         )
 
-    def render(self, world: int = 0) -> np.ndarray:
-        """Requested shelves are green. A robot has a dot at its front, and a ring when it lifts."""
+    def scene(self, world: int = 0) -> Scene:
+        """A shelf that is carried is a frame around its robot."""
         w = self.inspect(world)
-        height, width = w.shelves.shape
-        picture = drawing.squared_paper(height, width)
-        for column in (width // 2 - 1, width // 2):
-            drawing.square(picture, height - 1, column, drawing.INK, 0)
-        for kind, shade in (SHELF, (176, 172, 166)), (REQUESTED, (118, 163, 110)):
-            for row, column in np.argwhere(w.shelves == kind):
-                drawing.square(picture, row, column, shade, 2)
-        for robot, colour in zip(w.robots, itertools.cycle(drawing.AGENT_COLOURS)):
-            row, column, (down, right) = robot.row, robot.column, STEPS[robot.facing]
-            drawing.disc(picture, row, column, 0.42 * robot.carries, drawing.INK)
-            drawing.disc(picture, row, column, 0.33, colour)
-            drawing.disc(picture, row + 0.2 * down, column + 0.2 * right, 0.09, drawing.INK)
-        return picture
+        floor, standing = np.where(w.aisles, 0, 1), np.array(w.shelves)
+        floor[-1, floor.shape[1] // 2 - 1 :][:2] = 2
+        scene = Scene(*floor.shape, background=drawing.PAPER).tiles(floor, _FLOORS)
+        body, sight = Look("robot", "", "arrow", 0.66), Look(size=2 * w.sight + 1)
+        for agent, robot in enumerate(w.robots):
+            place = robot.row, robot.column
+            scene.agent(agent, *place, body, facing=STEPS[robot.facing], sight=sight)
+            if robot.carries and standing[place]:
+                scene.thing(
+                    Look("carried", _SHELVES[standing[place]][1], "frame", 1), 0, 0, on=agent
+                )
+                standing[place] = EMPTY
+        for row, column in np.argwhere(standing):
+            scene.thing(Look(*_SHELVES[standing[row, column]], "square"), row, column)
+        return scene
 
 
 def _aisles(rack_rows: int, rack_columns: int, length: int) -> np.ndarray:

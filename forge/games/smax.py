@@ -16,6 +16,7 @@ from forge.config import Setting
 from forge.config.preset import Preset
 from forge.envs.base import Team
 from forge.envs.compiled.world import World
+from forge.envs.scenes.scene import Bar, Look, Scene
 from forge.errors import UsageError, suggest
 from forge.games.common import drawing, setup
 
@@ -32,6 +33,8 @@ KINDS = np.array(
 )
 LETTERS = "mMszlh"
 """One for each of `KINDS`. In `MAPS`, a "?" is drawn anew for each episode."""
+_NAMES = ("marine", "marauder", "stalker", "zealot", "zergling", "hydralisk")
+_SHAPES = ("diamond", "square", "hexagon", "circle", "triangle", "pentagon")
 MAPS = {
     "3m": ("mmm", "mmm"),
     "8m": ("m" * 8, "m" * 8),
@@ -64,6 +67,12 @@ STOP, ATTACK = 4, 5
 """The actions are `MOVES`, and then an attack on each foe."""
 OWN, OTHER = 4 + len(KINDS), 7 + len(KINDS)
 """How many numbers a unit sees of itself, and of each other unit."""
+
+_GROUND = Look("", "#232a38"), Look("", "#2a3345")
+_SHOTS = (
+    Look("ally's shot", "#ffe08a", "solid", 0.09),
+    Look("enemy's shot", "#ff8a94", "solid", 0.09),
+)
 
 PRESET = Preset(
     settings=setup.PPO
@@ -133,7 +142,8 @@ def _place(w: Any, unit: Any, x: float, y: float) -> None:
 
 
 def _muster(w: Any) -> None:
-    for unit in w.units:
+    for at, unit in enumerate(w.units):
+        w.last_shot[at] = -1
         unit.health, unit.cooldown, unit.action = w.kinds[unit.kind].health, 0.0, STOP
     _push_apart(w)
     for unit in w.units:
@@ -260,6 +270,7 @@ def _shoot(w: Any) -> None:
             kind, target = w.kinds[unit.kind], _target(w, at, unit.action)
             if 0 <= target < len(w.units) and _is_near(unit, w.units[target], kind.reach):
                 w.effects[target].harm += kind.damage
+                w.last_shot[at] = w.ticks
                 unit.cooldown = kind.reload + w.uniform(w.jitter[0], w.jitter[1])
                 continue
         unit.cooldown -= MOMENT
@@ -424,23 +435,59 @@ class Smax(World):
                 "enemy_shoots": enemy_shoots,
             },
             state={"units": np.zeros(count, UNIT)},
-            scratch={"effects": np.zeros(count, EFFECT)},
+            scratch={"effects": np.zeros(count, EFFECT), "last_shot": np.full(count, -1)},
             episode_infos=["won"],
             global_state=(OWN + 2) * count,
         )
 
-    def render(self, world: int = 0) -> np.ndarray:
-        """Each living unit is a disc in its army's colour, which empties as it loses health."""
-        w, cells = self.inspect(world), int(FIELD / 2)
-        picture = drawing.squared_paper(cells, cells)
+    def action_names(self, slot: int) -> list[str]:
+        w, agent = self.inspect(), slot % len(self.agents)
+        attacks = range(ATTACK, self.action_layouts[self.team[agent]].logits)
+        foes = (_number(w, _target(w, agent, action)) for action in attacks)
+        return ["north", "east", "south", "west", "stop", *(f"attack {foe}" for foe in foes)]
+
+    def scene(self, world: int = 0) -> Scene:
+        """A cell is one unit of length. The focus follows the battle."""
+        w, side = self.inspect(world), int(FIELD)
+        squares = (np.indices((side, side)) // 4).sum(0) % 2
+        scene = Scene(side, side, background="#151922").tiles(squares, _GROUND)
+        places = np.stack([FIELD - 0.5 - w.units["y"], w.units["x"] - 0.5], 1)
+        radii, living = KINDS["radius"][w.units["kind"]], np.flatnonzero(w.units["health"])
         for at, unit in enumerate(w.units):
-            if unit.health > 0:
-                kind, colour = w.kinds[unit.kind], drawing.AGENT_COLOURS[int(at >= w.allies)]
-                row, column = cells - 0.5 - unit.y / 2, unit.x / 2 - 0.5
-                lost = math.sqrt(1 - unit.health / kind.health)
-                drawing.disc(picture, row, column, kind.radius / 2, colour)
-                drawing.disc(picture, row, column, 0.4 * kind.radius * lost, drawing.PAPER)
-        return picture
+            if unit.action >= ATTACK and w.last_shot[at] == w.ticks:
+                target = _target(w, at, unit.action)
+                way = places[target] - places[at]
+                way /= max(math.hypot(*way), 1e-6)
+                ends = places[at] + radii[at] * way, places[target] - 0.7 * radii[target] * way
+                scene.line(_SHOTS[at >= w.allies], *ends)
+            if unit.health == 0:
+                scene.thing(Look("fallen", "#4a5468", "cross", 0.5), *places[at])
+        for at in living.tolist():
+            _draw_unit(scene, w, at, places[at])
+        shown = (places[living] if len(living) else places).clip(0, FIELD - 1) + 0.5
+        reach = np.clip(np.ptp(shown, axis=0).max() / 2 + 2.5, 7, FIELD / 2)
+        middle = ((shown.min(0) + shown.max(0)) / 2).clip(reach, FIELD - reach)
+        scene.focus = tuple(np.concatenate([middle - reach, middle + reach]).clip(0, FIELD))
+        return scene
+
+
+def _draw_unit(scene: Scene, w: Any, at: int, place: np.ndarray) -> None:
+    unit, is_enemy = w.units[at], at >= w.allies
+    kind, name, shape = w.kinds[unit.kind], _NAMES[unit.kind], _SHAPES[unit.kind]
+    bars, number = [Bar("health", unit.health, kind.health)], _number(w, at)
+    if at >= w.agents:
+        look = Look(f"enemy {name}", "#d8505c", shape, 2 * kind.radius)
+        scene.thing(look, *place, label=number, bars=bars, key=at)
+        return
+    look, sight = Look(name, "", shape, 2 * kind.radius), Look(shape="dot", size=2 * kind.sight)
+    scene.agent(at, place[0], place[1], look, label=number, bars=bars, sight=sight)
+    if w.agents > w.allies and is_enemy:  # one population may play both armies
+        scene.thing(Look("enemy", "#d8505c", "ring", look.size + 0.35), 0, 0, on=at)
+
+
+def _number(w: Any, at: int) -> int:
+    """A unit's number in its own army."""
+    return at if at < w.allies else at - w.allies
 
 
 def _army(name: str, size: int, foes: int) -> Team:

@@ -37,7 +37,7 @@ class Match(Closing):
         own_roles: bool = False,
         by_side: bool = False,
     ) -> None:
-        self.env, self.players = env, players
+        self.env, self.players, self._mapping = env, players, mapping.copy()
         # Lives are not cut, and rewards are not shared.
         config = config.replace(
             device="cpu", precision="float32", topology="native", max_life=None, team_reward=0.0
@@ -46,7 +46,7 @@ class Match(Closing):
         if own_roles:
             god, sword = (role_of(trinity_of(config), role) for role in ("god", "sword"))
         env.reset(unseen_seed(seed))
-        self._god = god(config, env, players, mapping, sword, unseen_seed(seed))
+        self._god = god(config, env, players, self._mapping, sword, unseen_seed(seed))
         self._god.life_counter.count_sides([player.learns for player in players], by_side)
         if own_roles and (state := acting_state(players)):
             self._god.swords.call(Sword.set_own_state, {"own": state})
@@ -69,6 +69,10 @@ class Match(Closing):
     def tick(self, deterministic: bool = False, steer: Steer | None = None) -> None:
         """Play one tick. `steer` may edit the actions before the environment gets them."""
         self._god.play_tick(False, deterministic, steer)
+
+    def reseat(self, mapping: np.ndarray) -> None:
+        """Give the lives that have not been seen yet, and all later ones, these players [slots]."""
+        self._mapping[:] = mapping
 
     def take_stats(self) -> LifeStats:
         """What lives did since the last take, [worlds, players]."""

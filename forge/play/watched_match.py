@@ -12,24 +12,33 @@ from forge import generators
 from forge.cluster import Cluster
 from forge.cluster.closing import Closing
 from forge.config import Config
-from forge.display.frames import refuse_blind
+from forge.envs.base import endings, ends_episode
 from forge.envs.source import EnvSource
 from forge.errors import UsageError
 from forge.play.evaluation import open_lineup
 from forge.play.match import Match
-from forge.play.merge import merge
+from forge.play.merge import Merge, merge
 from forge.populations.players import BASELINES
 from forge.runs import checkpoints
+from forge.spaces import Table
+from forge.trinity.god import Steer
 
 log = logging.getLogger(__name__)
 
 
 class WatchedMatch(Closing):
-    """A `match` whose slots are coloured by `names`: populations, or in a merge the runs."""
+    """A `match` whose slots are coloured by `names`: populations, or in a merge the runs.
+
+    Merged runs change seats from episode to episode, as they do in a tournament.
+    """
 
     def __init__(self, runs: Sequence[str], given: Config, seed: int = 0) -> None:
         self._runs, self._given, self._seed = list(runs), given, seed
-        self._joint = " vs "
+        self._joint, self._episodes = " vs ", 0
+        self._merged: Merge | None = None
+        self._named_seats: dict[int, int] = {}
+        self.actions: list[Table] = []
+        """Those of the last tick."""
         self._updates = self._saved_updates()
         with contextlib.ExitStack() as stack:
             stack.enter_context(generators.seeded(seed))
@@ -37,7 +46,6 @@ class WatchedMatch(Closing):
             self.match, self.names, self._name_of_player = self._open()
             self.title = self._joint.join(short_names(runs))
             stack.callback(lambda: self.match.close())
-            refuse_blind(self.match.env)
             self._stack = stack.pop_all()
 
     def close(self) -> None:
@@ -46,7 +54,29 @@ class WatchedMatch(Closing):
     @property
     def population(self) -> np.ndarray:
         """Each slot's index into `names`, [slots]."""
-        return self._name_of_player[self.match.player]
+        population = self._name_of_player[self.match.player]
+        population[list(self._named_seats)] = list(self._named_seats.values())
+        return population
+
+    def name_seat(self, slot: int, name: str) -> None:
+        """Give a slot a name and a colour of its own."""
+        self._named_seats[slot] = len(self.names)
+        self.names.append(name)
+
+    def tick(self, deterministic: bool = False, steer: Steer | None = None) -> None:
+        """Play one tick, as `Match.tick` does."""
+
+        def steer_and_keep(actions: list[Table]) -> None:
+            if steer is not None:
+                steer(actions)
+            self.actions = actions
+
+        env = self.match.env
+        lived, life = env.alive.copy(), env.life.copy()
+        self.match.tick(deterministic, steer_and_keep)
+        if self._merged and ends_episode(env, lived, endings(env, lived, life)[0]):
+            self._episodes += 1
+            self.match.reseat(self._merged.seating(env, self._episodes))
 
     @property
     def note(self) -> str:
@@ -77,7 +107,7 @@ class WatchedMatch(Closing):
 
     def _open(self) -> tuple[Match, list[str], np.ndarray]:
         if len(self._runs) > 1:
-            merged = merge(self._runs, self._given)
+            self._merged = merged = merge(self._runs, self._given)
             if merged.two_sided and len(self._runs) > 2:
                 raise UsageError("This game has two sides, so only two RUNs can be watched.")
             if merged.cooperative:
@@ -85,7 +115,8 @@ class WatchedMatch(Closing):
                 if len(self._runs) > len(merged.agents):
                     raise UsageError(f"This game has seats for {len(merged.agents)} RUNs only.")
             env = merged.make_env(1, render=True)
-            match = Match(merged.config, env, merged.players, merged.seating(env), self._seed)
+            seats = merged.seating(env, self._episodes)
+            match = Match(merged.config, env, merged.players, seats, self._seed)
             return match, short_names(self._runs), merged.entrant_of_player
         lineup = open_lineup(self._runs[0], self._given)
         env = EnvSource(lineup.config).make(1, render=True)

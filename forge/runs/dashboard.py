@@ -1,7 +1,8 @@
-"""Training's progress: a live display on a terminal, plain lines anywhere else."""
+"""Training's progress: a live display on a terminal or in a notebook, plain lines anywhere else."""
 
 import array
 import contextlib
+import importlib
 import logging
 import math
 import os
@@ -61,6 +62,21 @@ def live_display(
     return live
 
 
+def in_notebook() -> bool:
+    return Console().is_jupyter
+
+
+class _CellOutput:
+    """In a notebook, what a `Live` is on a terminal. Rich's own would need ipywidgets."""
+
+    def __init__(self, first: RenderableType) -> None:
+        self.console = Console()
+        self._handle = importlib.import_module("IPython.display").display(first, display_id=True)
+
+    def update(self, shown: RenderableType, refresh: bool) -> None:
+        self._handle.update(shown)
+
+
 class Dashboard(contextlib.ExitStack):
     """A run's progress, during a `with` block. Call `show` after every update."""
 
@@ -73,7 +89,8 @@ class Dashboard(contextlib.ExitStack):
         self._memory_mb: float | None = None
 
     def __enter__(self) -> Self:
-        self._live = live_display(self._panel(Text("Playing the first update...")), self)
+        first = self._panel(Text("Playing the first update..."))
+        self._live = _CellOutput(first) if in_notebook() else live_display(first, self)
         if self._live is None:
             say(self._title)
         self.callback(self._draw)

@@ -22,6 +22,7 @@ OVERVIEW = {
     "explained_variance": "explained variance of the returns",
     "agent_steps_per_s": "agent-steps per second",
 }
+SIDE_RETURN = "team_return"
 _SCORES = {"lifetime": "lifetime in steps", "return": "return per life"}
 _ON_WHITE = (*pictures.POPULATIONS[:4], *pictures.POPULATIONS[5:7], pictures.INK)
 _LABEL_LETTERS = 44
@@ -37,10 +38,23 @@ def overview(study: Comparison) -> Any:
     title = "Learning curves" if several else f"Learning curves in {study.envs[0]}"
     figure, panels = _with_legend(title, note, names, 2, 2)
     for panel, (metric, label) in zip(panels, OVERVIEW.items(), strict=True):
+        if metric == "score" and _scores_shares(study):
+            metric, label = SIDE_RETURN, "the side's return per episode"
         for index, (method, env) in enumerate(study.cells):
             _line(panel, study.curve(method, [env], metric), index)
         _along_x(panel, study, _metric_name(study) if metric == "score" else label)
     return figure
+
+
+def _scores_shares(study: Comparison) -> bool:
+    """Whether all runs are of one side, and are scored by a member's share of its return."""
+    return all(
+        run.settings.get("score") == "return"
+        and sum(key.startswith("side/") and key.endswith("/return") for key in run.last_line) == 1
+        and run.last_line.get(SIDE_RETURN) not in (None, run.last_line.get("return"))
+        for runs in study.cells.values()
+        for run in runs
+    )
 
 
 def learning_curves(study: Comparison) -> Any:

@@ -119,7 +119,8 @@ class Reporter:
 
     def _read(self, run: Path) -> Result:
         """The whole run's result, whichever of its checkpoints was named."""
-        return Result.read(checkpoints.find(run, []), [self._metric, *charts.OVERVIEW])
+        metrics = [self._metric, *charts.OVERVIEW, charts.SIDE_RETURN]
+        return Result.read(checkpoints.find(run, []), metrics)
 
     def _checksum(self) -> str:
         """A checksum of the runs, as far as they have come."""

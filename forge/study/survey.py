@@ -1,13 +1,14 @@
 """What the agents of a run do on a map of tiles, and what their critics expect there."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 import torch
 
 from forge.config import Config
-from forge.display.frames import has_tile_map
 from forge.envs.source import EnvSource
+from forge.envs.survival.picture import is_survival
 from forge.experience.rollout import take
 from forge.models.policy import INDEX_KEY
 from forge.play.counting import WARM_UP
@@ -72,8 +73,8 @@ class Survey:
 
 def take_survey(watched: WatchedMatch, ticks: int, seed: int) -> Survey:
     """The survey of so many ticks of a match, after a warm-up."""
-    match, env = watched.match, watched.match.env
-    assert has_tile_map(env)
+    match = watched.match
+    env: Any = match.env
     rules = env.rules
     reach = min(rules.radius, max(rules.melee_range, rules.ranged_range, rules.mage_range))
     survey = Survey(len(watched.names), env.snapshot(0)["tiles"], reach)
@@ -94,7 +95,7 @@ def take_survey(watched: WatchedMatch, ticks: int, seed: int) -> Survey:
 def offers_map(config: Config) -> bool:
     with contextlib.closing(EnvSource(config).make(1)) as env:
         env.reset(0)
-        return has_tile_map(env)
+        return is_survival(env)
 
 
 def why_no_maps(checkpoint: checkpoints.Checkpoint | None, given: Config) -> str | None:

@@ -15,6 +15,8 @@ from forge.training.resources import Resources
 from forge.trinity.role import Role
 
 CLEAR_EVERY = 32
+RECENT_TICKS = 512
+"""What the viewer's tables cover, since older ticks were played by other weights."""
 
 
 class Blacksmith(Role, Closing):
@@ -34,6 +36,7 @@ class Blacksmith(Role, Closing):
 
     def render(self, port: int | None = None) -> str:
         """Show the first world of a local realm in the viewer from now on. Gives its address."""
+        from forge.display.camera import Camera
         from forge.display.live import LiveFeed
 
         resources = refuse_closed(self)
@@ -44,20 +47,14 @@ class Blacksmith(Role, Closing):
             )
         if self._feed is None:
             (role, names), world = self.viewer_source(), resources.source.name
-            if role.env.render(0) is None:
-                raise UsageError(
-                    f"'{world}' draws no pictures. It needs render_mode=\"rgb_array\", "
-                    "and the config needs render=True."
-                )
             folder = getattr(self, "run_dir", None)
             feed = LiveFeed(
-                names,
-                world if folder is None else folder.name,
+                Camera(names, world if folder is None else folder.name, RECENT_TICKS),
                 port,
                 stopping=lambda: resources.signals.received is not None,
                 note=self.viewer_note,
             )
-            feed.camera.skip()  # it is first called after a tick, when lives are under way
+            feed.camera.skip(role.env)  # it is first called after a tick, when lives are under way
             self._feed = resources.enter_context(contextlib.closing(feed))
             role.tick_listener = feed.on_tick
         return self._feed.url

@@ -17,7 +17,7 @@ from forge.kernels import compiling
 from forge.play.evaluation import evaluate
 from forge.play.lineup import read_as_initial_run
 from forge.play.own_act import acting_state, with_acting_state
-from forge.runs.dashboard import Dashboard
+from forge.runs.dashboard import Dashboard, in_notebook
 from forge.runs.loggers import Callback
 from forge.runs.metrics import read_metrics, shown
 from forge.training.blacksmith import CLEAR_EVERY, Blacksmith, as_config, refuse_closed
@@ -124,14 +124,14 @@ class Native(Blacksmith):
                 metrics |= self.clear_buffers()
         return metrics
 
-    def train(self, show: bool = False, callback: Callback | None = None) -> Metrics:
+    def train(self, show: bool | None = None, callback: Callback | None = None) -> Metrics:
         """Run to the budget, save, and give the last metrics. `show` draws the dashboard.
 
-        `callback` gets each update's metrics. After Ctrl-C or SIGTERM it finishes the update,
-        saves, and raises KeyboardInterrupt or SystemExit(143).
+        By default only a notebook shows it. `callback` gets each update's metrics. After Ctrl-C or
+        SIGTERM it finishes the update, saves, and raises KeyboardInterrupt or SystemExit(143).
         """
         metrics: Metrics = {}
-        signals = self.resources.signals
+        signals, show = self.resources.signals, in_notebook() if show is None else show
         with signals.deferred(), contextlib.ExitStack() as stack:
             stack.enter_context(self._writer.loggers.calling(callback))
             dashboard = stack.enter_context(Dashboard(self.run_dir.name)) if show else None

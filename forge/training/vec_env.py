@@ -44,11 +44,13 @@ class VecEnvRealm:
         lived, life = env.alive.copy(), env.life.copy()
         own = {group: {k: v.copy() for k, v in table.items()} for group, table in actions.items()}
         forget_last_pay(env)
-        self._inspection.step([own[group] for group in env.group_of_team])
+        tables = [own[group] for group in env.group_of_team]
+        self._inspection.step(tables)
         self._ticks += 1
         if self.tick_listener is not None:
-            unknown = np.full((env.slots, 1 + env.masks[0].shape[1]), np.nan, np.float32)
-            self.tick_listener(env, env.team, lambda: (unknown[:, 0], unknown[:, 1:]))
+            widest = max(mask.shape[1] for mask in env.masks)
+            unknown = np.full((env.slots, 1 + widest), np.nan, np.float32)
+            self.tick_listener(env, env.team, tables, lambda: (unknown[:, 0], unknown[:, 1:]))
         ended, truncated = endings(env, lived, life)
         born = env.alive & (~lived | ended)
         return self._arrays(born, ended & ~truncated, truncated)

@@ -63,7 +63,7 @@ class God(Role):
         self.life_counter = LifeCounter(env, len(players))
         self.ticks_played = self._lives_ended = 0
         self.tick_listener: Callable[..., None] | None = None
-        """Called after each tick with the environment, the slots' players and `inspect_slots`."""
+        """Called after a tick with the env, the slots' players, actions and `inspect_slots`."""
         self._algorithm = (algorithm or Algorithm)(config)
         self._players, self._seating, self._source_of = players, mapping, sources_of(players)
         self._group_of_player = groups_of(players, env)
@@ -140,7 +140,7 @@ class God(Role):
         self._validate(self.ticks_played)
         self._outcome = self._count_tick(view.acts)
         if self.tick_listener is not None:
-            self.tick_listener(env, self.view_slots().player, self.inspect_slots)
+            self.tick_listener(env, self.view_slots().player, self._actions, self.inspect_slots)
 
     def view_slots(self) -> View:
         """The slots as they are now. It first gives the newborn their players."""

@@ -3,11 +3,12 @@
 import itertools
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-from forge.display.frames import Camera, Frame
+from forge.display.animations import animation
+from forge.display.camera import Camera
+from forge.display.frames import Frame
 from forge.display.live import LiveFeed
-from forge.display.recordings import animation, replay
+from forge.display.recordings import replay_page
 from forge.play.watched_match import WatchedMatch
 
 CHECKPOINT_POLL_SECONDS = 3.0
@@ -17,36 +18,42 @@ def broadcast(
     watched: WatchedMatch, feed: LiveFeed, ticks: int | None, deterministic: bool = False
 ) -> None:
     """Play at the pages' pace, with each new checkpoint of a run that is still training."""
-    polled = time.monotonic()
+    polled, steer = time.monotonic(), feed.seat.steer if feed.seat else None
     for tick in itertools.count():
         match = watched.match
-        feed.on_tick(match.env, watched.population, match.inspect, last=tick == ticks)
+        feed.on_tick(match.env, watched.population, watched.actions, match.inspect, tick == ticks)
         if tick == ticks:
             return
         if time.monotonic() - polled >= CHECKPOINT_POLL_SECONDS:
             is_newer, polled = watched.catch_up(), time.monotonic()
             if is_newer:
-                feed.camera.totals.clear()
-                if not watched.match.env.can_save:  # so the world has started again
-                    feed.camera.totals.lose_track(at_start=True)
-                    continue
-        watched.match.tick(deterministic)
+                env = watched.match.env
+                feed.camera.start_again(env, watched.population, are_newborn=not env.can_save)
+                if not env.can_save:  # so the world has started again
+                    feed.offer(env, watched.match.inspect)
+        watched.tick(deterministic, steer)
 
 
-def record(watched: WatchedMatch, file: Path, ticks: int, deterministic: bool = False) -> bytes:
-    """The contents of a replay or, if `file` is a .gif, an animation: tick 0 and `ticks` more."""
-    camera, match = Camera(watched.names, watched.title), watched.match
+def record_page(watched: WatchedMatch, ticks: int, deterministic: bool = False) -> str:
+    """The HTML of a replay of tick 0 and `ticks` more."""
+    camera = Camera(watched.names, watched.title)
+    frames = _frames(watched, camera, ticks, deterministic)
+    return replay_page(camera.setup(watched.match.env), frames, watched.note)
 
-    def frames() -> Iterator[Frame]:
-        for tick in range(ticks + 1):
-            if tick:
-                match.tick(deterministic)
-            camera.count(match.env, watched.population)
+
+def record_gif(watched: WatchedMatch, ticks: int, deterministic: bool = False) -> bytes:
+    """A GIF of tick 0 and `ticks` more."""
+    return animation(_frames(watched, Camera(watched.names, watched.title), ticks, deterministic))
+
+
+def _frames(
+    watched: WatchedMatch, camera: Camera, ticks: int, deterministic: bool
+) -> Iterator[Frame]:
+    match = watched.match
+    for tick in range(ticks + 1):
+        if tick:
+            watched.tick(deterministic)
+        if ending := camera.count(match.env, watched.population, watched.actions):
+            yield ending
+        if not (ending and tick == ticks):
             yield camera.shoot(match.env, match.inspect)
-
-    played = frames()
-    if file.suffix.lower() == ".gif":
-        return animation(played)
-    first = next(played)
-    scene = camera.scene(match.env, first)
-    return replay(scene, itertools.chain([first], played), watched.note)

@@ -9,7 +9,6 @@ import pytest
 import forge
 from forge.check import examine
 from forge.games import mpe
-from forge.games.common import drawing
 from forge.play.evaluation import evaluate, open_lineup
 from tests.games.comparing import assert_alike, ours
 
@@ -151,16 +150,19 @@ def test_a_game_keeps_the_contract_and_draws_its_teams(name):
     env = ours(f"mpe:{name}", 2)
     picture = env.render(0)
     assert picture.dtype == np.uint8 and (picture != env.render(1)).any()
-    for colour in (*drawing.AGENT_COLOURS[:2], drawing.INK):
-        assert (picture == colour).all(2).any()
+    scene = env.scene(0)
+    assert list(scene.agents) == list(range(len(env.agents)))
+    assert [len(env.action_names(slot)) for slot in scene.agents] == [
+        env.action_layouts[team].logits for team in env.team[: len(env.agents)]
+    ]
 
 
-def test_a_goal_has_a_ring_in_the_colour_of_who_should_reach_it():
+def test_a_line_leads_from_each_agent_to_its_goal():
     env = ours("mpe:reference")
     w = env.inspect()
-    w.places[:], w.landmarks[:], w.goals[:] = 1, [(-1, 0), (0, 0), (1, 0)], (2, 0)
-    beside = env.render()[193, np.array([64, 192, 320]) + 8]
-    assert (beside == [drawing.AGENT_COLOURS[1], drawing.PAPER, drawing.AGENT_COLOURS[0]]).all()
+    w.places[:], w.landmarks[:], w.goals[:] = [(0, 1), (0, -1)], [(-1, 0), (0, 0), (1, 0)], (2, 0)
+    ways = {line.start: line.end for line in env.scene().lines}
+    assert ways == {(2.5, 8.5): (8.5, 14.5), (14.5, 8.5): (8.5, 2.5)}
 
 
 def test_a_run_is_scored_in_the_original(native):

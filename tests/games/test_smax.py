@@ -13,7 +13,6 @@ from scipy import stats
 import forge
 from forge.check import examine
 from forge.games import smax
-from forge.games.common.drawing import AGENT_COLOURS
 from tests.games.test_originals import assert_alike, ours
 
 JITTER = 0.03
@@ -245,7 +244,8 @@ def test_smax_keeps_the_contract_and_draws_its_armies(keywords):
     found = examine(forge.Config(env="smax:smacv2_5_units", env_kwargs=keywords), ticks=120)
     assert (found["problems"], found["warnings"]) == ([], []) and found["global_state"]
     picture = ours("smax:2s3z", **keywords).render(0)
-    left, right = (np.argwhere((picture == one).all(2))[:, 1] for one in AGENT_COLOURS[:2])
+    colours = (230, 159, 0), (216, 80, 92)
+    left, right = (np.argwhere((picture == one).all(2))[:, 1] for one in colours)
     assert left.max() < picture.shape[1] / 2 < right.min()
 
 

@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 
 from forge import UsageError
+from forge.display.camera import Camera
+from forge.display.controls import Controls
 from forge.display.live import LiveFeed
-from forge.display.server import Controls, Viewer
+from forge.display.server import Viewer
 
 
 @pytest.fixture(scope="module")
 def port():
-    with contextlib.closing(Viewer(0)) as viewer:
+    with contextlib.closing(Viewer(Controls(), 0)) as viewer:
         yield urlsplit(viewer.url).port
 
 
@@ -42,9 +44,9 @@ def test_only_its_own_files_are_served_to_its_own_page(port, path, headers, stat
 
 def test_a_busy_port_is_an_error_only_when_asked_for(port, monkeypatch):
     with pytest.raises(UsageError, match=f"port {port}: Address already in use"):
-        Viewer(port)
+        Viewer(Controls(), port)
     monkeypatch.setattr("forge.display.server.PORT", port)
-    with contextlib.closing(Viewer()) as other:
+    with contextlib.closing(Viewer(Controls())) as other:
         assert urlsplit(other.url).port != port
 
 
@@ -60,9 +62,10 @@ def test_each_step_gives_one_turn_and_nonsense_gives_none():
 
 def test_a_pause_holds_nothing_once_unwatched_or_stopping(meadow):
     stops = iter([False, False, True])
-    with contextlib.closing(LiveFeed("ab", "", 0, stopping=lambda: next(stops, True))) as feed:
+    feed = LiveFeed(Camera("ab", ""), 0, stopping=lambda: next(stops, True))
+    with contextlib.closing(feed):
         feed.controls.obey({"paused": True})
-        feed.on_tick(meadow, meadow.team, lambda: pytest.fail("Nobody is watching."))
+        feed.on_tick(meadow, meadow.team, [], lambda: pytest.fail("Nobody is watching."))
         feed.controls.add_pages(1)
-        feed.on_tick(meadow, meadow.team, no_values)
+        feed.on_tick(meadow, meadow.team, [], no_values)
     assert list(stops) == []

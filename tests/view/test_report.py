@@ -6,6 +6,7 @@ from forge import Config, UsageError, report
 from forge.envs import pictures
 from forge.envs.survival import Survival
 from forge.envs.survival.picture import training_pictures
+from forge.runs.metrics import read_metrics
 from forge.study.maps import draw_maps
 from forge.study.reporting import Reporter
 from forge.study.survey import Survey, alone, can_place_neighbour, with_neighbour
@@ -73,6 +74,15 @@ def test_each_figure_can_be_read_alone(run, train, tmp_path):
         maps = [panel for panel in figure.axes if panel.images]
         assert maps[0].get_ylabel() and maps[-1].get_xlabel(), kind
         assert figure.get_suptitle() and figure.get_supxlabel(), kind
+
+
+def test_the_curve_of_partners_is_their_sides_return(train, tmp_path):
+    run = train(tmp_path / "run", env="mpe:simple_spread", hidden=8, optimizer="adam")
+    _, curves = next(Reporter([run], None, "agent_steps").files(Config(), 2, 0))
+    assert curves.axes[0].get_ylabel() == "the side's return per episode"
+    assert curves.axes[0].lines[0].get_ydata()[-1] == pytest.approx(
+        read_metrics(run)[-1]["team_return"], rel=0.5
+    )
 
 
 def test_an_attack_is_counted_where_it_was_aimed(meadow):

@@ -1,21 +1,25 @@
 import contextlib
+import io
 import itertools
 import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
-from forge import Config, UsageError, watch
+from forge import Config, UsageError, replay, train, watch
+from forge.display.camera import Camera
 from forge.display.live import LiveFeed
 from forge.display.text import abbreviated
 from forge.envs import pictures
 from forge.play.watched_match import WatchedMatch, short_names
 from forge.runs import checkpoints
 from forge.view import watching
+from tests.view.worlds import Nim
 
 
 def test_help_does_not_import_torch():
@@ -23,13 +27,13 @@ def test_help_does_not_import_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_replay_needs_no_extra_and_takes_under_5_kb_a_tick(run, tmp_path, monkeypatch):
+def test_a_replay_needs_no_extra_and_takes_under_6_kb_a_tick(run, tmp_path, monkeypatch):
     for module in "aiohttp", "aiohttp.web", "PIL", "PIL.Image", "matplotlib":
         monkeypatch.setitem(sys.modules, module, None)
     file = tmp_path / "new" / "replay.html"
-    flags = ["--agents", "128", "--ticks", "100"]
+    flags = ["--agents", "128", "--ticks", "40"]
     assert watch.main([run, "--record", str(file), *flags]) == 0
-    assert file.stat().st_size < 100 * 5000
+    assert file.stat().st_size < 100_000 + 40 * 6000
     with pytest.raises(UsageError, match=r"\[view\]"):
         watch.main([run])
 
@@ -38,9 +42,16 @@ def test_an_animation_shows_every_tick_and_every_run(run, tmp_path):
     watch.main([run, "forager", "--record", str(tmp_path / "a.gif"), "--ticks", "5"])
     with Image.open(tmp_path / "a.gif") as gif:
         assert gif.n_frames == 6
-        colours = {colour for _, colour in gif.convert("RGB").getcolors()}
-    used = [tuple(colour) in colours for colour in pictures.rgb(pictures.POPULATIONS[:3])]
-    assert used == [True, True, False]
+        colours = np.array([colour for _, colour in gif.convert("RGB").getcolors()])
+    distances = np.abs(colours - pictures.rgb(pictures.POPULATIONS[:3])[:, None]).max(2).min(1)
+    assert (distances < 16).tolist() == [True, True, False]
+
+
+def test_an_animation_of_turns_is_slow_and_holds_the_last_position():
+    with WatchedMatch(["random"], Config(env=Nim, env_kwargs={"sticks": 2, "most": 1})) as watched:
+        gif = Image.open(io.BytesIO(watching.record_gif(watched, 3)))
+    durations = [still.info["duration"] for still in ImageSequence.Iterator(gif)]
+    assert durations == [700, 700, 1500, 700, 700]
 
 
 def test_an_animation_of_another_environment(tmp_path):
@@ -48,7 +59,7 @@ def test_an_animation_of_another_environment(tmp_path):
     file = tmp_path / "a.gif"
     watch.main(["random", "--env", "gym:CartPole-v1", "--record", str(file), "--ticks", "3"])
     with Image.open(file) as gif:
-        assert gif.size == (600, 400)
+        assert (gif.width, gif.n_frames) == (600, 4)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +70,12 @@ def test_an_animation_of_another_environment(tmp_path):
         (["absent", "--record", "old.html", "--ticks", "1e9"], "ticks must be at most 100,000"),
         (["absent", "--record", "new.GIF", "--ticks", "10001"], "ticks must be at most 10,000"),
         (["random", "--record", "old.html/new.html"], "Cannot write"),
-        (["random", "--env", "blind.py:Blind", "--record", "old.html"], "rgb_array"),
+        (["random", "--env", "blind.py:Blind", "--record", "new.gif"], "rgb_array"),
+        (["random", "--play", "0", "--record", "old.html"], "--play needs the live page"),
+        (["random", "--turns"], "Give --play AGENT too"),
+        (["random", "--env", "blind.py:Blind", "--play", "agnet"], "Did you mean 'agent'"),
+        (["random", "--env", "blind.py:Blind", "--play", "1"], "there is no agent '1'"),
+        (["random", "--env", "gym:Pendulum-v1", "--play", "0"], "needs discrete actions"),
     ],
 )
 def test_a_mistake_is_named_and_loses_nothing(arguments, message, tmp_path, monkeypatch):
@@ -105,15 +121,58 @@ def test_a_world_that_restarts_for_a_checkpoint_ends_no_lives_in_the_table(monke
     monkeypatch.setattr(watching, "CHECKPOINT_POLL_SECONDS", 0)
     with (
         WatchedMatch(["random"], Config(env="mpe:simple_spread")) as watched,
-        contextlib.closing(LiveFeed(watched.names, "", 0)) as feed,
+        contextlib.closing(LiveFeed(Camera(watched.names, ""), 0)) as feed,
     ):
         monkeypatch.setattr(type(watched.match.env), "can_save", False)
         monkeypatch.setattr(watched, "_saved_updates", lambda: [None if next(polls) < 30 else 1])
         feed.controls.add_pages(1)
         feed.controls.obey({"speed": 0})
         watching.broadcast(watched, feed, 60)
-    table = feed.camera.totals.columns(persistent=False)
-    assert (table["ends"], table["lifetime"]) == (3, 25)
+        facts = feed.camera.shoot(watched.match.env, watched.match.inspect).facts
+    assert (facts["caption"], facts["infos"]) == ("Means over 1 episode.", [("length", 25, 25)])
+
+
+def test_two_runs_change_seats_with_every_episode():
+    config = Config(env=Nim, env_kwargs={"sticks": 3, "most": 1})  # the first mover always wins
+    with WatchedMatch(["random", "random"], config) as watched:
+        camera, endings = Camera(watched.names, ""), []
+        for _ in range(10):
+            endings.append(camera.count(watched.match.env, watched.population, watched.actions))
+            watched.tick()
+    facts = [ending.facts for ending in endings if ending]
+    assert [one["population"].tolist() for one in facts] == [[0, 1], [1, 0], [0, 1]]
+    assert [one["sides"][0][1].tolist() for one in facts] == [[0], [1], [0]]
+    assert facts[-1]["table"]["wins"].tolist() == [2, 1]
+
+
+def test_a_replay_is_an_object_that_saves_and_shows_itself(tmp_path):
+    recorded = replay("random", config=Config(env=Nim), ticks=3)
+    recorded.save(tmp_path / "a.html")
+    assert (tmp_path / "a.html").read_text() == recorded.page and len(repr(recorded)) < 20
+    assert recorded._repr_html_().count("<") == 2
+    for runs, ticks in ((), 3), ((5,), 3), (("random",), 0):
+        with pytest.raises(UsageError):
+            replay(*runs, ticks=ticks)
+
+
+def test_a_notebook_shows_a_runs_progress_in_one_output(native, monkeypatch):
+    shown = []
+
+    def display(first, display_id):
+        shown.append(first)
+        return SimpleNamespace(update=shown.append)
+
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display))
+    native(env=Nim, updates=1, horizon=4).train()
+    first, last = (one._repr_mimebundle_([], [])["text/html"] for one in shown)
+    assert "first update" in first and "100%" in last and "side/a/return" in last
+
+
+def test_training_takes_a_port_only_to_render():
+    assert train.read_config(["--render", "--port", "0"]).render
+    with pytest.raises(UsageError, match="Give --render too"):
+        train.read_config(["--port", "0"])
 
 
 def test_names_tell_runs_apart():

@@ -1,46 +1,56 @@
-// The life that the user follows. It stays chosen after its death, and before its birth.
+// The agent that the user follows.
 
-const GRAVE = ["life", "tick", "cause", "age", "health", "food", "water", "row", "column"];
-/** The fields of a frame that `see` reads. */
-export const FOLLOWED = ["tick", "alive", "life", ...GRAVE.map((key) => `grave_${key}`)];
-const CAUSES = new Map([
-  ["starved", "of hunger"], ["thirst", "of thirst"], ["lava", "in lava"], ["killed", "in a fight"],
-]);
+/** Whoever holds a slot: in each episode, or life after life for a person who plays. */
+export class FollowedSlot {
+  constructor(slot) {
+    this.slot = slot;
+  }
 
-export class Followed {
-  constructor(frame, slot) {
-    const [tick] = frame.tick;
-    Object.assign(this, { slot, life: frame.life[slot], population: frame.population[slot] });
-    Object.assign(this, { born: tick - frame.age[slot], lastSeen: tick, goneAt: Infinity, grave: null });
+  see() {}
+
+  livesIn({ alive }) {
+    return alive[this.slot];
+  }
+
+  graveIn(frame) {
+    return this.livesIn(frame) ? null : frame.graves[this.slot];
+  }
+
+  /** Why it is not in a frame, or "" if it is. */
+  fateIn(frame) {
+    const grave = this.graveIn(frame);
+    if (grave) return `Died at tick ${grave.tick}${grave.cause && ` (${grave.cause})`}.`;
+    return this.livesIn(frame) ? "" : "Not alive now.";
+  }
+}
+
+/** One life in a world that never resets. It stays chosen after its death, and before its birth. */
+export class FollowedLife extends FollowedSlot {
+  constructor(slot, { tick, life, age }) {
+    super(slot);
+    Object.assign(this, { life: life[slot], born: tick - age[slot], lastSeen: tick, goneAt: Infinity, grave: null });
   }
 
   /** Learn from a frame whether the life has ended, and how. */
   see(frame) {
-    const { slot, life } = this;
-    const [tick] = frame.tick;
+    const [{ tick }, grave] = [frame, frame.graves[this.slot]];
     if (tick <= this.lastSeen || this.goneAt < Infinity) return;
-    if (frame.grave_life[slot] === life && frame.grave_tick[slot] > this.lastSeen) {
-      this.grave = Object.fromEntries(GRAVE.map((key) => [key, frame[`grave_${key}`][slot]]));
-      this.goneAt = this.grave.tick;
-    } else if (frame.alive[slot] && frame.life[slot] === life) this.lastSeen = tick;
+    if (grave?.life === this.life) Object.assign(this, { grave, goneAt: grave.tick });
+    else if (this.livesIn(frame)) this.lastSeen = tick;
     else this.goneAt = tick;
   }
 
-  livesIn({ tick: [tick], alive, life }) {
-    return this.born <= tick && tick < this.goneAt && alive[this.slot] && life[this.slot] === this.life;
+  livesIn({ alive, life }) {
+    return alive[this.slot] && life[this.slot] === this.life;
   }
 
-  graveIn({ tick: [tick] }) {
+  graveIn({ tick }) {
     return tick >= this.goneAt ? this.grave : null;
   }
 
-  /** Why it is not in a frame, or "" if it is. */
-  fateIn(frame, causes) {
-    if (this.livesIn(frame)) return "";
-    if (frame.tick[0] < this.goneAt) return `Not born until tick ${this.born}.`;
-    if (!this.grave) return `Died unseen, between ticks ${this.lastSeen} and ${this.goneAt}.`;
-    const cause = causes[this.grave.cause];
-    const how = cause === undefined ? "Its life ended" : `Died ${CAUSES.get(cause) ?? `(${cause})`}`;
-    return `${how} at tick ${this.goneAt}. Its last stores:`;
+  fateIn(frame) {
+    if (this.livesIn(frame) || this.graveIn(frame)) return super.fateIn(frame);
+    if (frame.tick < this.goneAt) return `Not born until tick ${this.born}.`;
+    return `Died unseen, between ticks ${this.lastSeen} and ${this.goneAt}.`;
   }
 }

@@ -1,26 +1,6 @@
-// Reads the frames that frames.py writes: arrays back to back, then perhaps a PNG picture.
+// Reads the frames that frames.py writes.
 
-const ARRAYS = {
-  uint8: Uint8Array,
-  int16: Int16Array,
-  int32: Int32Array,
-  float32: Float32Array,
-  float64: Float64Array,
-};
-export const UNKNOWN = 255;
-
-/** The arrays by name (or just those in `only`), and the `png` bytes that follow them. */
-export function unpack(scene, bytes, only = null) {
-  const frame = {};
-  let start = 0;
-  for (const [name, type, length] of scene.fields) {
-    const stop = start + length * ARRAYS[type].BYTES_PER_ELEMENT;
-    if (!only || only.includes(name)) frame[name] = new ARRAYS[type](bytes.slice(start, stop).buffer);
-    start = stop;
-  }
-  frame.png = bytes.subarray(start);
-  return frame;
-}
+export const [ILLEGAL, UNKNOWN] = [-1, -2];
 
 export function fromBase64(text) {
   const characters = atob(text);
@@ -29,13 +9,43 @@ export function fromBase64(text) {
   return bytes;
 }
 
-/** Each frame's bytes, from a replay that stores them byte by byte through time. */
-export async function inflate(packed, count) {
+/** A frame from its JSON, with objects in place of the scene's lists and indices. */
+export function unpack(frame) {
+  const { scene } = frame;
+  if (!scene) return frame;
+  const looks = scene.looks.map(([name, colour, shape, size]) => ({ name, colour, shape, size }));
+  const mark = ([key, look, [y, x], angle, label, bars, sight, carried]) => ({
+    key, x, y, angle, label,
+    look: looks[look],
+    sight: looks[sight],
+    carried: carried.map(mark),
+    bars: bars.map(([gauge, value]) => {
+      const [name, full, colour] = scene.gauges[gauge];
+      return { name, value, full, colour };
+    }),
+  });
+  const [[height, width], [top, left, bottom, right]] = [scene.size, scene.focus];
+  frame.scene = {
+    ...scene, height, width,
+    hasCells: height * width > 0,
+    // A cell's middle has whole coordinates.
+    focus: { top: top - 0.5, left: left - 0.5, bottom: bottom - 0.5, right: right - 0.5 },
+    kinds: scene.kinds.map((look) => looks[look]),
+    legend: scene.legend.map((look) => looks[look]),
+    lines: scene.lines.map(([look, start, end]) => ({ look: looks[look], start, end })),
+    things: scene.things.map(mark),
+    agents: new Map(scene.agents.map((one) => [one[0], mark(one)])),
+  };
+  return frame;
+}
+
+/** The bytes of each line of a replay. */
+export async function inflate(packed) {
   const stream = new Blob([fromBase64(packed)]).stream().pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
-  const rows = Array.from({ length: count }, () => new Uint8Array(bytes.length / count));
-  for (let i = 0, at = 0; at < bytes.length; i++) {
-    for (let time = 0; time < count; time++) rows[time][i] = bytes[at++];
+  const lines = [];
+  for (let start = 0, stop; (stop = bytes.indexOf(10, start)) >= 0; start = stop + 1) {
+    lines.push(bytes.subarray(start, stop));
   }
-  return rows;
+  return lines;
 }

@@ -1,14 +1,18 @@
-// Ties a source of frames to the stage, the panel and the controls.
-import { Moment } from "./agents.js";
-import { Followed } from "./followed.js";
+// Ties a source of frames to the stage, the panels and the controls.
+import { AgentPanel } from "./agent.js";
+import { Artist } from "./artist.js";
+import { byId, write } from "./dom.js";
+import { FollowedLife, FollowedSlot } from "./followed.js";
+import { fromBase64 } from "./frames.js";
 import { Overlay } from "./overlay.js";
-import { Panel, byId, write } from "./panel.js";
+import { Panel } from "./panel.js";
+import { Moment } from "./scene.js";
+import { Seat } from "./seat.js";
 import { Live, Replay } from "./sources.js";
 import { Stage } from "./stage.js";
-import { Terrain } from "./terrain.js";
 
 const SLOWEST_MOVE = 0.3; // seconds
-const FOLLOW_SCALE = 24;
+const QUICKEST_ANSWER = 0.12; // the same for a person who plays
 
 class Viewer {
   controls = { paused: false, speed: 8 };
@@ -23,16 +27,20 @@ class Viewer {
 
   /** Drop all that came from another server. */
   forget() {
-    Object.assign(this, { scene: null, frame: null, followed: null });
+    Object.assign(this, { setup: null, frame: null, followed: null });
     this.setNote("");
     this.setStatus({ frames: "Waiting for the first tick…" });
   }
 
-  setScene(scene) {
-    if (JSON.stringify(scene) === JSON.stringify(this.scene)) return;
-    Object.assign(this, { scene, panel: new Panel(scene), frame: null, followed: null });
-    this.terrain = scene.world && new Terrain(scene);
-    this.overlay = scene.world && new Overlay(scene);
+  setUp(setup) {
+    if (JSON.stringify(setup) === JSON.stringify(this.setup)) return;
+    const artist = new Artist(setup);
+    const panel = new Panel(setup, artist);
+    const seat = Number.isInteger(setup.seat) ? new Seat(setup.seat, (order) => this.source.order(order)) : null;
+    Object.assign(this, { setup, panel, seat, overlay: new Overlay(setup), frame: null, followed: null });
+    this.agentPanel = new AgentPanel(setup, panel, (...choice) => seat.click(...choice));
+    this.stage.setArtist(artist);
+    document.body.classList.toggle("playing", Boolean(seat));
   }
 
   setNote(text) {
@@ -46,26 +54,27 @@ class Viewer {
   }
 
   enableControls(enabled) {
-    for (const id of ["pause", "step", "speed"]) byId(id).disabled = !enabled;
+    for (const id of ["pause", "step", "speed", "turns"]) byId(id).disabled = !enabled;
   }
 
   setControls(controls) {
-    this.controls = controls;
+    Object.assign(this, { controls, isNew: true });
     byId("pause").textContent = controls.paused ? "Play" : "Pause";
     byId("speed").value = controls.speed;
+    byId("turns").checked = controls.turns;
   }
 
   show(frame) {
-    const last = this.frame;
-    this.before = last && frame.tick[0] === last.tick[0] + 1 ? last : frame;
+    const [last, { scene }] = [this.frame, frame];
+    this.before = last && !last.verdict && frame.tick === last.tick + 1 ? last : frame;
     Object.assign(this, { frame, progress: this.before === frame ? 1 : 0, isNew: true });
-    const isBlind = !this.scene.world && !frame.png.length;
-    this.setStatus({ frames: isBlind ? "This environment draws no pictures (render_mode='rgb_array')." : "" });
-    if (this.scene.world && !last) this.fit();
+    this.setStatus({ frames: "" });
+    if (scene && String(scene.size) !== String(last?.scene?.size)) this.fit();
+    if (!last && (this.seat || !scene?.agents.size)) this.select(this.seat?.slot ?? 0);
     this.followed?.see(frame);
-    if (!frame.png.length) return;
+    if (!frame.picture) return;
     const order = (this.requested = (this.requested ?? 0) + 1);
-    createImageBitmap(new Blob([frame.png])).then((picture) => {
+    createImageBitmap(new Blob([fromBase64(frame.picture)])).then((picture) => {
       if (order < this.decoded) return picture.close();
       this.picture?.close();
       Object.assign(this, { picture, decoded: order });
@@ -74,50 +83,65 @@ class Viewer {
   }
 
   fit() {
-    if (this.terrain && this.frame) this.stage.fit(this.terrain.land(this.frame.tiles));
+    if (this.frame?.scene?.hasCells) this.stage.fit(this.frame.scene.focus);
   }
 
   moment() {
-    return new Moment(this.scene, this.frame, this.before, this.progress);
+    return new Moment(this.frame, this.before, this.progress);
   }
 
   selectNear([x, y]) {
-    if (!this.frame?.alive) return;
-    const moment = this.moment();
-    let [nearest, least] = [null, Math.max(1, 16 / this.stage.scale)];
-    this.frame.alive.forEach((alive, slot) => {
-      const [agentX, agentY] = moment.place(slot);
-      const distance = Math.hypot(agentX - x, agentY - y);
-      if (alive && distance < least) [nearest, least] = [slot, distance];
-    });
-    this.select(nearest);
+    if (!this.frame?.scene?.agents.size) return;
+    this.select(this.moment().agentAt(x, y, Math.max(0.3, 12 / this.stage.scale), this.selected));
   }
 
+  /** Follow the next living agent, or with a `step` of -1 the one before. */
+  selectNext(step) {
+    const living = this.frame?.alive.flatMap((alive, slot) => (alive ? [slot] : [])) ?? [];
+    if (step < 0) living.reverse();
+    const from = this.followed?.slot ?? -step * Infinity;
+    this.select(living.find((slot) => step * slot > step * from) ?? living[0] ?? null);
+  }
+
+  /** Follow a slot. With null nobody is followed, or the person's own agent. */
   select(slot) {
-    Object.assign(this, { followed: slot === null ? null : new Followed(this.frame, slot), isNew: true });
-    this.stage.following = slot !== null;
-    if (slot !== null) this.stage.look({ scale: Math.max(this.stage.scale, FOLLOW_SCALE) });
+    if (!this.frame) return;
+    slot ??= this.seat?.slot ?? null;
+    const isLife = this.setup.persistent && slot !== this.seat?.slot && this.frame.alive[slot];
+    this.followed = slot === null ? null : new (isLife ? FollowedLife : FollowedSlot)(slot, this.frame);
+    this.isNew = true;
+    this.stage.setFollowing(slot !== null, this.frame.scene?.agents.get(slot));
   }
 
   /** Let `seconds` pass, and draw if anything has changed. */
   draw(seconds) {
-    const { stage, frame, followed, selected } = this;
+    const { stage, frame, followed } = this;
     if (!frame) return;
-    const grave = followed?.graveIn(frame);
     const moves = this.progress < 1;
-    const rate = Math.max(this.controls.speed || 1000, 1 / SLOWEST_MOVE);
+    const rate = Math.max(this.controls.speed || 1000, 1 / (this.seat ? QUICKEST_ANSWER : SLOWEST_MOVE));
     this.progress = Math.min(1, this.progress + seconds * rate);
-    if (selected !== null) stage.follow(this.moment().place(selected), seconds);
-    else if (grave) stage.follow([grave.column + 0.5, grave.row + 0.5], seconds);
-    if (!(moves || this.isNew || stage.stale)) return;
-    if (this.scene.world) {
-      const kind = byId("overlay").value;
-      const overlay = kind === "none" ? null : this.overlay.paint(kind);
-      stage.drawWorld(this.moment(), this.terrain, overlay, selected, grave);
-      this.panel.showScale(overlay && this.overlay.key);
-    } else if (this.picture) stage.drawPicture(this.picture);
-    if (this.isNew) this.panel.show(frame, followed, this.terrain);
+    if (this.isNew) {
+      this.panel.show(frame, followed);
+      this.agentPanel.show(frame, followed, this.controls);
+      this.seat?.show(frame, this.controls);
+    }
+    if (frame.scene?.hasCells) this.drawScene(seconds, moves || this.isNew);
+    else if (this.picture && stage.stale) stage.drawPicture(this.picture);
     this.isNew = stage.stale = false;
+  }
+
+  drawScene(seconds, hasChanged) {
+    const { stage, selected } = this;
+    const moment = this.moment();
+    const [mark, grave] = [moment.agents.get(selected), this.followed?.graveIn(this.frame)?.place];
+    if (stage.fitted) stage.fit(this.frame.scene.focus, seconds);
+    else if (mark || grave) stage.follow(mark ? [mark.x, mark.y] : [grave[1], grave[0]], seconds);
+    if (!(hasChanged || stage.stale)) return;
+    const kind = byId("overlay").value;
+    const overlay = kind === "none" ? null : this.overlay.paint(kind, this.frame.scene);
+    stage.drawScene(moment, overlay, selected, grave);
+    if (mark?.sight) stage.drawSight(byId("sight"), moment, mark);
+    this.panel.showScale(overlay && this.overlay.key);
   }
 }
 
@@ -128,26 +152,37 @@ const source = (viewer.source = recording
   ? await Replay.open(viewer, JSON.parse(recording.textContent))
   : new Live(viewer));
 
+const pause = () => source.order({ paused: !viewer.controls.paused });
 const keys = {
-  " ": (byId("pause").onclick = () => source.order({ paused: !viewer.controls.paused })),
+  " ": (byId("pause").onclick = pause),
+  p: pause,
   ArrowRight: (byId("step").onclick = () => source.order({ step: 1 })),
   ArrowLeft: (byId("back").onclick = () => source.order({ step: -1 })),
-  Escape: (byId("release").onclick = () => viewer.select(null)),
+  Escape: () => viewer.select(null),
+  "]": () => viewer.selectNext(1),
+  "[": () => viewer.selectNext(-1),
   f: (byId("fit").onclick = () => viewer.fit()),
-  F: () => viewer.fit(),
   "+": () => viewer.stage.zoom(1.25),
   "=": () => viewer.stage.zoom(1.25), // the same key as +, without Shift
   "-": () => viewer.stage.zoom(0.8),
 };
 byId("speed").onchange = ({ target }) => source.order({ speed: Number(target.value) });
+byId("turns").onchange = ({ target }) => source.order({ turns: target.checked });
 byId("overlay").onchange = () => (viewer.stage.stale = true);
+byId("agents").onchange = ({ target }) => viewer.select(target.value ? Number(target.value) : null);
 document.onkeydown = (event) => {
-  if (event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
+  // Some keyboards need AltGr for brackets.
+  if ((event.ctrlKey || event.metaKey || event.altKey) && !"[]".includes(event.key)) return;
+  const isMove = viewer.seat?.keyDown(event, viewer.frame);
+  const action = keys[event.key] ?? keys[event.key.toLowerCase()];
+  if (!(isMove || action)) return;
   event.preventDefault();
-  // A menu keeps the focus after a choice, and some browsers would let it act on the key too.
-  if (event.target.matches("select")) event.target.blur();
-  keys[event.key]();
+  // A control keeps the focus after a choice, and some browsers would let it act on the key too.
+  if (event.target.matches("select, input, button")) event.target.blur();
+  if (!isMove) action();
 };
+document.onkeyup = (event) => viewer.seat?.keyUp(event);
+window.onblur = () => viewer.seat?.keyUp();
 
 let then = performance.now();
 requestAnimationFrame(function animate(now) {

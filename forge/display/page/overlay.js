@@ -1,43 +1,51 @@
 // Where agents have been, and what their critics thought there.
+import { channels } from "./artist.js";
 
-export const TRACED = ["alive", "row", "column", "value"];
-/** Covers the tiles without data. Pale grass would pass for the top of the scale, which has no grey. */
+/** Covers the cells without data. Pale grass would pass for the top of the scale, which has no grey. */
 export const BLANK = [112, 116, 122];
 const [OPACITY, BLANK_OPACITY] = [225, 190];
 const WORDS = {
-  visits: { title: "Visits to a tile, on a log scale", unknown: "no visit" },
-  value: { title: "Mean value of the agents on a tile", unknown: "no value" },
+  visits: { title: "Visits to a cell, on a log scale", unknown: "no visit" },
+  value: { title: "Mean value of the agents on a cell", unknown: "no value" },
 };
 
 export class Overlay {
-  constructor({ world, colours }) {
-    this.width = world.width;
-    this.canvas = new OffscreenCanvas(world.width, world.height);
-    this.stops = colours.heat.map((hex) => [1, 3, 5].map((i) => parseInt(hex.slice(i, i + 2), 16)));
-    const perTile = () => new Float64Array(this.canvas.width * this.canvas.height);
-    Object.assign(this, { visits: perTile(), valued: perTile(), values: perTile(), painted: null });
+  constructor({ heat }) {
+    Object.assign(this, { stops: heat.map(channels), size: "", painted: null });
+  }
+
+  /** Start again if the scene has another size. */
+  fitTo({ size, width, height }) {
+    if (String(size) === this.size) return;
+    const perCell = () => new Float64Array(width * height);
+    this.canvas = new OffscreenCanvas(width, height);
+    Object.assign(this, { size: String(size), visits: perCell(), valued: perCell(), values: perCell(), painted: null });
   }
 
   /** A `weight` of -1 takes a frame out again. */
-  add({ alive, row, column, value }, weight = 1) {
-    alive.forEach((isAlive, slot) => {
-      if (!isAlive) return;
-      const tile = row[slot] * this.width + column[slot];
-      this.visits[tile] += weight;
-      if (Number.isNaN(value[slot])) return;
-      this.valued[tile] += weight;
-      this.values[tile] += weight * value[slot];
-    });
+  add({ scene, value, verdict }, weight = 1) {
+    if (!scene?.hasCells || verdict) return;
+    this.fitTo(scene);
+    for (const [slot, mark] of scene.agents) {
+      const [x, y] = [Math.round(mark.x), Math.round(mark.y)];
+      if (x < 0 || y < 0 || x >= scene.width || y >= scene.height) continue;
+      const cell = y * scene.width + x;
+      this.visits[cell] += weight;
+      if (value[slot] === null) continue;
+      this.valued[cell] += weight;
+      this.values[cell] += weight * value[slot];
+    }
     this.painted = null;
   }
 
-  /** Paint "visits" or "value", a pixel to a tile, and set `key` to the scale's labels. */
-  paint(kind) {
+  /** Paint "visits" or "value", a pixel to a cell, and set `key` to the scale's labels. */
+  paint(kind, scene) {
+    this.fitTo(scene);
     if (this.painted === kind) return this.canvas;
     const isVisits = kind === "visits";
     const amounts = isVisits
       ? this.visits.map((count) => (count ? Math.log(count) : NaN))
-      : this.values.map((sum, tile) => sum / this.valued[tile]);
+      : this.values.map((sum, cell) => sum / this.valued[cell]);
     const sorted = amounts.filter(Number.isFinite).sort();
     // A few extreme values would leave one colour for all the rest.
     const trim = isVisits ? 0 : Math.floor(sorted.length / 20);
@@ -47,9 +55,9 @@ export class Overlay {
     this.key = { ...WORDS[kind], low: least, high: most };
 
     const image = new ImageData(this.canvas.width, this.canvas.height);
-    amounts.forEach((amount, tile) => {
+    amounts.forEach((amount, cell) => {
       const level = (amount - low) / (high - low || 1);
-      image.data.set(Number.isFinite(amount) ? [...this.colour(level), OPACITY] : [...BLANK, BLANK_OPACITY], 4 * tile);
+      image.data.set(Number.isFinite(amount) ? [...this.colour(level), OPACITY] : [...BLANK, BLANK_OPACITY], 4 * cell);
     });
     this.canvas.getContext("2d").putImageData(image, 0, 0);
     this.painted = kind;

@@ -1,7 +1,5 @@
 // Where frames come from. Both sources take the same orders: {paused}, {step} and {speed}.
-import { FOLLOWED } from "./followed.js";
-import { fromBase64, inflate, unpack } from "./frames.js";
-import { TRACED } from "./overlay.js";
+import { inflate, unpack } from "./frames.js";
 
 const AGAIN = "This page reconnects when a server is back.";
 const LINK = {
@@ -15,6 +13,7 @@ const LINK = {
 };
 const PATIENCE = 3; // seconds; the server speaks every second
 const NEWS_SECONDS = 5;
+const [HOLD_SECONDS, HOLD_TICKS] = [1.5, 12]; // as in controls.py
 
 /** Frames from the server, which also keeps the pace. */
 export class Live {
@@ -34,7 +33,6 @@ export class Live {
     Object.assign(this, { socket: null, silence: 0, heard: false });
     if (document.hidden) return;
     this.socket = new WebSocket(`ws://${location.host}/frames`);
-    this.socket.binaryType = "arraybuffer";
     this.socket.onmessage = ({ data }) => this.receive(data);
     this.socket.onclose = () => {
       if (!this.hasEnded) this.setLink(this.heard || this.link === "silent" ? "lost" : "absent");
@@ -68,18 +66,18 @@ export class Live {
     const viewer = this.viewer;
     Object.assign(this, { silence: 0, heard: true });
     if (this.link === "silent") this.setLink(null);
-    if (typeof data !== "string") {
-      const frame = unpack(viewer.scene, new Uint8Array(data));
-      if (frame.tick[0] !== viewer.frame?.tick[0]) viewer.overlay?.add(frame);
-      return viewer.show(frame);
-    }
-    const { server, scene, note, controls, ending } = JSON.parse(data);
+    const { server, setup, note, frame, controls, ending } = JSON.parse(data);
     if (server) {
       if (server !== this.server) viewer.forget();
       this.setLink(this.server && server !== this.server ? "restarted" : null);
       this.server = server;
     }
-    if (scene) viewer.setScene(scene);
+    if (setup) viewer.setUp(setup);
+    if (frame) {
+      unpack(frame);
+      if (frame.tick !== viewer.frame?.tick || viewer.frame.verdict) viewer.overlay.add(frame);
+      viewer.show(frame);
+    }
     if (note !== undefined) viewer.setNote(note);
     if (controls) viewer.setControls(controls);
     if (ending) this.setLink(ending);
@@ -95,12 +93,11 @@ export class Live {
 /** Frames from the file itself. */
 export class Replay {
   static async open(viewer, recording) {
-    const rows = await inflate(recording.packed, recording.pictures.length);
-    return new Replay(viewer, recording, rows);
+    return new Replay(viewer, recording, await inflate(recording.rest), await inflate(recording.scenes));
   }
 
-  constructor(viewer, { scene, note, pictures }, rows) {
-    Object.assign(this, { viewer, rows, pictures, time: -1, owed: 0, last: rows.length - 1 });
+  constructor(viewer, { setup, note, speed }, lines, scenes) {
+    Object.assign(this, { viewer, lines, scenes, time: -1, owed: 0, last: lines.length - 1 });
     this.slider = document.getElementById("time");
     Object.assign(this.slider, { hidden: false, max: this.last });
     document.getElementById("back").hidden = false;
@@ -108,7 +105,8 @@ export class Replay {
       this.order({ paused: true });
       this.seek(this.slider.valueAsNumber);
     };
-    viewer.setScene(scene);
+    viewer.setUp(setup);
+    viewer.setControls({ paused: false, speed });
     viewer.setNote(note);
     this.seek(0);
   }
@@ -123,22 +121,34 @@ export class Replay {
     const { paused, speed } = this.viewer.controls;
     if (paused) return;
     this.owed += seconds * (speed || 240);
-    if (this.owed >= 1) this.seek(this.time + Math.floor(this.owed));
-    this.owed %= 1;
-    if (this.time === this.last) this.order({ paused: true });
+    // Frame by frame, so that no episode's last position is passed over.
+    while (this.time < this.last) {
+      const cost = 1 + (this.viewer.frame.verdict ? Math.min(HOLD_SECONDS * speed, HOLD_TICKS) : 0);
+      if (this.owed < cost) return;
+      this.owed -= cost;
+      this.seek(this.time + 1);
+    }
+    this.owed = 0;
+    this.order({ paused: true });
+  }
+
+  read(time) {
+    const [rest, scene] = [this.lines, this.scenes].map((lines) => JSON.parse(new TextDecoder().decode(lines[time])));
+    return unpack({ ...rest, scene });
   }
 
   seek(wanted) {
-    const { scene, overlay, followed } = this.viewer;
+    const { overlay, followed } = this.viewer;
     const time = Math.max(0, Math.min(wanted, this.last));
-    const read = (at, fields) => unpack(scene, this.rows[at], fields);
-    for (let at = this.time; overlay && at > time; at--) overlay.add(read(at, TRACED), -1);
-    for (let at = this.time + 1; overlay && at <= time; at++) {
-      overlay.add(read(at, TRACED));
+    const frame = this.read(time);
+    for (let at = this.time; at > time; at--) overlay.add(this.read(at), -1);
+    for (let at = this.time + 1; at <= time; at++) {
+      const passed = at === time ? frame : this.read(at);
+      overlay.add(passed);
       // A slot keeps only its last grave, so a jump must not pass over the followed agent's.
-      if (followed?.goneAt === Infinity) followed.see(read(at, FOLLOWED));
+      followed?.see(passed);
     }
     this.slider.value = this.time = time;
-    this.viewer.show({ ...unpack(scene, this.rows[time]), png: fromBase64(this.pictures[time]) });
+    this.viewer.show(frame);
   }
 }

@@ -1,13 +1,15 @@
 // The big canvas: what part of the world it shows, and how the pointer changes that.
-import { drawCross } from "./agents.js";
+import { Ground } from "./ground.js";
 
-const CLOSE = 17; // pixels to a tile, from which faces and bars can be read
+const FOLLOW_SCALE = 24; // pixels to an agent's width, at least
+const LARGEST_SCALE = 320;
+const GLIDE = 4; // how fast the view catches up, per second
 
-/** A scale with whole pixels to a tile, at which the land is copied and need not be resampled. */
+/** A scale with whole pixels to a cell, at which the ground is copied and need not be resampled. */
 const crisp = (scale, round) => Math.max(1, round(scale * devicePixelRatio)) / devicePixelRatio;
 
 export class Stage {
-  /** `onClick` gets a place in tiles. */
+  /** `onClick` gets a place in cells. */
   constructor(canvas, onClick) {
     Object.assign(this, { canvas, x: 0, y: 0, scale: 10, following: false, fitted: null, stale: true });
     this.pen = canvas.getContext("2d", { alpha: false });
@@ -38,6 +40,17 @@ export class Stage {
     canvas.onpointercancel = () => (drag = null);
   }
 
+  setArtist(artist) {
+    Object.assign(this, { artist, ground: new Ground(artist) });
+  }
+
+  /** Zoom in on an agent's `mark` if it is small. A view that shows all, and large enough, stays. */
+  setFollowing(follows, mark) {
+    const scale = crisp(FOLLOW_SCALE / Math.max(mark?.look.size ?? 1, 1), Math.ceil);
+    if (mark && this.scale < (this.fitted ? scale / 2 : scale)) this.look({ scale });
+    this.following = follows && !this.fitted;
+  }
+
   look(change) {
     Object.assign(this, { fitted: null, stale: true }, change);
   }
@@ -49,19 +62,25 @@ export class Stage {
     if (this.fitted) this.fit(this.fitted);
   }
 
-  fit(box) {
+  /** Show a box, or with `seconds` glide toward that. */
+  fit(box, seconds = Infinity) {
     clearTimeout(this.settling);
     const { left, top, right, bottom } = box;
     const { clientWidth, clientHeight } = this.canvas;
-    const scale = Math.min(clientWidth / (right - left + 0.5), clientHeight / (bottom - top + 0.5));
-    const centre = { x: (left + right) / 2, y: (top + bottom) / 2 };
-    this.look({ ...centre, scale: crisp(scale, Math.floor), following: false, fitted: box });
+    const scale = Math.min(clientWidth / (right - left + 0.3), clientHeight / (bottom - top + 0.3));
+    const goal = { x: (left + right) / 2, y: (top + bottom) / 2, scale: crisp(scale, Math.floor) };
+    const gaps = Object.entries(goal).map(([key, value]) => [key, value - this[key]]);
+    if (seconds < Infinity && gaps.every(([, gap]) => !gap)) return;
+    const rest = (gap) => (Math.abs(gap) < 0.02 ? 0 : gap * Math.exp(-GLIDE * seconds));
+    const near = Object.fromEntries(gaps.map(([key, gap]) => [key, goal[key] - rest(gap)]));
+    this.look({ ...near, following: false, fitted: box });
   }
 
   /** Zoom about the pointer, or about the agent that is followed. */
   zoom(factor, pointer) {
     if (factor === 1) return;
-    this.rescale(Math.max(1 / devicePixelRatio, Math.min(this.scale * factor, 96)), pointer);
+    this.following ||= Boolean(this.fitted) && this.hasMark;
+    this.rescale(Math.max(1 / devicePixelRatio, Math.min(this.scale * factor, LARGEST_SCALE)), pointer);
     // Rounding to the nearest would undo a small step, so it goes on the way it was going.
     const onward = factor > 1 ? Math.ceil : Math.floor;
     clearTimeout(this.settling);
@@ -82,7 +101,7 @@ export class Stage {
   /** Glide toward an agent's place. */
   follow([x, y], seconds) {
     if (!this.following || Math.hypot(x - this.x, y - this.y) < 0.01) return;
-    const share = 1 - Math.exp(-4 * seconds);
+    const share = 1 - Math.exp(-GLIDE * seconds);
     this.look({ x: this.x + (x - this.x) * share, y: this.y + (y - this.y) * share });
   }
 
@@ -92,30 +111,38 @@ export class Stage {
     this.pen.fillRect(0, 0, this.canvas.width, this.canvas.height);
   }
 
-  /** `selected` is the slot of the followed agent while it lives, and `grave` its grave after. */
-  drawWorld(moment, terrain, overlay, selected, grave) {
-    const { pen, canvas } = this;
-    const { world, colours } = moment.scene;
-    const pixels = Math.fround(this.scale * devicePixelRatio);
-    const land = terrain.paint(moment.frame.tiles, pixels);
-    const corner = [canvas.width / 2 - this.x * pixels, canvas.height / 2 - this.y * pixels];
-    this.clear(colours.terrain.at(-1));
-    pen.setTransform(pixels, 0, 0, pixels, ...corner.map(Math.round));
-    pen.imageSmoothingEnabled = terrain.pixels !== pixels;
-    pen.drawImage(land, 0, 0, world.width, world.height);
+  /** `selected` is the slot of the followed agent while it lives, and `grave` its last place after. */
+  drawScene(moment, overlay, selected, grave) {
+    const { pen, canvas, artist, ground, scale } = this;
+    const { scene } = moment.frame;
+    const pixels = Math.fround(scale * devicePixelRatio);
+    const corner = [canvas.width / 2 - (this.x + 0.5) * pixels, canvas.height / 2 - (this.y + 0.5) * pixels];
+    this.clear(scene.background);
+    pen.setTransform(pixels, 0, 0, pixels, ...corner.map((part) => Math.round(part) + pixels / 2));
+    const tiles = scene.tiles && ground.paint(scene, pixels);
+    pen.imageSmoothingEnabled = ground.pixels !== pixels;
+    if (tiles) pen.drawImage(tiles, -0.5, -0.5, scene.width, scene.height);
     pen.imageSmoothingEnabled = false;
-    if (overlay) pen.drawImage(overlay, 0, 0);
-    moment.draw(pen, this.scale >= CLOSE);
-    if (grave) drawCross(pen, colours.ink, grave.column + 0.5, grave.row + 0.5, 0.36);
-    if (selected === null) return;
-    const [x, y] = moment.place(selected);
-    const reach = world.radius + 0.5;
-    pen.strokeStyle = colours.ink;
-    pen.lineWidth = 1.5 / this.scale;
-    pen.beginPath();
-    pen.arc(x, y, 1.2, 0, 2 * Math.PI);
-    pen.roundRect(x - reach, y - reach, 2 * reach, 2 * reach, 0.4);
-    pen.stroke();
+    if (overlay) pen.drawImage(overlay, -0.5, -0.5);
+    if (grave) artist.outline(pen, { shape: "dot", size: 1 }, grave[1], grave[0], scale);
+    const mark = moment.agents.get(selected);
+    this.hasMark = Boolean(mark);
+    if (mark) artist.outline(pen, { shape: "dot", size: 1.15 * mark.look.size + 8 / scale }, mark.x, mark.y, scale);
+    if (mark?.sight) artist.outline(pen, mark.sight, mark.x, mark.y, scale);
+    moment.draw(pen, artist, scale, selected);
+  }
+
+  /** What is within an agent's sight, on a square canvas of its own. Call `drawScene` first. */
+  drawSight(canvas, moment, { x, y, sight, key }) {
+    const [pen, { scene }, pixels] = [canvas.getContext("2d"), moment.frame, canvas.width / sight.size];
+    pen.reset();
+    pen.setTransform(canvas.width, 0, 0, canvas.width, canvas.width / 2, canvas.width / 2);
+    pen.clip(this.artist.shapes[sight.shape][0].path);
+    this.artist.shape(pen, { shape: "flat", colour: scene.background, size: 1 }, 0, 0);
+    pen.scale(1 / sight.size, 1 / sight.size);
+    pen.translate(-x, -y);
+    if (scene.tiles) pen.drawImage(this.ground.canvas, -0.5, -0.5, scene.width, scene.height);
+    moment.draw(pen, this.artist, pixels / 2, key);
   }
 
   drawPicture(picture) {

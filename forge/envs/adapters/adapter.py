@@ -131,6 +131,9 @@ class Adapter(Env):
     def render(self, world: int = 0) -> np.ndarray | None:
         return self.games[world].picture()
 
+    def action_names(self, slot: int) -> Any:
+        return reach.action_names(self.envs[slot // self._size])
+
     def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         return [reach.method(env, method)(*args, **kwargs) for env in self.envs]
 
@@ -261,6 +264,7 @@ class Adapter(Env):
         # After a termination nothing is bootstrapped, and some games have no state left.
         if result.cut or any(result.ended.values()):
             self._states.keep_final(world)
+        self.before_restart(world)
         self._restart(world)
 
     def _end(self, world: int, agent: Agent, truncated: bool, result: StepResult) -> None:

@@ -71,6 +71,12 @@ def metadata(env: Any, key: str) -> Any:
     return entries.get(key) if isinstance(entries, Mapping) else None
 
 
+def action_names(env: Any) -> Any:
+    """The names in its metadata, or those that it gives as Atari's games do, or None."""
+    meanings = find(env, "get_action_meanings")
+    return metadata(env, "action_names") or (meanings and meanings())
+
+
 def picture(env: Any, row: int | None = None) -> np.ndarray | None:
     """uint8 [height, width, 3], or None from an environment that was not made to draw arrays.
 

@@ -44,6 +44,11 @@ class VectorAdapter(Adapter):
     def render(self, world: int = 0) -> np.ndarray | None:
         return reach.picture(self.envs[world], self.games[world].first)
 
+    def before_restart(self, world: int) -> None:
+        game = self.games[world]
+        if game.rows.waiting[game.first]:  # or else the vector environment has restarted it
+            super().before_restart(world)
+
     def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         results: list[object] = []
         for rows in self._batches:

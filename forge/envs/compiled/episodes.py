@@ -9,7 +9,8 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 Rule = Callable[..., None]
-RESET, STEP, LOOK = range(3)
+RESET, STEP, LOOK, HOLD, RESTART = range(5)
+"""HOLD is a STEP that stops at an episode's last position, and RESTART is the rest of it."""
 
 
 class Rules(NamedTuple):
@@ -95,15 +96,15 @@ def show_lives(w: Any) -> None:
 def world_by_world(table: Any, final: Any, task: int, first: int, stop: int) -> None:
     """A whole reset, step or look for a range of worlds, each done while it is in the cache."""
     for world in range(first, stop):
-        w, ended = open_world(table, world), False
-        if task == STEP:
+        w, ended = open_world(table, world), task == RESTART
+        if task in (STEP, HOLD):
             fill(w.forge_outcomes, 0)
             before_tick(w)
             tick(w)
             after_tick(w)
             ended = w.forge_ended
         # An episode's end is observed twice: as it ended, and after the reset.
-        for is_final in range(int(ended), -1, -1):
+        for is_final in range(int(ended and task != RESTART), int(ended and task == HOLD) - 1, -1):
             if task == RESET or (ended and not is_final):
                 begin(w)
                 reset(w)

@@ -12,7 +12,7 @@ from forge.config import Setting
 from forge.envs.base import Env, Team, are_same, env_arrays
 from forge.envs.compiled import cpu
 from forge.envs.compiled.declaration import Declaration
-from forge.envs.compiled.episodes import LOOK, RESET, STEP
+from forge.envs.compiled.episodes import HOLD, LOOK, RESET, RESTART, STEP
 from forge.envs.compiled.fields import Fields, Role, leaves
 from forge.envs.compiled.functions import Functions, is_forges
 from forge.envs.compiled.plain import PlainWorld
@@ -167,7 +167,9 @@ class World(Env):
                 if given.shape != array.shape:
                     raise EnvError(f"The actions have shape {given.shape}, not {array.shape}.")
                 np.copyto(array, given, casting="unsafe")
-        self._run_rules(STEP, 0, self.worlds)
+        if self.keeps_endings:
+            self._step_watched_world()
+        self._run_rules(STEP, int(self.keeps_endings), self.worlds)
         for column, name in enumerate(self._declaration.episode_infos):
             self.infos[name].reshape(self.worlds, -1)[:] = self._declaration.told[:, column, None]
 
@@ -231,6 +233,12 @@ class World(Env):
             view.possible_agents = list(self.agents)
             view.metadata = view.metadata | {"sides": self.declared_sides}
         return view
+
+    def _step_watched_world(self) -> None:
+        self._run_rules(HOLD, 0, 1)
+        if self.inspect(0).forge_ended:
+            self.before_restart(0)
+            self._run_rules(RESTART, 0, 1)
 
     def _compiles(self) -> bool:
         wanted = _FLAG.read("FORGE_COMPILE", os.environ.get("FORGE_COMPILE") or True)

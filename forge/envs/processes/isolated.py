@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from forge.envs.base import SLOT_ARRAYS, Env, forget_last_pay
+from forge.envs.base import SLOT_ARRAYS, Drawing, Env, forget_last_pay, names_of_actions
 from forge.envs.processes.child import Child, close_all
+from forge.envs.scenes.scene import Scene
 from forge.envs.stack import Stack
 from forge.spaces import Table
 
@@ -78,6 +79,18 @@ class _Mirror(Env):
 
     def render(self, world: int = 0) -> np.ndarray | None:
         return self._call("render", world)
+
+    def scene(self, world: int = 0) -> Scene | None:
+        return self._call("scene", world)
+
+    def keep_endings(self, keep: bool) -> None:
+        self._call("keep_endings", keep)
+
+    def take_ending(self) -> Drawing:
+        return self._call("take_ending")
+
+    def action_names(self, slot: int) -> Any:
+        return self.child.ask(names_of_actions, slot)
 
     def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         self._has_calls = True

@@ -10,6 +10,8 @@ from gymnasium import spaces
 from forge.config import Setting
 from forge.envs.base import Team
 from forge.envs.compiled.world import World, check_shapes
+from forge.envs.scenes.painter import paint
+from forge.envs.scenes.scene import Scene
 from forge.envs.survival import observe, picture, terrain, tick
 from forge.envs.survival.preset import PRESET
 from forge.envs.survival.rules import CHANGEABLE, Rules, as_constants, changed_rules, read_rules
@@ -186,7 +188,7 @@ class Survival(World):
         super().set_state(world, rest | own_form)
 
     def snapshot(self, world: int = 0) -> Table:
-        """Copies of what a viewer draws: `tiles` [height, width], and the rest [agents].
+        """Copies of what can be seen: `tiles` [height, width], and the rest [agents].
 
         The attack and `died` keys tell of the last tick, and so of the life that held the slot
         before it. Only attacks that landed count. Targets and places are -1 where there is none.
@@ -204,8 +206,14 @@ class Survival(World):
             "died": events["died"] != 0,
         }
 
+    def scene(self, world: int = 0) -> Scene:
+        return picture.scene_of(self, world)
+
     def render(self, world: int = 0) -> np.ndarray:
-        return picture.draw(self.snapshot(world))
+        return paint(self.scene(world).settle(self.team[: len(self.agents)]), picture.PIXELS)
+
+    def action_names(self, slot: int) -> Any:
+        return picture.action_names(self)
 
     def _action_space(self) -> spaces.Space:
         if not self.combat:

@@ -14,12 +14,16 @@ from gymnasium import spaces
 
 from forge.envs.base import Team
 from forge.envs.compiled.world import World
+from forge.envs.scenes.scene import Look, Scene
 from forge.games.common import drawing, setup
 
 PUSHES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
 MOVES = len(PUSHES)
 THRUST, TIME_STEP, DAMPING = 5.0, 0.1, 0.25
 STIFFNESS, SOFTNESS = 100.0, 1e-3
+_PUSH_NAMES = ("stay", "left", "right", "down", "up")
+_CELLS, _CELLS_PER_UNIT = 18, 6
+"""A scene goes from -1.5 to 1.5 on both axes."""
 
 
 def scatter(w: Any) -> None:
@@ -143,7 +147,7 @@ class Particles(World):
     ) -> None:
         continuous = setup.flag("continuous_actions", continuous)
         super().__init__([kind.team(continuous) for kind in kinds], worlds, self.sides_by)
-        slots = [kind for kind in kinds for _ in range(kind.agents)]
+        self._kinds = slots = [kind for kind in kinds for _ in range(kind.agents)]
         starts, pairs = np.cumsum([0, *(kind.seen for kind in slots)]), np.zeros((len(slots), 2))
         state: dict[str, np.ndarray]
         state = {"places": pairs, "speeds": pairs, "landmarks": np.zeros((landmarks, 2))}
@@ -159,17 +163,34 @@ class Particles(World):
             time_limit=setup.whole("max_cycles", max_cycles, 1),
         )
 
-    def render(self, world: int = 0) -> np.ndarray:
-        """From -1.5 to 1.5 on both axes. Landmarks are dark, and a goal has a ring in the colour
-        of those who should reach it. A colour is a team's, or an agent's if there is one team."""
-        w, picture = self.inspect(world), drawing.squared_paper(12, 12)
-        numbers = w.team if len(self.teams) > 1 else np.arange(w.agents)
-        colours = drawing.AGENT_COLOURS[numbers % len(drawing.AGENT_COLOURS)]
-        discs = [*zip(w.places, w.radii, colours, strict=True)]
-        discs += [(place, self.landmark_radius, drawing.INK) for place in w.landmarks]
-        for last in range(1, self.goals + 1):  # of unlike widths, since two may share a landmark
-            ring = self.landmark_radius + 0.03 * last
-            discs.append((w.landmarks[w.goals[-last]], ring, colours[-last]))
-        for (x, y), radius, colour in sorted(discs, key=lambda disc: -disc[1]):
-            drawing.disc(picture, 5.5 - 4 * y, 5.5 + 4 * x, 4 * radius, colour)
-        return picture
+    def action_names(self, slot: int) -> list[str]:
+        kind = self._kinds[slot % len(self.agents)]
+        words = [f"say {word}" for word in range(kind.words)]
+        if not (kind.moves and words):
+            return words or list(_PUSH_NAMES)
+        return [f"{push}, {word}" for word in words for push in _PUSH_NAMES]
+
+    def scene(self, world: int = 0) -> Scene:
+        """A speaker's label is its loudest word."""
+        w, scene = self.inspect(world), drawing.squared_paper(_CELLS, _CELLS)
+        name = "obstacle" if self.landmark_radius > max(w.radii) else "landmark"
+        landmark = Look(name, "#4a5160", "dot", 2 * _CELLS_PER_UNIT * self.landmark_radius)
+        for place in w.landmarks:
+            scene.thing(landmark, *_cell(place))
+        for agent, kind in enumerate(self._kinds):
+            # One population may play two teams, so each has a shape.
+            shape = ("circle", "hexagon")[w.team[agent]]
+            look = Look(kind.name, "", shape, 2 * _CELLS_PER_UNIT * kind.radius)
+            word = w.messages[agent].argmax() if kind.words and w.messages[agent].any() else ""
+            scene.agent(agent, *_cell(w.places[agent]), look, label=word)
+        for last in range(1, self.goals + 1):
+            goal = _cell(w.landmarks[w.goals[-last]])
+            scene.thing(Look("goal", "#2f9e63", "ring", landmark.size + 0.5), *goal)
+            scene.line(Look("way to it", "#2f9e63", "dotted"), _cell(w.places[-last]), goal)
+        return scene
+
+
+def _cell(place: np.ndarray) -> tuple[float, float]:
+    """The row and the column of an x and a y."""
+    middle = (_CELLS - 1) / 2
+    return middle - _CELLS_PER_UNIT * place[1], middle + _CELLS_PER_UNIT * place[0]

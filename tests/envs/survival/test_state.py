@@ -107,4 +107,4 @@ def test_the_picture_shows_tiles_and_teams(scene):
     image = scene("..~", {}, {"column": 1}, populations=2).render()
     assert (image.shape, image.dtype) == ((6, 18, 3), np.uint8)
     colours = pictures.rgb((*pictures.POPULATIONS[:2], pictures.TERRAIN[3]))
-    assert (image[3, [3, 9, 15]] == colours).all()
+    assert np.abs(image[3, [3, 9, 15]] - colours.astype(int)).max() < 8

@@ -1,0 +1,174 @@
+"""The numbers in the viewer's tables: by population, and in episodes also by side."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from forge.display.lives import Lives
+from forge.envs.base import EPISODE, Env
+
+ENOUGH_DEATHS, ENOUGH_TICKS = 50, 512
+_WINS = ("won", "battle_won")
+
+
+class Sums:
+    """Sums by name of what was added in the last `memory` ticks, or of all with None.
+
+    The latest addition stays until there is another.
+    """
+
+    def __init__(self, memory: int | None) -> None:
+        self._memory, self._totals = memory, dict[str, Any]()
+        self._added: collections.deque[tuple[int, dict[str, Any]]] = collections.deque()
+
+    def add(self, tick: int, amounts: dict[str, Any]) -> None:
+        for name, amount in amounts.items():
+            self._totals[name] = self[name] + amount
+        if self._memory is not None:
+            self._added.append((tick, amounts))
+            while self._added[0][0] <= tick - self._memory:
+                for name, amount in self._added.popleft()[1].items():
+                    self._totals[name] = self[name] - amount
+
+    def __getitem__(self, name: str) -> Any:
+        return self._totals.get(name, 0.0)
+
+    def ratio(self, name: str, count: str) -> np.ndarray:
+        """NaN where the count is 0."""
+        return self[name] / np.where(self[count], self[count], np.nan)
+
+
+class Scores:
+    """The table of a world that never resets, with a row for each of `rows` populations."""
+
+    def __init__(self, env: Env, rows: int, memory: int | None) -> None:
+        self._rows, self._sums, self._ticks = rows, Sums(memory), 0
+        self._counted: dict[str, None] = {}
+        self._span = "" if memory is None else f"Over the last {memory} watched ticks. "
+
+    def add(self, env: Env, lives: Lives, counts: dict[str, np.ndarray]) -> None:
+        """Count a tick, after `Lives.add_outcome`. `counts` are the scene's."""
+        self._ticks += 1
+        self._counted |= dict.fromkeys(counts)
+        whole = lives.ended & lives.is_whole
+        amounts = {"steps": lives.acts, "deaths": lives.ended, "lives": whole}
+        amounts |= {"returns": whole * lives.earned} | {f"count/{k}": counts[k] for k in counts}
+        self._sums.add(self._ticks, {k: self._by_row(lives, v) for k, v in amounts.items()})
+
+    def describe(self, lives: Lives) -> dict[str, Any]:
+        """For a frame. The `table` has a column [rows] by heading, with NaN for "not known yet"."""
+        sums, living = self._sums, self._by_row(lives, lives.alive)
+        deaths = self._column(sums["deaths"])
+        # While few have died, this ratio is far above any lifetime.
+        settled = (deaths >= np.maximum(ENOUGH_DEATHS, living)) | (self._ticks >= ENOUGH_TICKS)
+        table = {
+            "alive": living,
+            "deaths": deaths,
+            "lifetime": np.where(settled, sums["steps"] / np.maximum(1, deaths), np.nan),
+            "return": self._column(sums.ratio("returns", "lives")),
+        }
+        table |= {name: sums[f"count/{name}"] for name in self._counted}
+        waits = "" if settled.all() else "Lifetime waits for enough deaths."
+        return {"table": table, "caption": self._span + waits}
+
+    def _column(self, values: Any) -> np.ndarray:
+        """[rows], also while nothing has been added and a sum is one number."""
+        return np.broadcast_to(values, self._rows)
+
+    def _by_row(self, lives: Lives, amounts: np.ndarray) -> np.ndarray:
+        return np.bincount(lives.population, amounts, self._rows)
+
+
+class EpisodeScores(Scores):
+    """The tables of a game with episodes. An episode that was joined halfway is in no mean.
+
+    A side's return is that of its members together, with the side's own reward once.
+    """
+
+    def __init__(self, env: Env, rows: int, memory: int | None) -> None:
+        super().__init__(env, rows, memory)
+        size = len(env.agents)
+        self._sides: Sequence[Any] = env.side_names
+        self._side = env.side_of[:size]
+        if env.declared_sides is None and size == 2:  # rivals, as in a tournament
+            self._sides, self._side = env.agents, np.arange(size)
+        self._are_partners = env.declared_sides is not None and len(self._sides) == 1
+        self._firsts = np.unique(self._side, return_index=True)[1]
+        self._episodes, self._which = Sums(memory), "" if memory is None else "recent "
+        self._last: dict[str, float] = {}
+        self.begin(is_whole=False)
+
+    def begin(self, is_whole: bool) -> None:
+        """Start an episode's sums from 0."""
+        self._is_whole, self._length = is_whole, 0
+        self._returns, self._earned = np.zeros(len(self._sides)), np.zeros(len(self._side))
+        self._told: dict[str, list[float]] = {}
+
+    def add(self, env: Env, lives: Lives, counts: dict[str, np.ndarray]) -> None:
+        super().add(env, lives, counts)
+        size = len(self._side)
+        self._length += int(lives.acts.any())
+        self._earned += lives.reward
+        self._returns += np.bincount(self._side, env.reward[:size]) + env.side_reward[self._firsts]
+        for key, column in env.infos.items():
+            if not key.startswith(EPISODE):
+                self._told.setdefault(key, []).extend(column[:size][lives.ended])
+
+    def finish(self, env: Env, lives: Lives) -> str:
+        """Count the episode that the last tick ended, and say how it came out. `begin` follows."""
+        size, last = len(self._side), {}
+        of_episode = {key: env.infos[key][:size] for key in env.infos if key.startswith(EPISODE)}
+        for key, values in (self._told | of_episode).items():
+            if len(known := np.asarray(values)[np.isfinite(values)]):
+                last[key.removeprefix(EPISODE)] = float(known.mean())
+        verdict, winner = self._judge(last, EPISODE + "won" in env.infos)
+        if not self._is_whole:
+            return verdict
+        self._last = dict.fromkeys(self._last, np.nan) | {"length": self._length} | last
+        amounts = {
+            "episodes": 1,
+            "side_returns": self._returns,
+            "seats": self._by_row(lives, np.ones(size)),
+            "seat_returns": self._by_row(lives, self._earned),
+            "wins": np.minimum(1, self._by_row(lives, self._side == winner)),
+        }
+        infos = {f"info/{key}": value for key, value in self._last.items() if np.isfinite(value)}
+        self._episodes.add(self._ticks, amounts | infos)
+        return verdict
+
+    def describe(self, lives: Lives) -> dict[str, Any]:
+        sums, living = self._episodes, self._by_row(lives, lives.alive)
+        table = {"alive": living}
+        if not self._are_partners:  # a partner's share would pass for the side's return
+            table["return per agent"] = self._column(sums.ratio("seat_returns", "seats"))
+        if self._rows > 1 and len(self._sides) > 1:
+            table["wins"] = self._column(sums["wins"])
+        table |= {name: self._sums[f"count/{name}"] for name in self._counted}
+        means = np.broadcast_to(sums.ratio("side_returns", "episodes"), len(self._sides))
+        sides = [
+            (str(name), np.unique(lives.population[self._side == at]), self._returns[at], means[at])
+            for at, name in enumerate(self._sides)
+        ]
+        infos = [(k, last, sums.ratio(f"info/{k}", "episodes")) for k, last in self._last.items()]
+        count = int(sums["episodes"])
+        caption = f"Means over {count:,} {self._which}episode{'s' * (count != 1)}."
+        caption = caption if count else "No whole episode has been watched yet."
+        return {"table": table, "sides": sides, "infos": infos, "caption": caption}
+
+    def _judge(self, infos: dict[str, float], is_told: bool) -> tuple[str, int | None]:
+        """The verdict in words, and the side that won. `is_told` if "won" is the episode's."""
+        returns, best = self._returns, int(self._returns.argmax())
+        won = next((infos[key] for key in _WINS if key in infos), None)
+        if len(returns) == 1:
+            outcome = "Episode over" if won is None else "Won" if won else "Not won"
+            return outcome + f", with a return of {returns[0]:.4g}" * self._is_whole, None
+        if won and is_told:  # it speaks of the first side
+            return f"{self._sides[0]} wins", 0
+        is_zero_sum = abs(returns.sum()) < 1e-4
+        if not self._is_whole:
+            return "Episode over", None
+        if np.isclose(returns, returns[best]).sum() > 1:
+            return "A draw" if is_zero_sum else "A tie for the highest return", None
+        return f"{self._sides[best]} {'wins' if is_zero_sum else 'has the highest return'}", best
