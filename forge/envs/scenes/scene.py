@@ -25,13 +25,14 @@ _BODIES = ("face", "diamond", "triangle", "pentagon", "hexagon", "square", "star
 class Look:
     """How a tile, a thing, an agent or a line is drawn. One with a `name` is in the legend.
 
-    colour  "#rrggbb". Without one, an agent has its population's colour, and the rest is grey.
-    shape   With an outline: circle, face, square, diamond, triangle, pentagon, hexagon, star and
-            arrow. Without: dot, ring, frame, cross, tree and stump. Made for tiles: flat, tile
-            (with grid lines), and pool and wall, which merge with their like. For lines: solid,
-            dashed and dotted. The defaults are flat, circle, the population's shape, and solid.
-    size    The width, in cells: by default 1 for a tile, 0.8 for a thing, 0.9 for an agent and
-            0.1 for a line.
+    - `colour` is "#rrggbb". Without one, an agent has its population's colour, and the rest is
+      grey.
+    - `shape` may have an outline: circle, face, square, diamond, triangle, pentagon, hexagon, star
+      and arrow. Without: dot, ring, frame, cross, tree and stump. Made for tiles: flat, tile (with
+      grid lines), and pool and wall, which merge with their like. For lines: solid, dashed and
+      dotted. The defaults are flat, circle, the population's shape, and solid.
+    - `size` is the width, in cells: by default 1 for a tile, 0.8 for a thing, 0.9 for an agent and
+      0.1 for a line.
     """
 
     name: str = ""
