@@ -2,11 +2,13 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -60,8 +62,6 @@ def tree_memory() -> int:
 
 def cap_threads(threads: int, undo: contextlib.ExitStack) -> None:
     """Cap torch, numba, BLAS and OpenMP, loaded or not yet. Closing `undo` lifts the cap."""
-    from threadpoolctl import threadpool_limits
-
     undo.enter_context(environment(dict.fromkeys(THREAD_VARIABLES, str(threads))))
     if torch := sys.modules.get("torch"):
         undo.callback(torch.set_num_threads, torch.get_num_threads())
@@ -71,9 +71,17 @@ def cap_threads(threads: int, undo: contextlib.ExitStack) -> None:
     else:
         # Never undone: numba raises if this changes once its threads have started.
         os.environ["NUMBA_NUM_THREADS"] = str(threads)
-    undo.enter_context(threadpool_limits(threads))
+    undo.enter_context(_thread_pools(len(sys.modules)).limit(limits=threads))
     if torch:
         torch.set_num_threads(threads)
+
+
+@functools.lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> Any:
+    """The loaded libraries' thread pools. The search is slow, so only an import repeats it."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def reuse_large_blocks() -> None:

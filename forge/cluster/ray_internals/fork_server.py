@@ -12,11 +12,17 @@ import signal
 import socket
 import sys
 
+# Ray imports these in every worker, where they are installed: a third of its start.
+RAYS_LATE_IMPORTS = ("ray._common.pydantic_compat", "starlette.datastructures")
+
 
 def serve(listener: socket.socket, modules: list[str]) -> None:
     """Import `modules`, and fork a worker for each caller. Returns only in such a worker."""
     for name in modules:
         __import__(name)
+    for name in RAYS_LATE_IMPORTS:
+        with contextlib.suppress(ImportError):
+            __import__(name)
     if registry := sys.modules.get("numba.core.registry"):
         registry.cpu_target.target_context.refresh()  # or each worker does, on its first call
     gc.freeze()  # the collector would write to every shared page
