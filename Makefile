@@ -7,8 +7,11 @@ BIN := $(VENV)/bin
 train: $(VENV)/installed-view
 	$(BIN)/python -m forge.train $(ARGS)
 
+# Three workers keep two cores busy, since many tests wait for Ray. The tests' own processes start
+# faster from bytecode, which Python may have been told not to write.
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q forge
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

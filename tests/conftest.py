@@ -1,10 +1,16 @@
+import gc
 import itertools
+import os
+
+# Set before torch loads. Its idle threads would spin, on the cores of the other tests.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 import pytest
 import torch
 
 from forge import Config, Native
 from forge.cluster import Cluster, cluster
+from forge.config.garbage import collector_paused
 from forge.training.booting import booting
 
 TINY_WORLD = {"agents": 8, "populations": 2, "horizon": 8, "hidden": 16}
@@ -17,9 +23,26 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from scanning the imported libraries again and again."""
+    with collector_paused():
+        collected = yield
+        gc.freeze()
+    return collected
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """Only a power cut could tell a synced file from another, and every runner syncs dozens."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # which also refuses a closed file
+        yield
 
 
 @pytest.fixture
@@ -58,3 +81,13 @@ def no_cluster_left_open():
     for left in left_open:
         left.close()
     assert not left_open, "a test of this module did not close its Cluster, Pool or runner"
+
+
+@pytest.fixture(scope="module")
+def hasty_jax():
+    """Compiling takes far longer than the few steps that are played."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

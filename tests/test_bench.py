@@ -1,6 +1,7 @@
 """The comparison with the peers: equal work, counted arithmetic, and an honest table."""
 
 import functools
+import importlib
 import json
 import math
 from types import SimpleNamespace
@@ -31,11 +32,8 @@ def all_rows():
 
 
 @pytest.fixture
-def ppo():
-    jax = pytest.importorskip("jax")
-    jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of the time
-    yield pytest.importorskip("experiments.bench.trainers.jitted_ppo")
-    jax.config.update("jax_disable_most_optimizations", False)
+def ppo(hasty_jax):
+    return importlib.import_module("experiments.bench.trainers.jitted_ppo")
 
 
 def survival_cost(hidden, recurrent):

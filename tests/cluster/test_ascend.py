@@ -14,6 +14,7 @@ import pytest
 from forge import generators
 from forge.cluster import Ascend, Cluster, Lost
 from forge.cluster.cluster import object_store_bytes, require_cores
+from forge.cluster.connection import head_start
 from forge.config.importing import import_object
 from forge.errors import EnvError, UsageError
 from tests.cluster.disciples import Picky, Pupil, term
@@ -21,7 +22,7 @@ from tests.cluster.disciples import Picky, Pupil, term
 
 @pytest.fixture(scope="module")
 def on_ray():
-    with Cluster("default") as cluster:
+    with head_start(["forge.cluster.host"]), Cluster("default") as cluster:
         yield cluster
 
 

@@ -14,7 +14,7 @@ from forge.envs.base import endings
 from forge.experience.life_stats import LifeCounter, episode_statistics
 from forge.search import Pool
 from tests.envs.marks import needs_supersuit
-from tests.envs.toys import LINE, Play, Relay, start, step
+from tests.envs.toys import LINE, Forgetful, Play, Relay, Rivals, start, step
 
 
 class Bridge(gymnasium.Env):
@@ -40,15 +40,6 @@ class Bridge(gymnasium.Env):
 
     def set_state(self, steps):
         self.steps = steps
-
-
-class Rivals(Play):
-    metadata = {"name": "rivals", "sides": {"us": ["red", "green_0"], "them": ["blue"]}}
-    render_mode = None
-
-    def __init__(self):
-        names = ["red_0", "blue_0", "red_1", "green_0"]
-        super().__init__(lambda tick: " ".join(names), names)
 
 
 class Mourned(Relay):
@@ -83,28 +74,6 @@ class ByAgent(gymnasium.Env):
             infos["__common__"] = {"laps": 4, "weather": {"wind": 2}}
         ends = {"b": self.steps == 1, "__all__": over}
         return {"a": np.zeros(1, np.float32)}, {"b": 7.0 * over}, ends, {}, infos
-
-
-class Forgetful(forge.Env):
-    """Agent 0 ends with a reward of 5, which stays in the array."""
-
-    def __init__(self):
-        super().__init__([forge.Team("a", LINE, spaces.Discrete(2), ["x", "y"])], sides="agents")
-
-    def reset(self, seed):
-        self.alive[:] = self.acts[:] = True
-
-    def step(self, actions):
-        self.terminated[0] = self.alive[0]
-        self.reward[self.alive] = 5
-        self.side_reward[1] = 2
-        self.alive[0] = self.acts[0] = False
-
-    def get_state(self, world):
-        return {"alive": self.alive.copy()}
-
-    def set_state(self, world, state):
-        self.alive[:] = self.acts[:] = state["alive"]
 
 
 def rewards(env, ticks, slot=0):

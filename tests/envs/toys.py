@@ -221,3 +221,34 @@ class Tally(Env):
 
     def set_state(self, world, state):
         self.obs[0]["obs"][self.world == world] = state["count"]
+
+
+class Rivals(Play):
+    metadata = {"name": "rivals", "sides": {"us": ["red", "green_0"], "them": ["blue"]}}
+    render_mode = None
+
+    def __init__(self):
+        names = ["red_0", "blue_0", "red_1", "green_0"]
+        super().__init__(lambda tick: " ".join(names), names)
+
+
+class Forgetful(Env):
+    """Agent 0 ends with a reward of 5, which stays in the array."""
+
+    def __init__(self):
+        super().__init__([Team("a", LINE, spaces.Discrete(2), ["x", "y"])], sides="agents")
+
+    def reset(self, seed):
+        self.alive[:] = self.acts[:] = True
+
+    def step(self, actions):
+        self.terminated[0] = self.alive[0]
+        self.reward[self.alive] = 5
+        self.side_reward[1] = 2
+        self.alive[0] = self.acts[0] = False
+
+    def get_state(self, world):
+        return {"alive": self.alive.copy()}
+
+    def set_state(self, world, state):
+        self.alive[:] = self.acts[:] = state["alive"]

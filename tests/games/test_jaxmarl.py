@@ -14,7 +14,8 @@ from forge.config.game_names import is_game_name
 from forge.envs.sampling import random_tables
 from forge.games import jaxmarl, smax
 from tests.games.test_originals import ours
-from tests.games.test_smax import hasty_jax  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("hasty_jax")
 
 WORLDS = 8
 """As many as an evaluation plays, since each size of batch is compiled anew."""

@@ -53,9 +53,9 @@ def copy_start(name, world, env):
 
 
 def assert_seen(env, tables, state, obs):
-    for slot, agent in enumerate(env.agents):
-        np.testing.assert_allclose(tables[env.team[slot]]["obs"][slot], obs[agent], atol=1e-5)
-    np.testing.assert_allclose(state[0], np.concatenate([*obs.values()]), atol=1e-5)
+    seen = np.concatenate([tables[team]["obs"][slot] for slot, team in enumerate(env.team)])
+    wanted = np.concatenate([obs[agent] for agent in env.agents])
+    np.testing.assert_allclose([seen, state[0]], [wanted, wanted], atol=1e-5)
 
 
 def tag_events(env):

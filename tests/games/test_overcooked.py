@@ -17,6 +17,8 @@ from forge.games import overcooked
 from forge.games.common import kitchens
 from forge.play.evaluation import open_lineup
 
+pytestmark = pytest.mark.usefixtures("hasty_jax")
+
 CROWDED = "WW0PW1W\nBAA A X\nLAA   R\nWP2WXBW"
 OPTIONS = {
     "agent_view_size": 2,

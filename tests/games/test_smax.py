@@ -15,16 +15,10 @@ from forge.check import examine
 from forge.games import smax
 from tests.games.test_originals import assert_alike, ours
 
+pytestmark = pytest.mark.usefixtures("hasty_jax")
+
 JITTER = 0.03
 """What both games add to every reload, in place of a draw."""
-
-
-@pytest.fixture(scope="module", autouse=True)
-def hasty_jax():
-    """Compiling takes far longer than the few steps that are played."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 class FedEnemy(HeuristicEnemySMAX):

@@ -2,7 +2,7 @@
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 aten = torch.ops.aten
 WAITING = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2}
@@ -40,7 +40,13 @@ class Capture(TorchDispatchMode):
 
 
 def tensors_in(tree):
-    return [one for one in tree_leaves(tree) if isinstance(one, torch.Tensor)]
+    """The tensors in nested tuples, lists and dicts. torch's `tree_leaves` is much slower."""
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    parts = tree if isinstance(tree, tuple | list) else ()
+    return [one for part in parts for one in tensors_in(part)]
 
 
 def alias(value):

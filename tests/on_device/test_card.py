@@ -1,6 +1,8 @@
 import pytest
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
+from forge import Native
 from tests.on_device import card
 from tests.on_device.stand_in import as_if_on_a_card
 
@@ -15,6 +17,14 @@ def test_with_the_cpu_for_a_device(name):
 
 @pytest.mark.parametrize("name", STOOD_IN)
 def test_no_tensor_is_on_the_wrong_device(monkeypatch, name):
+    def run(smith, plain=Native.run):
+        """The stand-in is slow, and the host's runner is only there to compare with."""
+        if smith.config.device != "cpu":
+            return plain(smith)
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            return plain(smith)
+
+    monkeypatch.setattr(Native, "run", run)
     with as_if_on_a_card(monkeypatch.setattr):
         card.check(name, "cuda")
 

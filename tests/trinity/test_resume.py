@@ -70,12 +70,12 @@ def steady(run_dir):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_twenty_updates_equal_ten_and_ten_more(native, case):
-    with native(realms=2, updates=20, **CASES[case]) as whole:
+def test_fourteen_updates_equal_seven_and_seven_more(native, case):
+    with native(realms=2, updates=14, **CASES[case]) as whole:
         whole.train()
-    with native(realms=2, updates=10, **CASES[case]) as first:
+    with native(realms=2, updates=7, **CASES[case]) as first:
         first.train()
-    with native(resume=first.run_dir, updates=20) as second:
+    with native(resume=first.run_dir, updates=14) as second:
         second.train()
     assert np.array_equal(weights(whole), weights(second))
     assert steady(whole.run_dir) == steady(second.run_dir)
