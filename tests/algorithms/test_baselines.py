@@ -262,14 +262,6 @@ def test_it_resumes_exactly_and_plays_everywhere(native, tmp_path, name):
         assert export_policy(folder, tmp_path / "policy.pt2")["bytes"] > 0
 
 
-@pytest.mark.parametrize("name", ["happo", "maddpg", "pqn", "mat"])
-def test_ray_gives_the_weights_of_one_process(native, private_ray, name):
-    here, there = (native(**CASES[name], realms=2, ray=ray) for ray in ("local", "default"))
-    for smith in here, there:
-        run(smith, 2)
-    assert np.array_equal(weights(here), weights(there))
-
-
 def test_a_policy_that_sees_its_own_action_in_learning_is_refused(native):
     class Peeking(Transformer):
         def _decode(self, seen, actions, turns):

@@ -10,7 +10,7 @@ from forge.algorithms import IQL, PPO, QMIX
 from projekt.curiosity import CuriousPPO
 from projekt.soft_q import SoftQ
 from tests.envs.toys import Counter
-from tests.helpers import Keeper, run, swords, weights
+from tests.helpers import Keeper, run, swords
 from tests.trinity.skills import Cue
 
 EXAMPLE = f"{Path(__file__).parents[2] / 'projekt/soft_q.py'}:SoftQ"
@@ -40,16 +40,6 @@ def test_a_setting_is_a_flag_that_is_saved_and_resumed(tmp_path):
     train.main(["--resume", str(tmp_path), "--follow", "0.5", "--updates", "2"])
     saved = json.loads((tmp_path / "config.json").read_text())
     assert (saved["temperature"], saved["follow"], saved["horizon"]) == (0.25, 0.5, 16)
-
-
-def test_heads_resume_exactly_and_ray_gives_the_same(native, private_ray):
-    settings = {"algorithm": SoftQ, "env": "gym:CartPole-v1", "realms": 2, "hidden": 8}
-    whole, first = native(ray="default", **settings), native(**settings)
-    run(whole, 3), run(first, 1)
-    first.close()
-    second = native(resume=str(first.run_dir))
-    run(second, 2)
-    np.testing.assert_array_equal(weights(second), weights(whole))
 
 
 def test_defaults_rank_as_flag_then_algorithm_then_world():

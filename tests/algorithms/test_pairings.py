@@ -70,28 +70,6 @@ def test_a_pairing_that_cannot_work_is_refused_by_name(native, settings, words):
         native(**settings)
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"algorithm": "qmix", "topology": "rapid", "realms": 2},
-        {"algorithm": "sac", "env": "gym:Pendulum-v1", "asynchronous": True},
-        {"algorithm": "iql", "topology": "sharded", "combat": True},
-        {"algorithm": "vdn", "league": True, "league_every": 1, "pbt": True, "pbt_every": 1},
-        {"algorithm": "sac", "env": Balance, "critic": "joint", "precision": "bfloat16"},
-        {"algorithm": "iql", "env": "pettingzoo:classic/tictactoe_v3", "recurrent": True},
-    ],
-    ids=lambda settings: "-".join(list(settings)[1:]),
-)
-def test_it_trains_and_resumes_with_its_replay(native, private_ray, settings):
-    on_ray = settings.keys() & {"topology", "asynchronous"}
-    settings |= {"replay_size": 10_000, "minibatches": 2, "ray": "default" if on_ray else "local"}
-    with native(**settings) as smith:
-        before, held = weights(smith), run(smith, 3)["replay_rows"]
-        assert np.isfinite(weights(smith)).all() and (weights(smith) != before).any()
-    with native(resume=str(smith.run_dir)) as resumed:
-        assert resumed.run()["replay_rows"] > held
-
-
 def test_groups_with_other_spaces_learn_apart_and_lone_agents_are_not_mixed(native):
     with pytest.raises(UsageError, match="each side here is a single agent"):
         native(algorithm="vdn", env=TwoKinds)

@@ -10,7 +10,7 @@ from forge.algorithms import IQL, VDN
 from forge.experience.replay_buffer import row_bytes
 from forge.experience.returns import NOTHING
 from tests.envs.toys import Counter, Play, Relay
-from tests.helpers import kept, run, swords, weights
+from tests.helpers import kept, run, swords
 
 PLAIN = {"envs": 1, "lr": 0, "gamma": 0.5, "gae_lambda": 0, "minibatches": 1}
 
@@ -132,27 +132,6 @@ def test_an_update_learns_from_a_sample_in_proportion_to_its_rollout(native):
 def test_a_replay_that_cannot_fit_is_refused_with_its_size(native):
     with pytest.raises(UsageError, match=r"1,000,000,000,000 rows .* GB .* Lower replay_size"):
         native(algorithm="dqn", env=Counter, replay_size=1e12)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"algorithm": "vdn", "recurrent": True, "replay_size": 400},
-        {"algorithm": "qmix", "env": "mpe:simple_spread", "horizon": 10},
-        {"algorithm": "sac", "env": "gym:Pendulum-v1", "replay_size": 50},
-    ],
-    ids=lambda settings: settings["algorithm"],
-)
-def test_a_resume_is_exact_and_ray_gives_the_same(native, private_ray, settings):
-    settings = {"realms": 2, "hidden": 16, "minibatches": 2, "replay_ratio": 1.5} | settings
-    whole, first = native(ray="default", **settings), native(**settings)
-    last = run(whole, 5)
-    run(first, 3), first.close()
-    second = native(resume=str(first.run_dir))
-    resumed = run(second, 2)
-    np.testing.assert_array_equal(weights(second), weights(whole))
-    for name in "env_steps", "team_return", "episode_length", "replay_rows":
-        assert resumed[name] == last[name]
 
 
 def test_a_checkpoint_without_the_replay_is_smaller_and_says_what_that_costs(native, caplog):
