@@ -25,7 +25,8 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Keeps the garbage collector from scanning the imported libraries again and again."""
+    """Keeps the garbage collector from scanning the libraries' objects again and again."""
+    gc.set_threshold(20_000)
     with collector_paused():
         collected = yield
         gc.freeze()

@@ -1,12 +1,16 @@
+import functools
 import json
 
 import numpy as np
 import pytest
 
+from experiments.reproduce import __main__ as script
+from experiments.reproduce import stages
 from experiments.reproduce.__main__ import main
 from experiments.reproduce.plan import stages_of
 from experiments.reproduce.stages import covered, overlap
 from forge.errors import UsageError
+from forge.play import counting
 from forge.survival_layout import FOREST, GRASS, LAVA, WATER
 
 
@@ -34,7 +38,14 @@ def test_a_folder_keeps_to_one_budget(tmp_path):
         main(["--out", str(tmp_path), "--steps", "6"])
 
 
-def test_a_tiny_study_runs_to_its_tables_and_repeats_nothing(tmp_path):
+def warm_up_briefly():
+    """In the study's worker, whose 38 matches would spend most of their ticks on it."""
+    counting.WARM_UP = stages.WARM_UP = 30
+
+
+def test_a_tiny_study_runs_to_its_tables_and_repeats_nothing(tmp_path, monkeypatch):
+    pool = functools.partial(script.ProcessPoolExecutor, initializer=warm_up_briefly)
+    monkeypatch.setattr(script, "ProcessPoolExecutor", pool)
     budget = "--steps 1 --slots 128 --seeds 1 --worlds 2 --ticks 20 --cores 1"
     flags = ["--out", str(tmp_path), *budget.split()]
     assert main(flags) == 0

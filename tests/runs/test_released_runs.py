@@ -65,7 +65,7 @@ def test_it_evaluates_to_the_same_figures(name):
 
 
 @each_run
-def test_it_resumes_exactly(name, tmp_path, caplog):
+def test_it_resumes_exactly_and_goes_on_in_format_2(name, tmp_path, caplog):
     folder, populations = copy_of(name, tmp_path), RUNS[name][1]
     before = measure.weights(folder, populations)
     metrics = released = expected(name)["metrics"]
@@ -84,8 +84,14 @@ def test_it_resumes_exactly(name, tmp_path, caplog):
     for key, array in after.items():
         np.testing.assert_allclose(array, wanted[key], atol=5e-5, err_msg=key)
 
-    for _ in range(WAITS.get(name, 0)):
-        found = measure.resume(folder)
+    latest = checkpoints.find(folder)
+    manifest = json.loads((latest.path / checkpoints.MANIFEST).read_text())
+    assert manifest["format"] == 2
+    assert not re.search(r"forge\.(trinity|training|play|learn|config)\b", json.dumps(manifest))
+
+    later = [measure.resume(folder) for _ in range(WAITS.get(name, 1))]
+    assert later[0]["update"] == latest.update + 1
+    found = later[-1] if name in WAITS else found
     assert not [key for key, one in released.items() if one is not None and found[key] is None]
 
 
@@ -109,20 +115,12 @@ def test_a_class_with_a_field_that_forge_has_taken_loads_but_is_told_to_rename_i
 
 
 @each_run
-def test_opening_writes_nothing_and_a_resume_writes_format_2(name, tmp_path):
+def test_opening_writes_nothing(name, tmp_path):
     folder = copy_of(name, tmp_path)
     before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
     old = checkpoints.find(folder)
     assert all(old.read(part) for part in ("model", "trainer", "realms"))
     assert before == {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
-
-    with Native(Config(resume=folder)) as smith:
-        smith.run()
-    manifest = json.loads((checkpoints.find(folder).path / checkpoints.MANIFEST).read_text())
-    assert manifest["format"] == 2
-    assert not re.search(r"forge\.(trinity|training|play|learn|config)\b", json.dumps(manifest))
-    with Native(Config(resume=folder)) as smith:
-        assert smith.run()["update"] == old.update + 2
 
 
 def test_whatever_was_public_is_found_by_its_saved_path(tmp_path):
