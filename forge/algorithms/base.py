@@ -34,6 +34,7 @@ _HOST_HOOKS = (
     "has_played",
     "heads",
     "side_heads",
+    "pairs",
     "parameter_groups",
     "plan_rounds",
     "before_round",

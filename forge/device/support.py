@@ -96,7 +96,6 @@ def _needs_host(config: Config, probe: Env | None, classes: Classes) -> list[str
     settings = {
         "a topology other than native": learns_apart(config) or config.topology != "native",
         "the league or partners": config.league or config.partners,
-        "perturbed copies": algorithm.pairs is not Algorithm.pairs,
         "critic=joint": critic_in(probe, config.critic) == "joint",
         "max_life": config.max_life is not None,
         "render": config.render,

@@ -36,8 +36,7 @@ class Arrays:
         return flags.nonzero()[0]
 
     def add_at(self, total: Array, index: Array, values: Array) -> Array:
-        """`total` [bins] with `values` [N] added at `index` [N]. It changes one from `zeros`."""
-        total = total.astype(np.float64, copy=False)
+        """Add `values` [N] at `index` [N] to `total` [bins], in place, and give `total`."""
         _add_at(total, index, values.astype(np.float64, copy=False))
         return total
 

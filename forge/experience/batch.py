@@ -139,8 +139,13 @@ class Batch:
 
 def batch_of(population: int, obs: dict[str, Tensor], columns: dict[str, Tensor]) -> Batch:
     """A Batch from tensors [N, ...] of the `COLUMNS`. Its advantages are not yet normalised."""
+    return Batch(population, obs, **with_targets(columns))
+
+
+def with_targets(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The `COLUMNS` as a Batch has them: with the value's `target` in place of the `value`."""
     fields = {name: columns[name] for name in COLUMNS if name != "value"}
-    return Batch(population, obs, **fields, target=columns["advantage"] + columns["value"])
+    return fields | {"target": columns["advantage"] + columns["value"]}
 
 
 @dataclass

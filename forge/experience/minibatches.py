@@ -16,6 +16,7 @@ from forge.experience.batch import (
     Rows,
     normalised,
     numbered_together,
+    with_targets,
 )
 from forge.experience.returns import NOTHING, sequences
 from forge.experience.rollout import Rollout, take
@@ -116,8 +117,7 @@ class Minibatches:
         if loss is None or (on_arrays := model.on_arrays(learns=True)) is None:
             return None
         source = _along(model, rollout, runs, self._bptt)
-        played = {name: rollout[name].take(source.rows, 0) for name in COLUMNS}
-        played["target"] = played["advantage"] + played.pop("value")
+        played = with_targets({name: rollout[name].take(source.rows, 0) for name in COLUMNS})
         played["advantage"] = normalised(played["advantage"], population, scales)
         given = take(rollout.obs, source.rows), source.first_states(), source.steps
         total = on_arrays.gradient(*given, functools.partial(loss, played))

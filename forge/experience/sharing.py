@@ -23,7 +23,7 @@ class TeamReward:
     def __init__(self, env: Env, share: float, arrays: Arrays = HOST) -> None:
         self.share, self._arrays = float(np.float32(share)), arrays
         self._side = arrays.put(env.world * len(env.side_names) + env.side_of)
-        self._zeros = arrays.put(np.zeros(env.worlds * len(env.side_names), np.float32))
+        self._sides = env.worlds * len(env.side_names)
 
     def mix(self, reward: Array, side_reward: Array | None, members: Array) -> Array:
         """Change `reward` in place, and give the part of it that all members get. All: [slots]."""
@@ -39,8 +39,7 @@ class TeamReward:
 
     def total(self, values: Array) -> Array:
         """For each slot, the sum of `values` [slots] over its side in its world."""
-        zeros = self._arrays.lib.zeros_like(self._zeros)
-        return self._arrays.add_at(zeros, self._side, values)[self._side]
+        return self._arrays.add_at(self._arrays.zeros(self._sides), self._side, values)[self._side]
 
 
 @dataclass

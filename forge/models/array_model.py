@@ -6,7 +6,7 @@ import numpy as np
 
 from forge.kernels.jit import jit
 from forge.models.filters import LIMIT, Filters
-from forge.models.policy import CRITIC_KEY, FastPass
+from forge.models.policy import CRITIC_KEY, FastPass, has_critic_input
 from forge.spaces import Table
 
 Slope = Callable[[np.ndarray, np.ndarray], Sequence[np.ndarray]]
@@ -46,8 +46,8 @@ class ArrayModel:
         if not self._filters:
             return obs
         obs = dict(obs)
-        if (shape := self._critic_shape) and np.shape(obs.get(CRITIC_KEY, 0))[1:] != shape:
-            obs[CRITIC_KEY] = np.zeros((rows, *shape), np.float32)  # as where it is deployed
+        if (shape := self._critic_shape) and not has_critic_input(obs, *shape):
+            obs[CRITIC_KEY] = np.zeros((rows, *shape), np.float32)
         for key, (mean, gain) in self._filters.items():
             obs[key] = _standardised(obs[key], mean, gain)
         return obs

@@ -30,6 +30,7 @@ from forge.models.policy import (
     Policy,
     Spec,
     TeamInputs,
+    has_critic_input,
 )
 from forge.spaces import Table
 
@@ -119,7 +120,7 @@ class Model(Filters):
     ) -> Outputs:
         """As a call, with the policy, filters and value scale of any model of this kind."""
         obs = dict(obs)
-        if CRITIC_KEY not in obs or _critic_size(obs) != self.spec.critic_size:
+        if not has_critic_input(obs, self.spec.critic_size):
             obs[CRITIC_KEY] = state.new_zeros(sum(steps) or state.shape[0], self.spec.critic_size)
         for key, (mean, gain) in filters.items():
             obs[key] = standardise(obs[key], mean, gain)
@@ -140,8 +141,13 @@ class Model(Filters):
         self, obs: Table, state: np.ndarray, chooser: Chooser | None = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A call on arrays, without autograd: params, values and next states."""
-        if model := self.on_arrays():
-            return model.act(obs, state)
+        model = self.on_arrays()
+        return model.act(obs, state) if model else self.act_with_torch(obs, state, chooser)
+
+    def act_with_torch(
+        self, obs: Table, state: np.ndarray, chooser: Chooser | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`act` for a policy that has no fast pass."""
         tensors = self.tensors(obs), self.tensor(state)
         outputs = self.run(self.policy, self.filters, self.value_unit, *tensors, (), chooser)
         after = state if outputs.state is None else outputs.state.float().cpu().numpy()
@@ -303,10 +309,6 @@ def _keep_parameters() -> None:
 
 def _arrays(module: nn.Module) -> Table:
     return {name: tensor.cpu().numpy().copy() for name, tensor in module.state_dict().items()}
-
-
-def _critic_size(obs: dict[str, Any]) -> int:
-    return obs[CRITIC_KEY].shape[1] if CRITIC_KEY in obs else 0
 
 
 def _fast_paths(policy: nn.Module) -> Policy:

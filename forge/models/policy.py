@@ -1,7 +1,7 @@
 """The policy contract."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -323,3 +323,8 @@ def _is_pixels(leaf: Leaf) -> bool:
 def _is_one_hot(leaf: Leaf) -> bool:
     # MultiBinary is its own encoding.
     return leaf.categorical and not (leaf.dtype == np.int8 and (leaf.high == 1).all())
+
+
+def has_critic_input(obs: Mapping[str, Any], size: int) -> bool:
+    """Whether `obs` holds a critic's input of that size. A deployed policy gets zeros instead."""
+    return CRITIC_KEY in obs and obs[CRITIC_KEY].shape[1] == size

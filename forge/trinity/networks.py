@@ -90,14 +90,13 @@ class Networks:
 
     def _run(self, player: int, turn: Turn) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model = self._models[player]
-        if not self.runs_own_code:
-            if player not in self._on_arrays:
-                self._on_arrays[player] = model.on_arrays()
-            if on_arrays := self._on_arrays[player]:
-                return on_arrays.act(turn.obs, turn.state)
+        if self.runs_own_code or player not in self._on_arrays:
+            self._on_arrays[player] = model.on_arrays()
+        if on_arrays := self._on_arrays[player]:
+            return on_arrays.act(turn.obs, turn.state)
         chooser = model.chooser(self._choosers[player].choose, turn.mask, turn.noise)
         with torch.no_grad():
-            params, values, state = model.act(turn.obs, turn.state, chooser)
+            params, values, state = model.act_with_torch(turn.obs, turn.state, chooser)
         # Copies, since a policy's outputs may be views of its weights or its inputs.
         return params.copy(), values.copy(), state.copy()
 

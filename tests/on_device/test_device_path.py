@@ -171,7 +171,7 @@ class Picky(God):
         ({"trinity": Trinity(god=Picky)}, "Picky.assign"),
         ({"league": True}, "the league"),
         ({"algorithm": "lives"}, "Lives.has_played"),
-        ({"algorithm": "es", "envs": 64}, "perturbed copies"),
+        ({"algorithm": "es", "envs": 64}, "ES.pairs"),
         ({"topology": "sharded"}, "topology"),
         ({"env": "gym:CartPole-v1", "mapping": "spaces"}, "not a compiled world"),
     ],
