@@ -43,7 +43,7 @@ PRESET = Preset(
         "anneal_steps": 9_000_000,
         "gamma": 0.85,
         "gae_lambda": 0.85,
-        "entropy": 0.008,
+        "entropy": 0.03,  # with less, a speaker often settles on two of its three words
         "final_entropy_share": 0.0,
     },
     by_algorithm=setup.for_replayed_q(setup.REPLAY | _Q_LEARNING)
