@@ -42,6 +42,8 @@ class Controls:
                     self.paused, self._steps = True, self._steps + 1
                 case {"speed": int(speed) | float(speed)} if speed == 0 or 0.1 <= speed <= 1000:
                     self.speed, self.is_speed_chosen = float(speed), True
+                case {"press": _} if self.paused:
+                    pass  # it would be played long after the key
                 case _ if self.seat:
                     self.seat.obey(order)
             self._changed.notify_all()
@@ -63,6 +65,9 @@ class Controls:
                 return True
             if self.paused or is_awaited or not self.pages:
                 self._changed.wait(patience)
+            elif self.seat and self.seat.is_urgent:
+                self._last_turn = now
+                return True
             elif now < due:
                 self._changed.wait(min(patience, due - now))
             else:

@@ -12,6 +12,12 @@ _MOURNING = 32
 """Ticks for which a grave stays in a world that never resets. A live page may miss so many."""
 
 
+def is_a_turn(env: Env) -> bool:
+    """Whether only some of world 0's living act next, as in a game of turns."""
+    alive, acts = env.alive[: len(env.agents)], env.acts[: len(env.agents)]
+    return bool((alive & acts).any() and (alive & ~acts).any())
+
+
 class Lives:
     """The lives in world 0. After a tick, call `add_outcome` and then `look`.
 
@@ -53,11 +59,17 @@ class Lives:
             self.graves[slot] = {
                 "life": int(self.life[slot]),
                 "tick": tick,
-                "age": int(self.age[slot]),
+                "age": int(self.age[slot]) if self.is_whole[slot] else None,
                 "cause": cause.removeprefix(_CAUSE),
                 "place": mark and mark.place,
                 "bars": {bar.name: bar.value for bar in (mark.bars if mark else ())},
             }
+
+    def describe(self) -> dict[str, Any]:
+        """For a frame. A life that was joined halfway has NaN as its age and its return."""
+        names = "renamed", "population", "alive", "life", "action", "reward", "graves"
+        age, earned = np.where(self.is_whole, [self.age, self.earned], np.nan)
+        return {name: getattr(self, name).copy() for name in names} | {"age": age, "earned": earned}
 
     def end_episode(self) -> None:
         """Forget the dead, and what they earned."""

@@ -1,7 +1,5 @@
 """A person in one agent's seat: the keys, and the actions that they become."""
 
-import collections
-import contextlib
 import re
 import threading
 import time
@@ -11,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from forge.display.actions import Menu, menus_of
+from forge.display.lives import is_a_turn
 from forge.envs.base import Env
 from forge.errors import UsageError, suggest
 from forge.spaces import Table
@@ -25,6 +24,8 @@ _KEYS = {
     **dict.fromkeys(_IDLE, "."),
 }
 _DIGITS, _LETTERS = "1234567890", "qwertyuioasdghjklzxcvbnm"  # the page has F and P
+_MOST_AHEAD = 2
+"""In real time, moves that wait for their ticks. With more, the agent would lag behind the keys."""
 _REPEAT_SECONDS = 0.25
 """A key that is down for longer repeats, so that a tap is one action at any speed."""
 
@@ -33,8 +34,8 @@ class Seat:
     """Takes a page's presses in the server's thread, and `steer`s one slot in the playing thread.
 
     A choice in the first branch is a move, and is played once. One in a further branch holds until
-    it is changed. The world waits for a move with `turns`, at the start of an episode, and wherever
-    the agent may not idle.
+    it is changed. The world waits for a move with `turns`, at the start of an episode, in a game of
+    turns, and wherever the agent may not idle.
     """
 
     def __init__(self, env: Env, agent: str, turns: bool = False) -> None:
@@ -49,26 +50,24 @@ class Seat:
         self._lock = threading.Lock()
         self._menu: Menu = ()
         self._legal: list[list[int]] = []
-        self._moves: collections.deque[int] = collections.deque(maxlen=2)
+        self._moves: list[int] = []
         self._held: tuple[int, float] | None = None
         self._settings: dict[int, int] = {}
-        self._has_begun = False
+        self._has_begun = self._is_a_turn = False
 
     def look(self, env: Env) -> None:
         """Take note of what the agent may do in the next tick."""
         acts, mask = env.acts[self.slot] and env.alive[self.slot], env.masks[self._team][self.slot]
         menu = menus_of(env, [self.slot])[self.slot] if acts else ()
         with self._lock:
-            self._menu = menu
+            self._menu, self._is_a_turn = menu, is_a_turn(env)
             self._legal = [[one for one in it.choices if mask[it.start + one]] for it in menu]
-            kept = [move for move in self._moves if menu and move in self._legal[0]]
-            self._moves.clear()
-            self._moves.extend(kept)
+            self._moves = [move for move in self._moves if menu and move in self._legal[0]]
 
     def end_episode(self) -> None:
         with self._lock:
-            self._menu, self._legal, self._held, self._has_begun = (), [], None, False
-            self._moves.clear()
+            self._menu, self._legal, self._moves = (), [], []
+            self._held, self._has_begun = None, False
 
     def obey(self, order: Any) -> None:
         """Follow a page's message. A choice that is not legal now is ignored."""
@@ -89,6 +88,12 @@ class Seat:
             return not self._menu or self._move() is not None
 
     @property
+    def is_urgent(self) -> bool:
+        """Whether a move should be played at once, as it is turn by turn."""
+        with self._lock:
+            return self.turns and bool(self._moves)
+
+    @property
     def controls(self) -> dict[str, Any]:
         """What the person has set, for the page."""
         with self._lock:
@@ -97,20 +102,16 @@ class Seat:
     def describe(self) -> dict[str, Any]:
         """For a frame: the key of each choice, and whether the world would go on without one."""
         with self._lock:
-            idles = bool(self._menu) and self._idle(0) is not None
-            return {"keys": keys_of(self._menu), "idles": idles, "begun": self._has_begun}
+            return {"keys": keys_of(self._menu), "idles": self._idles(), "begun": self._has_begun}
 
     def steer(self, actions: Sequence[Table]) -> None:
         """Put the person's action in place of the policy's."""
         with self._lock:
             if not self._menu:
                 return
-            choices = [self._move(), *(self._settings.get(at) for at in range(1, len(self._menu)))]
-            for at, legal in enumerate(self._legal):
-                for instead in self._idle(at), next(iter(legal), 0):
-                    choices[at] = choices[at] if choices[at] in legal else instead
-            with contextlib.suppress(IndexError):
-                self._moves.popleft()
+            wanted = self._settings | {0: self._move()}
+            choices = [self._legal_choice(at, wanted.get(at)) for at in range(len(self._menu))]
+            del self._moves[:1]
         for key, values in self._layout.decode(np.array([choices]), np.zeros((1, 0))).items():
             actions[self._team][key][self.slot] = values[0]
 
@@ -118,18 +119,27 @@ class Seat:
         if branch:
             self._settings[branch] = choice
         else:
-            self._moves.append(choice)
+            if self.turns or len(self._moves) < _MOST_AHEAD:
+                self._moves.append(choice)
             self._held, self._has_begun = (choice, time.monotonic()), True
 
     def _move(self) -> int | None:
         if self._moves:
             return self._moves[0]
-        idle = self._idle(0)
-        if self.turns or idle is None or not self._has_begun:
+        if self.turns or not self._has_begun or not self._idles():
             return None
-        move, since = self._held or (idle, 0.0)
-        repeats = time.monotonic() - since >= _REPEAT_SECONDS and move in self._legal[0]
-        return move if repeats else idle
+        if self._held and time.monotonic() - self._held[1] >= _REPEAT_SECONDS:
+            return self._legal_choice(0, self._held[0])
+        return self._idle(0)
+
+    def _legal_choice(self, at: int, wanted: int | None) -> int:
+        """That choice if it is legal, or else the idle one, or else the first that is legal."""
+        legal = self._legal[at]
+        return next((one for one in (wanted, self._idle(at), *legal) if one in legal), 0)
+
+    def _idles(self) -> bool:
+        """Whether the agent can go on without a key. In a game of turns "stop" is a decision."""
+        return bool(self._menu) and not self._is_a_turn and self._idle(0) is not None
 
     def _idle(self, at: int) -> int | None:
         """The legal choice that does nothing, if the branch has one."""

@@ -4,6 +4,7 @@ import pytest
 
 from forge.display import seat as seats
 from forge.display.actions import Branch
+from forge.display.controls import Controls
 from forge.display.seat import Seat, keys_of
 from tests.view.worlds import Nim, Walk
 
@@ -51,6 +52,32 @@ def test_turn_by_turn_every_tick_waits():
     assert played(seat, env) == 1 and not seat.is_ready
     seat.obey({"turns": False})
     assert played(seat, env) == 0
+
+
+@pytest.mark.parametrize(("turns", "moves"), [(True, [2, 1, 1, 2]), (False, [2, 1, 0, 0])])
+def test_quick_presses_keep_their_order_and_turn_by_turn_none_is_lost_or_late(turns, moves):
+    controls = Controls(seat := seated(env := Walk(), "0", turns))
+    controls.add_pages(1)
+    controls.obey({"speed": 0.1})
+    tap(controls, [0, 2], [0, 1], [0, 1], [0, 2])
+    is_due, taken = zip(*((controls.take_turn(0), played(seat, env)) for _ in moves), strict=True)
+    assert (list(taken), is_due) == (moves, (True, turns, turns, turns))
+
+
+def test_a_press_in_a_pause_is_not_played_after_it():
+    controls = Controls(seat := seated(Walk(), "0"))
+    for order in {"paused": True}, {"press": [0, 1]}, {"paused": False}:
+        controls.obey(order)
+    assert not seat.is_ready
+
+
+def test_a_game_of_turns_waits_although_it_has_an_action_named_stop():
+    env = Nim(sticks=9)
+    env.action_names = "stop", "roll", "roll twice"
+    tap(seat := seated(env, "a"), [0, 1])
+    assert played(seat, env) == 1
+    played(seat, env)  # b's turn
+    assert not seat.is_ready and not seat.describe()["idles"]
 
 
 def test_what_is_not_legal_or_not_ones_turn_is_not_taken():

@@ -24,7 +24,7 @@ export class Seat {
     this.refusal = odds[at] === ILLEGAL && { frame, words: `${name ? `"${name}"` : "That move"} is not legal now.` };
     if (this.refusal) write(byId("prompt"), this.refusal.words);
     else this.order({ press: [branch, choice] });
-    if (!branch) this.held = key;
+    if (!(branch || this.refusal)) this.held = key;
     return true;
   }
 
