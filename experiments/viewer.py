@@ -36,7 +36,7 @@ ADVANCE = """([time, progress]) => {
 }"""
 # The first and the last frame of the shortest episode that is won.
 WON = """() => {
-  const ends = viewer.source.lines.map((_, time) => viewer.source.read(time).verdict);
+  const ends = viewer.source.streams[0].map((_, time) => viewer.source.read(time).verdict);
   const start = (last) => ends.slice(0, last).findLastIndex(Boolean) + 1;
   const won = ends.flatMap((one, last) => (one.startsWith("Won") ? [[start(last), last]] : []));
   return won.sort((a, b) => a[1] - a[0] - b[1] + b[0])[0];

@@ -41,7 +41,10 @@ def as_base64(data: bytes) -> str:
 
 
 def _scene_as_json(scene: Scene) -> dict[str, Any]:
-    """Looks and the kinds of bars are listed once, and then named by their index."""
+    """Looks and the kinds of bars are listed once, and then named by their index.
+
+    Agents are in columns, which pack a third smaller than rows.
+    """
     looks: dict[Look, int] = {}
     gauges: dict[tuple[str, float, str], int] = {}
 
@@ -70,7 +73,7 @@ def _scene_as_json(scene: Scene) -> dict[str, Any]:
         "kinds": list(map(index, scene.kinds)),
         "lines": [[index(look), _place(start), _place(end)] for look, start, end in scene.lines],
         "things": [listed(one, None if one.key is None else repr(one.key)) for one in scene.things],
-        "agents": [listed(mark, agent) for agent, mark in scene.agents.items()],
+        "agents": list(zip(*(listed(mark, at) for at, mark in scene.agents.items()), strict=True)),
         "legend": list(map(index, scene.legend)),
         "texts": scene.texts,
     }

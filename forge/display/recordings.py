@@ -12,18 +12,19 @@ from forge.errors import UsageError
 
 MOST_BYTES = 1_000_000_000
 """Of all frames unpacked, as the page holds them."""
+_PACKED_APART = "scene", "choices"
+"""The large parts of a frame. Deflate finds what repeats only within 32 KB."""
 
 
 def replay_page(setup: dict[str, Any], frames: Iterable[Frame], note: str) -> str:
     """The file's text. The frames are in it as deflated lines of JSON."""
-    # Scenes are packed apart, since deflate finds what repeats only within 32 KB.
-    packers, packed = (zlib.compressobj(), zlib.compressobj()), (bytearray(), bytearray())
+    streams = [(zlib.compressobj(), bytearray()) for _ in range(len(_PACKED_APART) + 1)]
     size, speed = 0, SPEED
     for frame in frames:
         content = frame.as_json()
-        parts = content.pop("scene", None), content
+        parts = [{key: content.pop(key, None)} for key in _PACKED_APART] + [content]
         lines = [json.dumps(part, separators=(",", ":")).encode() + b"\n" for part in parts]
-        for packer, stream, line in zip(packers, packed, lines, strict=True):
+        for (packer, stream), line in zip(streams, lines, strict=True):
             stream += packer.compress(line)
         speed = SPEED_OF_TURNS if frame.has_turns and not size else speed
         if (size := size + sum(map(len, lines))) > MOST_BYTES:
@@ -31,8 +32,8 @@ def replay_page(setup: dict[str, Any], frames: Iterable[Frame], note: str) -> st
                 f"A browser cannot hold more than {frame.facts['tick'] - 1:,} ticks of this world. "
                 "Lower --ticks, or watch live without --record."
             )
-    scenes, rest = (as_base64(bytes(s) + p.flush()) for p, s in zip(packers, packed, strict=True))
-    recording = {"setup": setup, "note": note, "speed": speed, "scenes": scenes, "rest": rest}
+    packed = [as_base64(bytes(stream) + packer.flush()) for packer, stream in streams]
+    recording = {"setup": setup, "note": note, "speed": speed, "streams": packed}
 
     # Modules in data URLs have no folder, so they find each other through an import map.
     modules = {

@@ -34,7 +34,7 @@ export function unpack(frame) {
     legend: scene.legend.map((look) => looks[look]),
     lines: scene.lines.map(([look, start, end]) => ({ look: looks[look], start, end })),
     things: scene.things.map(mark),
-    agents: new Map(scene.agents.map((one) => [one[0], mark(one)])),
+    agents: new Map(scene.agents[0]?.map((slot, at) => [slot, mark(scene.agents.map((column) => column[at]))])),
   };
   return frame;
 }

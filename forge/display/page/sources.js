@@ -93,11 +93,12 @@ export class Live {
 /** Frames from the file itself. */
 export class Replay {
   static async open(viewer, recording) {
-    return new Replay(viewer, recording, await inflate(recording.rest), await inflate(recording.scenes));
+    return new Replay(viewer, recording, await Promise.all(recording.streams.map(inflate)));
   }
 
-  constructor(viewer, { setup, note, speed }, lines, scenes) {
-    Object.assign(this, { viewer, lines, scenes, time: -1, owed: 0, last: lines.length - 1 });
+  /** Each of `streams` has a line for every frame, with a part of it. */
+  constructor(viewer, { setup, note, speed }, streams) {
+    Object.assign(this, { viewer, streams, time: -1, owed: 0, last: streams[0].length - 1 });
     this.slider = document.getElementById("time");
     Object.assign(this.slider, { hidden: false, max: this.last });
     document.getElementById("back").hidden = false;
@@ -133,8 +134,8 @@ export class Replay {
   }
 
   read(time) {
-    const [rest, scene] = [this.lines, this.scenes].map((lines) => JSON.parse(new TextDecoder().decode(lines[time])));
-    return unpack({ ...rest, scene });
+    const parts = this.streams.map((lines) => JSON.parse(new TextDecoder().decode(lines[time])));
+    return unpack(Object.assign(...parts));
   }
 
   seek(wanted) {
