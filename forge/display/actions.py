@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forge.envs.base import Env
+from forge.envs.base import Env, warn_once
 from forge.envs.showing import action_names_of
-from forge.errors import EnvError
 from forge.spaces import ActionLayout, Leaf, Table
 
 MOST_LISTED = 36
 """A branch with more choices lists only those that are legal."""
 _MOST_WORDS = 24
+_LIST = list | tuple | np.ndarray | range
 
 
 class Branch(NamedTuple):
@@ -36,11 +36,11 @@ def menus_of(env: Env, slots: Iterable[int]) -> dict[int, Menu]:
     menus: dict[int, Menu] = {}
     basis, menu = None, Menu()
     for slot in slots:
-        group, names = env.group[slot], action_names_of(env, slot)
-        named = list(names.items()) if isinstance(names, Mapping) else [("", names)]
-        named = [(title, _as_tuple(one)) for title, one in named]
+        group = env.group[slot]
+        layout = env.action_layouts[group]
+        named = _by_branch(action_names_of(env, slot), layout)
         if basis != (group, named):
-            basis, menu = (group, named), _whole_menu(env.action_layouts[group], named)
+            basis, menu = (group, named), _whole_menu(layout, named)
         menus[slot] = menu
         if any(len(branch.choices) > MOST_LISTED for branch in menu):
             menus[slot] = tuple(_shortened(branch, env.masks[group][slot]) for branch in menu)
@@ -89,10 +89,16 @@ def _from_zero(leaf: Leaf, values: np.ndarray) -> np.ndarray:
     return (values - leaf.low if leaf.categorical else values).reshape(len(values), -1)
 
 
-def _as_tuple(names: Any) -> tuple:
-    if not isinstance(names, list | tuple | np.ndarray | range | None):
-        raise EnvError(
-            "action_names must be a list of names, or a dict with such a list for each branch, "
-            f"not {names!r}."
-        )
-    return () if names is None else tuple(names)
+def _by_branch(names: Any, layout: ActionLayout) -> list[tuple[Any, tuple]]:
+    """Each branch's title and names. An environment may mean something else by `action_names`."""
+    if names is None:
+        return []
+    if not isinstance(names, Mapping) and len(layout.branches) < 2:
+        names = {"": names}
+    if isinstance(names, Mapping) and all(isinstance(one, _LIST) for one in names.values()):
+        return [(title, tuple(one)) for title, one in names.items()]
+    warn_once(
+        "Actions are shown as numbers: action_names must be a list of names, or for several "
+        "branches a dict with such a list for each."
+    )
+    return []

@@ -7,7 +7,7 @@ import numpy as np
 
 from forge.display.actions import Menu, in_words, menus_of
 from forge.display.frames import Frame
-from forge.display.lives import Lives
+from forge.display.lives import Lives, is_a_turn
 from forge.display.scores import EpisodeScores, Scores
 from forge.display.text import abbreviated
 from forge.envs import pictures
@@ -49,11 +49,17 @@ class Camera:
         """Empty the tables, and take the world as it is. `population` [slots] indexes the names."""
         env.keep_endings(not env.persistent)
         self._lives = lives = Lives(env, population, are_newborn)
-        kind = Scores if env.persistent else EpisodeScores
-        self._scores = kind(env, len(self._names), self._memory)
-        if isinstance(self._scores, EpisodeScores):
-            self._scores.begin(is_whole=are_newborn)
+        if env.persistent:
+            self._scores = Scores(len(self._names), self._memory)
+        else:
+            self._scores = EpisodeScores(env, len(self._names), self._memory, are_newborn)
         self._take_in(env, lives, scene_of(env), None)
+
+    def move_to(self, env: Env) -> None:
+        """Empty the tables, and follow the same lives in a copy of their world."""
+        if self._lives is not None:
+            env.keep_endings(not env.persistent)
+            self._scores.forget()
 
     def count(self, env: Env, population: np.ndarray, actions: Sequence[Table]) -> Frame | None:
         """Take note of a tick and its `actions`. Gives the last position, if an episode ended."""
@@ -64,6 +70,8 @@ class Camera:
         for slot, words in in_words(env, self._menus, actions).items():
             lives.action[slot] = words
         is_over, scene, ending = lives.add_outcome(env), scene_of(env), None
+        if scene:
+            scene.check(len(env.agents))
         if is_over:
             ending = self._finish_episode(env, lives)
         else:
@@ -93,8 +101,7 @@ class Camera:
                     np.where(legal, percents[slot, : len(legal)], ILLEGAL)[columns],
                 )
         facts = self._facts(lives) | {"value": values, "menus": list(menus), "choices": choices}
-        has_turns = bool(lives.acts.any() and (lives.alive != lives.acts).any())
-        return Frame(drawing, facts, has_turns=has_turns)
+        return Frame(drawing, facts, has_turns=is_a_turn(env))
 
     def setup(self, env: Env) -> dict[str, Any]:
         """What the page needs once, before any frame."""
@@ -127,7 +134,7 @@ class Camera:
             last = (before or self._drawn) if last is None else as_picture(last)
         verdict = scores.finish(env, lives)
         ending = Frame(last, self._facts(lives), verdict)
-        scores.begin(is_whole=True)
+        scores.begin()
         lives.end_episode()
         return ending
 
@@ -137,6 +144,4 @@ class Camera:
         self._menus = menus_of(env, np.flatnonzero(lives.acts).tolist())
 
     def _facts(self, lives: Lives) -> dict[str, Any]:
-        columns = "renamed", "population", "alive", "life", "age", "action", "reward", "earned"
-        facts = {name: getattr(lives, name).copy() for name in (*columns, "graves")}
-        return facts | {"tick": self._tick} | self._scores.describe(lives)
+        return {"tick": self._tick} | lives.describe() | self._scores.describe(lives)

@@ -30,7 +30,8 @@ class Sums:
             self._added.append((tick, amounts))
             while self._added[0][0] <= tick - self._memory:
                 for name, amount in self._added.popleft()[1].items():
-                    self._totals[name] = self[name] - amount
+                    # Rounded, or a sum that should be 0 would show as 1e-16.
+                    self._totals[name] = np.round(self[name] - amount, 9)
 
     def __getitem__(self, name: str) -> Any:
         return self._totals.get(name, 0.0)
@@ -43,10 +44,14 @@ class Sums:
 class Scores:
     """The table of a world that never resets, with a row for each of `rows` populations."""
 
-    def __init__(self, env: Env, rows: int, memory: int | None) -> None:
-        self._rows, self._sums, self._ticks = rows, Sums(memory), 0
+    def __init__(self, rows: int, memory: int | None) -> None:
+        self._rows, self._memory = rows, memory
         self._counted: dict[str, None] = {}
-        self._span = "" if memory is None else f"Over the last {memory} watched ticks. "
+        self.forget()
+
+    def forget(self) -> None:
+        """Empty the tables. What is under way goes on."""
+        self._sums, self._ticks = Sums(self._memory), 0
 
     def add(self, env: Env, lives: Lives, counts: dict[str, np.ndarray]) -> None:
         """Count a tick, after `Lives.add_outcome`. `counts` are the scene's."""
@@ -71,7 +76,8 @@ class Scores:
         }
         table |= {name: sums[f"count/{name}"] for name in self._counted}
         waits = "" if settled.all() else "Lifetime waits for enough deaths."
-        return {"table": table, "caption": self._span + waits}
+        span = "" if self._memory is None else f"Over the last {self._memory} watched ticks. "
+        return {"table": table, "caption": span + waits}
 
     def _column(self, values: Any) -> np.ndarray:
         """[rows], also while nothing has been added and a sum is one number."""
@@ -84,11 +90,12 @@ class Scores:
 class EpisodeScores(Scores):
     """The tables of a game with episodes. An episode that was joined halfway is in no mean.
 
-    A side's return is that of its members together, with the side's own reward once.
+    As in the metrics, a side's return is that of its members together, with the side's own reward
+    once, and its infos are those that its last members were told.
     """
 
-    def __init__(self, env: Env, rows: int, memory: int | None) -> None:
-        super().__init__(env, rows, memory)
+    def __init__(self, env: Env, rows: int, memory: int | None, is_whole: bool) -> None:
+        super().__init__(rows, memory)
         size = len(env.agents)
         self._sides: Sequence[Any] = env.side_names
         self._side = env.side_of[:size]
@@ -96,15 +103,18 @@ class EpisodeScores(Scores):
             self._sides, self._side = env.agents, np.arange(size)
         self._are_partners = env.declared_sides is not None and len(self._sides) == 1
         self._firsts = np.unique(self._side, return_index=True)[1]
-        self._episodes, self._which = Sums(memory), "" if memory is None else "recent "
-        self._last: dict[str, float] = {}
-        self.begin(is_whole=False)
+        self.begin(is_whole)
 
-    def begin(self, is_whole: bool) -> None:
+    def forget(self) -> None:
+        super().forget()
+        self._episodes, self._last = Sums(self._memory), dict[str, float]()
+
+    def begin(self, is_whole: bool = True) -> None:
         """Start an episode's sums from 0."""
         self._is_whole, self._length = is_whole, 0
         self._returns, self._earned = np.zeros(len(self._sides)), np.zeros(len(self._side))
-        self._told: dict[str, list[float]] = {}
+        self._told: dict[int, dict[str, float]] = {}
+        """By side."""
 
     def add(self, env: Env, lives: Lives, counts: dict[str, np.ndarray]) -> None:
         super().add(env, lives, counts)
@@ -112,18 +122,16 @@ class EpisodeScores(Scores):
         self._length += int(lives.acts.any())
         self._earned += lives.reward
         self._returns += np.bincount(self._side, env.reward[:size]) + env.side_reward[self._firsts]
-        for key, column in env.infos.items():
-            if not key.startswith(EPISODE):
-                self._told.setdefault(key, []).extend(column[:size][lives.ended])
+        for side in np.unique(self._side[lives.ended]).tolist():
+            self._told[side] = _mean_infos(env, lives.ended & (self._side == side), False)
 
     def finish(self, env: Env, lives: Lives) -> str:
         """Count the episode that the last tick ended, and say how it came out. `begin` follows."""
-        size, last = len(self._side), {}
-        of_episode = {key: env.infos[key][:size] for key in env.infos if key.startswith(EPISODE)}
-        for key, values in (self._told | of_episode).items():
-            if len(known := np.asarray(values)[np.isfinite(values)]):
-                last[key.removeprefix(EPISODE)] = float(known.mean())
-        verdict, winner = self._judge(last, EPISODE + "won" in env.infos)
+        size = len(self._side)
+        told = [self._told[side] for side in np.unique(self._side[lives.ended]).tolist()]
+        last = {key: sum(one.get(key, 0) for one in told) / len(told) for it in told for key in it}
+        last |= _mean_infos(env, np.ones(size, bool), True)
+        verdict, winner = self._judge(last)
         if not self._is_whole:
             return verdict
         self._last = dict.fromkeys(self._last, np.nan) | {"length": self._length} | last
@@ -147,28 +155,48 @@ class EpisodeScores(Scores):
             table["wins"] = self._column(sums["wins"])
         table |= {name: self._sums[f"count/{name}"] for name in self._counted}
         means = np.broadcast_to(sums.ratio("side_returns", "episodes"), len(self._sides))
+        now = np.where(self._is_whole, self._returns, np.nan)
         sides = [
-            (str(name), np.unique(lives.population[self._side == at]), self._returns[at], means[at])
+            (str(name), np.unique(lives.population[self._side == at]), now[at], means[at])
             for at, name in enumerate(self._sides)
         ]
         infos = [(k, last, sums.ratio(f"info/{k}", "episodes")) for k, last in self._last.items()]
-        count = int(sums["episodes"])
-        caption = f"Means over {count:,} {self._which}episode{'s' * (count != 1)}."
+        count, which = int(sums["episodes"]), "" if self._memory is None else "recent "
+        caption = f"Means over {count:,} {which}episode{'s' * (count != 1)}."
         caption = caption if count else "No whole episode has been watched yet."
         return {"table": table, "sides": sides, "infos": infos, "caption": caption}
 
-    def _judge(self, infos: dict[str, float], is_told: bool) -> tuple[str, int | None]:
-        """The verdict in words, and the side that won. `is_told` if "won" is the episode's."""
+    def _judge(self, infos: dict[str, float]) -> tuple[str, int | None]:
+        """The verdict in words, and the side that won: as the sides were told, or by return."""
         returns, best = self._returns, int(self._returns.argmax())
-        won = next((infos[key] for key in _WINS if key in infos), None)
         if len(returns) == 1:
+            won = _won(infos)
             outcome = "Episode over" if won is None else "Won" if won else "Not won"
             return outcome + f", with a return of {returns[0]:.4g}" * self._is_whole, None
-        if won and is_told:  # it speaks of the first side
-            return f"{self._sides[0]} wins", 0
-        is_zero_sum = abs(returns.sum()) < 1e-4
+        if any(_won(told) is not None for told in self._told.values()):
+            winners = [side for side, told in sorted(self._told.items()) if _won(told)]
+            if len(winners) == 1:
+                return f"{self._sides[winners[0]]} wins", winners[0]
+            words = {0: "Nobody wins", len(returns): "Everybody wins"}
+            return words.get(len(winners), f"{len(winners)} sides win"), None
         if not self._is_whole:
             return "Episode over", None
+        is_zero_sum = abs(returns.sum()) < 1e-4
         if np.isclose(returns, returns[best]).sum() > 1:
             return "A draw" if is_zero_sum else "A tie for the highest return", None
         return f"{self._sides[best]} {'wins' if is_zero_sum else 'has the highest return'}", best
+
+
+def _mean_infos(env: Env, slots: np.ndarray, of_episode: bool) -> dict[str, float]:
+    """The means over `slots`, bool [agents], of the episode's infos or else of the lives'."""
+    means = {}
+    for key, column in env.infos.items():
+        values = column[: len(slots)][slots]
+        if key.startswith(EPISODE) == of_episode and np.isfinite(values).any():
+            means[key.removeprefix(EPISODE)] = float(values[np.isfinite(values)].mean())
+    return means
+
+
+def _won(infos: dict[str, float]) -> bool | None:
+    """None where the infos do not say."""
+    return next((infos[key] > 0 for key in _WINS if key in infos), None)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import logging
 import operator
 import sys
 from abc import ABC, abstractmethod
@@ -21,6 +22,8 @@ from forge.spaces import ActionLayout, Layout, Table
 
 if TYPE_CHECKING:
     from forge.envs.on_device import OnDevice
+
+log = logging.getLogger(__name__)
 
 _FLAGS = ("terminated", "truncated", "alive", "acts")
 REWARDS = ("reward", "side_reward", "shaping_reward")
@@ -80,9 +83,9 @@ class Env(ABC):
     """The policy, tuned settings and pictures that the world brings."""
     action_names: Any = None
     """What the viewer calls the choices of a discrete action: a sequence of names, or for several
-    branches a dict of those by title, in the order of the mask. Where names differ between agents
-    or ticks, make this a method that takes a slot. A choice without a name shows as its number.
-    A wrapped game gives them as `metadata["action_names"]` or `get_action_meanings()`.
+    branches a dict of those by title, in the order of the mask. Where names differ between agents,
+    give a dict by agent or by team, or a method that takes a slot. A choice without a name shows
+    as its number. A wrapped game gives `metadata["action_names"]` or `get_action_meanings()`.
 
     A person who plays gets keys by these names: the arrows for up or north, down or south, left or
     west, and right or east; Space for interact, load, lift or fire. The action named stay, stop,
@@ -90,7 +93,7 @@ class Env(ABC):
     """
     keeps_endings = False
     """Set by `keep_endings`."""
-    _ending: Drawing = None
+    __ending: Drawing = None
 
     def __init__(self, teams: Sequence[Team], worlds: int = 1, sides: Any = None) -> None:
         """`sides` says who wins together, as the config's field does. Else a team is a side."""
@@ -169,7 +172,7 @@ class Env(ABC):
 
     def render(self, world: int = 0) -> np.ndarray | None:
         """A picture of one world, uint8 [height, width, 3]. By default its `scene`, painted."""
-        scene = self.scene(world)
+        scene = own_scene(self, world)
         if scene is None or not scene.height * scene.width:
             return None
         return paint(scene.settle(self.team[: len(self.agents)]))
@@ -178,15 +181,15 @@ class Env(ABC):
         """Call this in `step` when a world's episode is over, just before starting the next, so
         that the viewer can show the last position. It does nothing while nobody watches."""
         if self.keeps_endings and world == 0:
-            self._ending = self.scene(0) or self.render(0)
+            self.__ending = own_scene(self, 0) or self.render(0)
 
     def keep_endings(self, keep: bool) -> None:
         """Say whether somebody watches world 0, and wants the last positions of its episodes."""
-        self.keeps_endings, self._ending = keep, None
+        self.keeps_endings, self.__ending = keep, None
 
     def take_ending(self) -> Drawing:
         """What `before_restart` has drawn since the last take."""
-        ending, self._ending = self._ending, None
+        ending, self.__ending = self.__ending, None
         return ending
 
     def on_device(self, device: str) -> "OnDevice | None":
@@ -263,9 +266,31 @@ def ends_episode(env: Env, lived: np.ndarray, ended: np.ndarray) -> bool:
     return not env.persistent and bool(ended.any()) and bool((ended == lived).all())
 
 
-def names_of_actions(env: Env, slot: int) -> Any:
-    """One slot's `action_names`, whether those are a method or not."""
-    return env.action_names(slot) if callable(env.action_names) else env.action_names
+def own_scene(env: Env, world: int) -> Scene | None:
+    """One world's `scene`, or None, also where a subclass means something else by that name."""
+    scene = _read_member(env.scene, world)
+    if isinstance(scene, Scene):
+        return scene
+    if scene is not None and inspect.isroutine(env.scene):
+        warn_once(f"scene() is not drawn: it must give a forge.Scene, not {type(scene).__name__}.")
+    return None
+
+
+def own_action_names(env: Env, slot: int) -> Any:
+    """One slot's `action_names`, unchecked."""
+    return _read_member(env.action_names, slot)
+
+
+@functools.cache
+def warn_once(text: str) -> None:
+    log.warning(text)
+
+
+def _read_member(member: Any, index: int) -> Any:
+    """An attribute's value, or what a method gives. It gets the `index` if it takes one."""
+    if not inspect.isroutine(member):
+        return member
+    return member(index) if inspect.signature(member).parameters else member()
 
 
 def forget_last_pay(env: Env) -> None:

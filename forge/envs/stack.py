@@ -10,7 +10,8 @@ from forge.envs.base import (
     Drawing,
     Env,
     forget_last_pay,
-    names_of_actions,
+    own_action_names,
+    own_scene,
     shape_problems,
 )
 from forge.envs.scenes.scene import Scene
@@ -77,7 +78,7 @@ class Stack(Env):
         return self.envs[world].render(0)
 
     def scene(self, world: int = 0) -> Scene | None:
-        return self.envs[world].scene(0)
+        return own_scene(self.envs[world], 0)
 
     def keep_endings(self, keep: bool) -> None:
         self.envs[0].keep_endings(keep)
@@ -87,7 +88,7 @@ class Stack(Env):
 
     def action_names(self, slot: int) -> Any:
         world, own_slot = divmod(slot, len(self.agents))
-        return names_of_actions(self.envs[world], own_slot)
+        return own_action_names(self.envs[world], own_slot)
 
     def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         return [result for part in self.envs for result in part.call(method, *args, **kwargs)]

@@ -58,6 +58,14 @@ class WatchedMatch(Closing):
         population[list(self._named_seats)] = list(self._named_seats.values())
         return population
 
+    def inspect(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `Match.inspect`. In a merge a centralised critic lacks its input, and gives NaN."""
+        values, probabilities = self.match.inspect()
+        if self._merged:
+            is_blind = np.array([one.spec.critic_size > 0 for one in self.match.players])
+            values[is_blind[self.match.player]] = np.nan
+        return values, probabilities
+
     def name_seat(self, slot: int, name: str) -> None:
         """Give a slot a name and a colour of its own."""
         self._named_seats[slot] = len(self.names)

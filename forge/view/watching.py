@@ -20,17 +20,20 @@ def broadcast(
     """Play at the pages' pace, with each new checkpoint of a run that is still training."""
     polled, steer = time.monotonic(), feed.seat.steer if feed.seat else None
     for tick in itertools.count():
-        match = watched.match
-        feed.on_tick(match.env, watched.population, watched.actions, match.inspect, tick == ticks)
-        if tick == ticks:
+        env, is_last = watched.match.env, tick == ticks
+        feed.on_tick(env, watched.population, watched.actions, watched.inspect, is_last)
+        if is_last:
             return
         if time.monotonic() - polled >= CHECKPOINT_POLL_SECONDS:
             is_newer, polled = watched.catch_up(), time.monotonic()
-            if is_newer:
-                env = watched.match.env
-                feed.camera.start_again(env, watched.population, are_newborn=not env.can_save)
-                if not env.can_save:  # so the world has started again
-                    feed.offer(env, watched.match.inspect)
+            env = watched.match.env
+            if is_newer and env.can_save:
+                feed.camera.move_to(env)
+            elif is_newer:  # the world has started again
+                feed.camera.start_again(env, watched.population, are_newborn=True)
+                if feed.seat:
+                    feed.seat.end_episode()
+                feed.offer(env, watched.inspect)
         watched.tick(deterministic, steer)
 
 
@@ -49,11 +52,11 @@ def record_gif(watched: WatchedMatch, ticks: int, deterministic: bool = False) -
 def _frames(
     watched: WatchedMatch, camera: Camera, ticks: int, deterministic: bool
 ) -> Iterator[Frame]:
-    match = watched.match
+    env = watched.match.env
     for tick in range(ticks + 1):
         if tick:
             watched.tick(deterministic)
-        if ending := camera.count(match.env, watched.population, watched.actions):
+        if ending := camera.count(env, watched.population, watched.actions):
             yield ending
         if not (ending and tick == ticks):
-            yield camera.shoot(match.env, match.inspect)
+            yield camera.shoot(env, watched.inspect)

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from forge import Config, Env, EnvError, Team
+from forge import Config, Env, Team
 from forge.display.actions import in_words, menus_of
 from forge.display.camera import ILLEGAL, UNKNOWN, Camera
-from forge.envs.base import env_arrays
+from forge.envs.base import env_arrays, warn_once
 from forge.envs.sampling import random_tables
 from forge.envs.source import EnvSource
 from forge.envs.survival import Survival
+from forge.experience.life_stats import LifeCounter
 from forge.play.watched_match import WatchedMatch
-from tests.view.worlds import Nim, Walk
+from tests.view.worlds import Nim, Siege, Walk
 
 
 def shoot(camera, env):
@@ -141,8 +142,9 @@ def test_partners_get_their_sides_return_and_the_episodes_infos():
 
 def test_an_episode_that_was_joined_halfway_is_left_out():
     env = started(Walk())
-    play(watch(env), env, 2)
-    camera = watch(env, joined_late=True)
+    play(watch(env), env, 2, action=1)
+    frame = shoot(camera := watch(env, joined_late=True), env)
+    assert [frame["age"][0], frame["earned"][0], frame["sides"][0][2]] == [None] * 3
     assert play(camera, env, 4, action=1)["sides"][0][3] is None
     assert play(camera, env, 6)["sides"][0][3] == 10
 
@@ -155,6 +157,39 @@ def test_the_winner_is_named_and_illegal_moves_are_marked():
     ending = step(camera, env, 1)
     assert (ending.verdict, ending.drawing.things) == ("b wins", [])
     assert ending.facts["action"] == ["take 3", "take 2"]
+
+
+def test_a_copy_of_the_world_keeps_its_lives_and_starts_the_tables_again():
+    env = started(Walk())
+    camera = watch(env)
+    play(camera, env, 8, action=1)
+    camera.move_to(env)
+    frame = shoot(camera, env)
+    assert (frame["age"], frame["earned"]) == ([2, 2], [2, 2])
+    assert (frame["sides"], frame["infos"]) == ([["walker", [0], 4, None]], [])
+
+
+@pytest.mark.parametrize(
+    ("sides", "won", "verdict", "wins"),
+    [
+        ("all", 1, "Won, with a return of 5", None),
+        ("all", 0, "Not won, with a return of 5", None),
+        ("teams", 1, "blue wins", [0, 1]),
+        ("teams", 0, "Nobody wins", [0, 0]),
+    ],
+)
+def test_a_side_has_won_if_its_last_members_are_told_so(sides, won, verdict, wins):
+    env = started(Siege(sides, won))
+    camera, stats = watch(env, "ab"), LifeCounter(env, 1)
+    for _ in range(3):
+        lived, player = env.alive.copy(), np.zeros(3, int)
+        ending = step(camera, env)
+        stats.step(player, lived, env.reward, None)
+        stats.end(player, lived, env.terminated, env.terminated, env.infos)
+    facts = ending.as_json()
+    assert (ending.verdict, facts["table"].get("wins")) == (verdict, wins)
+    assert facts["infos"][1] == ["won", won, won]
+    assert stats.take(player, env.alive)["episode/won"].item() == won
 
 
 @pytest.mark.parametrize("name", ["smax:3m", "lbf:5x5-2p-1f"])
@@ -221,5 +256,39 @@ def test_actions_without_names_are_numbers_and_long_menus_list_the_legal():
     assert menus[0] == (("speed", 0, (0, 1), ("slow", "4")), ("spot", 2, (7, 50), ("7", "50")))
     taken = {"aim": np.array([[0.25, -1]]), "gear": np.array([3]), "spot": np.array([50])}
     assert in_words(env, menus, [taken]) == {0: "0.25, -1.00, slow, 50"}
-    with pytest.raises(EnvError, match="action_names must be a list"):
-        menus_of(Mixed(spaces.Discrete(2), "lr"), [0])
+
+
+@pytest.mark.parametrize(
+    ("space", "names", "shown"),
+    [
+        (spaces.Discrete(2), {"other": ["x", "y"], "a": ["l", "r"]}, ("l", "r")),
+        (spaces.Discrete(2), lambda: ["l", "r"], ("l", "r")),
+        (spaces.Discrete(2), "lr", ("0", "1")),
+        (spaces.Discrete(2), {"left": 0, "right": 1}, ("0", "1")),
+        (spaces.MultiDiscrete([2, 2]), ["move", "attack"], ("0", "1")),
+    ],
+)
+def test_action_names_of_another_form_leave_numbers_and_one_warning(space, names, shown, caplog):
+    warn_once.cache_clear()
+    assert [menus_of(Mixed(space, names), [0])[0][0].names for _ in range(2)] == [shown] * 2
+    assert caplog.text.count("action_names must be a list") == (shown == ("0", "1"))
+
+
+@pytest.mark.parametrize("own", ["desert", lambda self, world: np.zeros(3), lambda self: {}])
+def test_a_member_named_scene_may_mean_something_else(own):
+    class Pictured(Nim):
+        scene = own
+
+        def render(self, world=0):
+            return np.full((1, 1, 3), self.left, np.uint8)
+
+    env = started(EnvSource(Config(env=Pictured)).make(2))
+    camera = watch(env)
+    assert "picture" in play(camera, env, 1, action=2)
+    assert step(camera, env, 1).drawing.tolist() == [[[0, 0, 0]]]
+
+
+def test_a_subclass_of_survival_keeps_its_picture_and_its_own_scene(meadow):
+    picture, meadow.scene = meadow.render(), "desert"
+    np.testing.assert_equal(meadow.render(), picture)
+    assert shoot(watch(meadow, "ab"), meadow)["scene"]["size"] == [5, 5]

@@ -406,5 +406,6 @@ def test_render_says_what_it_shows_and_a_death_is_told_at_full_speed(page, nativ
     page.wait_for_timeout(50)
     smith.step()
     says(page, "fate", "Died at tick 36 (starved).")
+    assert "last health" in page.inner_text("#bars") and page.inner_text("#age") == ""
     smith.close()
     says(page, "status", "finished")

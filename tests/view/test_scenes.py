@@ -48,6 +48,13 @@ def test_agents_cover_things_and_carry_theirs_and_bars_show_their_share():
     assert np.flatnonzero((picture[32] == RED).all(1)).tolist() == list(range(40, 50))
 
 
+def test_a_bar_in_the_first_row_shows_and_a_label_covers_no_eyes():
+    scene = Scene(1, 1, background="#ffffff")
+    scene.agent(0, 0, 0, label=1, bars=[Bar("", 1, 2, "#ff0000")])
+    assert np.flatnonzero((painted(scene)[2] == RED).all(1)).tolist() == list(range(2, 20))
+    assert scene.agents[0].look.shape == "circle"
+
+
 def test_a_shape_is_turned_to_where_it_faces():
     for facing, tip, tail in ((0, 1), (20, 30), (20, 6)), ((1, 0), (30, 20), (6, 20)):
         scene = Scene(1, 1, background="#ffffff")
@@ -74,12 +81,21 @@ def test_lines_have_gaps_and_labels_have_letters():
         (lambda scene: scene.tiles([[0, 1]], [Look()]), "a look for each number"),
         (lambda scene: scene.tiles([[0], [0]], [Look()]), r"whole numbers \[1, 2\]"),
         (lambda scene: scene.thing("berry", 0, 0), "takes a forge.Look"),
-        (lambda scene: scene.thing(Look(), np.nan, 0), "must be finite"),
+        (lambda scene: scene.thing(Look(), np.nan, 0), "two finite numbers"),
+        (lambda scene: scene.thing(Look(), 0, 0, facing=3), "A facing in a Scene"),
+        (lambda scene: scene.line(Look(), 0, (1, 2, 3)), "two finite numbers"),
+        (lambda scene: scene.line(Look(), (0, 0), 7), "has agent 7"),
+        (lambda scene: scene.agent(0, 0, 0, bars=[Bar("", None, 1)]), "a finite value"),
+        (lambda scene: scene.count("hits", [np.nan]), "a finite number for each agent"),
+        (lambda scene: setattr(scene, "focus", (1, 2)), "top, left, bottom, right"),
+        (lambda scene: Look(size="big"), "a size above 0"),
+        (lambda scene: Scene(10**6, 1), "at most 10,000 cells"),
+        (lambda scene: (bare := Scene()).agent(0, 0, 0) or painted(bare), "no cells"),
         (lambda scene: scene.thing(Look(), 0, 0, on=0), "Add that first"),
         (lambda scene: scene.line(Look(shape="star"), 0, 0), "Use solid, dashed"),
         (lambda scene: scene.agent(0, 0, 0, bars=[Bar("", 1, 0)]), "above 0"),
         (lambda scene: scene.agent(1, 0, 0), "has agent 1"),
-        (lambda scene: scene.count("hits", [1, 2]), "a number for each agent"),
+        (lambda scene: scene.count("hits", [1, 2]), "number for each agent"),
         (lambda scene: setattr(scene, "focus", (0, 0, 1, 3)), "focus must lie within"),
     ],
 )

@@ -27,13 +27,13 @@ def test_help_does_not_import_torch():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
-def test_a_replay_needs_no_extra_and_takes_under_6_kb_a_tick(run, tmp_path, monkeypatch):
+def test_a_replay_needs_no_extra_and_takes_under_5_kb_a_tick(run, tmp_path, monkeypatch):
     for module in "aiohttp", "aiohttp.web", "PIL", "PIL.Image", "matplotlib":
         monkeypatch.setitem(sys.modules, module, None)
     file = tmp_path / "new" / "replay.html"
     flags = ["--agents", "128", "--ticks", "40"]
     assert watch.main([run, "--record", str(file), *flags]) == 0
-    assert file.stat().st_size < 100_000 + 40 * 6000
+    assert file.stat().st_size < 100_000 + 40 * 5000
     with pytest.raises(UsageError, match=r"\[view\]"):
         watch.main([run])
 
@@ -98,6 +98,15 @@ def test_a_merge_shares_the_world_equally(run):
         assert watched.names == ["duel", "random"]
         assert np.bincount(watched.population).tolist() == [8, 8]
         assert (np.isnan(watched.match.inspect()[0]) == (watched.population == 1)).all()
+
+
+def test_a_merge_shows_no_value_of_a_critic_that_lacks_its_input(train, tmp_path):
+    central = train(tmp_path / "central", critic="joint", updates=1, agents=4, populations=1)
+    with WatchedMatch([central], Config()) as alone:
+        assert np.isfinite(alone.inspect()[0]).all()
+    with WatchedMatch([central, central], Config()) as merged:
+        values, odds = merged.inspect()
+    assert np.isnan(values).all() and odds.sum(1) == pytest.approx(1)
 
 
 def test_a_new_checkpoint_takes_over_the_same_world(run, tmp_path):

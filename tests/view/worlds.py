@@ -79,3 +79,24 @@ class Walk(forge.Env):
             scene.agent(agent, 0, place, forge.Look(self.name), label=self.name, bars=bars)
         scene.say(self.name)
         return scene if self.draws else None
+
+
+class Siege(forge.Env):
+    """One agent falls in each tick. Red is first and earns 5. Only the last blue is told `won`."""
+
+    def __init__(self, sides, won):
+        one = spaces.Discrete(1)
+        teams = forge.Team("red", one, one, ["red"]), forge.Team("blue", one, one, ["b0", "b1"])
+        super().__init__(teams, sides=sides)
+        self.won, self.infos = won, {"won": np.zeros(3, np.float32)}
+
+    def reset(self, seed):
+        self.alive[:] = self.acts[:] = True
+
+    def step(self, actions):
+        self.terminated[:] = falls = np.arange(3) == self.alive.argmax()
+        self.reward[0], self.infos["won"][2] = 5 * falls[0], self.won
+        self.alive[falls] = self.acts[falls] = False
+        if falls[2]:
+            self.life += 1
+            self.reset(0)

@@ -25,7 +25,7 @@ export class AgentPanel {
     if (isOwn) rebuild(byId("player"), [frame.population[slot], this.setup.names], () => [this.panel.badge(frame.population[slot])]);
     const own = (column) => (isOwn ? column?.[slot] : null);
     const mark = lives && frame.scene?.agents.get(slot);
-    const last = grave && Object.entries(grave.bars).map(([name, value]) => ({ name, value, full: 1, colour: "none" }));
+    const last = grave && Object.entries(grave.bars).map(([name, value]) => ({ name: `last ${name}`, value, full: 1, colour: "none" }));
     this.showBars(mark?.bars ?? last ?? []);
     byId("sight").hidden = !mark?.sight;
     write(byId("action"), own(frame.action) ?? "");

@@ -66,7 +66,8 @@ export class Artist {
 
   bars(pen, bars, size, x, y, pixels) {
     const [thick, edge] = [Math.max(2 / pixels, 0.12 * size), 1 / pixels];
-    const [left, top] = [x - size / 2, y - 0.62 * size - thick * bars.length];
+    const [left, above] = [x - size / 2, y - 0.62 * size - thick * bars.length];
+    const top = y >= -0.5 ? Math.max(above, edge - 0.5) : above; // or the first row's would be cut off
     pen.fillStyle = this.ink;
     pen.fillRect(left - edge, top - edge, size + 2 * edge, thick * bars.length + 2 * edge);
     bars.forEach(({ value, full, colour }, nth) => {

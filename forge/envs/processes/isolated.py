@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.envs.base import SLOT_ARRAYS, Drawing, Env, forget_last_pay, names_of_actions
+from forge.envs.base import SLOT_ARRAYS, Drawing, Env, forget_last_pay, own_action_names, own_scene
 from forge.envs.processes.child import Child, close_all
 from forge.envs.scenes.scene import Scene
 from forge.envs.stack import Stack
@@ -81,7 +81,7 @@ class _Mirror(Env):
         return self._call("render", world)
 
     def scene(self, world: int = 0) -> Scene | None:
-        return self._call("scene", world)
+        return self.child.ask(own_scene, world)
 
     def keep_endings(self, keep: bool) -> None:
         self._call("keep_endings", keep)
@@ -90,7 +90,7 @@ class _Mirror(Env):
         return self._call("take_ending")
 
     def action_names(self, slot: int) -> Any:
-        return self.child.ask(names_of_actions, slot)
+        return self.child.ask(own_action_names, slot)
 
     def call(self, method: str, /, *args: object, **kwargs: object) -> list[object]:
         self._has_calls = True

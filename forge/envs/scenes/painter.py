@@ -88,6 +88,7 @@ def _draw_bars(picture: np.ndarray, mark: Mark, y: float, x: float, pixels: int)
         return
     thick = max(2, round(0.12 * width))
     top, left = round(y - 0.62 * width) - thick * len(mark.bars), round(x - width / 2)
+    top = max(top, 1) if y >= 0 else top  # or the first row's would be cut off
     frame = np.ones((thick * len(mark.bars) + 2, width + 2))
     _blend(picture, top - 1, left - 1, frame, _rgb(pictures.INK))
     for nth, bar in enumerate(mark.bars):

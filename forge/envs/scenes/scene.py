@@ -16,9 +16,17 @@ from forge.errors import EnvError, suggest
 
 Place = tuple[float, float]
 """A row and a column."""
-_GREY, _MOST_KINDS = "#8a909c", 256
+_GREY, _MOST_KINDS, _LONGEST_SIDE = "#8a909c", 256, 10_000
 _COLOUR = re.compile("#[0-9a-fA-F]{6}")
 _BODIES = ("face", "diamond", "triangle", "pentagon", "hexagon", "square", "star")
+
+
+def _are_finite(numbers: Any, count: int) -> bool:
+    """Whether it holds so many finite numbers."""
+    try:
+        return len(numbers) == count and all(map(math.isfinite, numbers))
+    except TypeError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Look:
     size: float = 0.0
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.name, str) and 0 <= self.size < math.inf):
+        if not (isinstance(self.name, str) and _are_finite([self.size], 1) and self.size >= 0):
             raise EnvError(f"A Look needs a text as its name and a size above 0, unlike {self}.")
         if self.colour != "":
             _check_colour(self.colour)
@@ -94,6 +102,11 @@ class Scene:
     def __init__(self, height: int = 0, width: int = 0, *, background: str = "#f4f1ea") -> None:
         if not all(isinstance(side, int | np.integer) and side >= 0 for side in (height, width)):
             raise EnvError(f"A Scene's height and width are whole numbers, not {height, width}.")
+        if max(height, width) > _LONGEST_SIDE:
+            raise EnvError(
+                f"A Scene's sides have at most {_LONGEST_SIDE:,} cells, not {height, width}. "
+                "Scale its places, so that a cell is about as wide as an agent."
+            )
         self.height, self.width, self.background = int(height), int(width), background
         _check_colour(background)
         self.focus: tuple[float, ...] = (0, 0, self.height, self.width)
@@ -184,7 +197,7 @@ class Scene:
         the last tick, and suits what happened before the moves.
         """
         look = _filled(_checked(look, STROKES), _GREY, "solid", 0.1)
-        ends = (int(at) if isinstance(at, int | np.integer) else _place(*at) for at in (start, end))
+        ends = (int(at) if isinstance(at, int | np.integer) else _place(at) for at in (start, end))
         self.lines.append(Line(look, *ends))
 
     def say(self, text: str, to: int | None = None) -> None:
@@ -200,16 +213,24 @@ class Scene:
 
     def check(self, agents: int) -> None:
         """Refuse what does not fit a world of so many agents."""
-        for agent in self.agents.keys() - range(agents):
-            raise EnvError(f"The Scene has agent {agent}, and a world has 0 to {agents - 1}.")
-        top, left, bottom, right = self.focus
-        if self.height * self.width and not (
-            0 <= top < bottom <= self.height and 0 <= left < right <= self.width
-        ):
-            raise EnvError(f"A Scene's focus must lie within its cells, unlike {self.focus}.")
+        ends = {at for _, *ends in self.lines for at in ends if isinstance(at, int)}
+        if strangers := (self.agents.keys() | ends).difference(range(agents)):
+            raise EnvError(
+                f"The Scene has agent {min(strangers)}, and a world has 0 to {agents - 1}."
+            )
         for name, amounts in self.counts.items():
-            if amounts.shape != (agents,):
-                raise EnvError(f"The Scene's count '{name}' needs a number for each agent.")
+            if amounts.shape != (agents,) or not np.isfinite(amounts).all():
+                raise EnvError(f"The Scene's count '{name}' needs a finite number for each agent.")
+        if not self.height * self.width:
+            if self.things or self.agents or self.lines:
+                raise EnvError("The Scene has no cells to draw on. Give Scene(height, width).")
+            return
+        top, left, bottom, right = self.focus if _are_finite(self.focus, 4) else (0, 0, 0, 0)
+        if not (0 <= top < bottom <= self.height and 0 <= left < right <= self.width):
+            raise EnvError(
+                "A Scene's focus must lie within its cells, as (top, left, bottom, right), "
+                f"unlike {self.focus}."
+            )
 
     def settle(self, population: np.ndarray, before: "Scene | None" = None) -> Self:
         """Fill in the agents' looks by their `population` [agents], and the places of lines' ends.
@@ -219,7 +240,8 @@ class Scene:
         self.check(len(population))
         for agent, mark in self.agents.items():
             own = look_of(int(population[agent]))
-            mark.look = _filled(mark.look, own.colour, own.shape, own.size)
+            shape = "circle" if mark.label and own.shape == "face" else own.shape  # no eyes on it
+            mark.look = _filled(mark.look, own.colour, shape, own.size)
         known, lines, self.lines = self.agents | (before.agents if before else {}), self.lines, []
         for look, *ends in lines:
             if all(at in known for at in ends if isinstance(at, int)):
@@ -268,22 +290,24 @@ def _check_colour(colour: object) -> None:
         raise EnvError(f"A colour is written as in '#e69f00', not {colour!r}.")
 
 
-def _place(row: float, column: float) -> Place:
-    if not (math.isfinite(row) and math.isfinite(column)):
-        raise EnvError(f"A place in a Scene must be finite, not ({row}, {column}).")
-    return float(row), float(column)
+def _place(pair: Any, what: str = "A place") -> Place:
+    if not _are_finite(pair, 2):
+        raise EnvError(f"{what} in a Scene must be two finite numbers, down and right, not {pair}.")
+    return float(pair[0]), float(pair[1])
 
 
 def _mark(
     look: Look, row: float, column: float, facing: Place | None, label: object, bars: Iterable[Bar]
 ) -> Mark:
-    down, right = _place(*facing) if facing is not None else (0.0, 0.0)
+    down, right = _place(facing, "A facing") if facing is not None else (0.0, 0.0)
     angle = math.atan2(right, -down) if down or right else 0.0
-    return Mark(look, _place(row, column), angle, str(label), tuple(map(_bar, bars)))
+    return Mark(look, _place((row, column)), angle, str(label), tuple(map(_bar, bars)))
 
 
 def _bar(bar: Bar) -> Bar:
-    if not (isinstance(bar, Bar) and math.isfinite(bar.value) and 0 < bar.full < math.inf):
-        raise EnvError(f"A bar is a forge.Bar with a finite value and `full` above 0, not {bar}.")
+    if not (isinstance(bar, Bar) and _are_finite((bar.value, bar.full), 2) and bar.full > 0):
+        raise EnvError(
+            f"Each of `bars` is a forge.Bar with a finite value and `full` above 0, not {bar!r}."
+        )
     _check_colour(bar.colour)
     return Bar(str(bar.name), float(bar.value), float(bar.full), bar.colour)

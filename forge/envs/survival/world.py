@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from forge.config import Setting
-from forge.envs.base import Team
+from forge.envs.base import Team, own_scene
 from forge.envs.compiled.world import World, check_shapes
 from forge.envs.scenes.painter import paint
 from forge.envs.scenes.scene import Scene
@@ -210,7 +210,8 @@ class Survival(World):
         return picture.scene_of(self, world)
 
     def render(self, world: int = 0) -> np.ndarray:
-        return paint(self.scene(world).settle(self.team[: len(self.agents)]), picture.PIXELS)
+        scene = own_scene(self, world) or picture.scene_of(self, world)
+        return paint(scene.settle(self.team[: len(self.agents)]), picture.PIXELS)
 
     def action_names(self, slot: int) -> Any:
         return picture.action_names(self)
