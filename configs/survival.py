@@ -1,4 +1,4 @@
-"""The built-in world. `Config`'s own defaults are tuned for it, with combat and without."""
+"""The built-in world, whose preset is tuned with combat and without."""
 
 from forge import Config
 

@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from forge.config.garbage import collector_paused
+from forge.garbage import collector_paused
 
 __version__ = "0.2.0"
 

@@ -1,4 +1,4 @@
-"""Plain text for the commands: aligned tables, rounded numbers, and safe or short names."""
+"""Plain text: aligned tables, rounded numbers, and safe or short names."""
 
 import math
 import re
@@ -27,6 +27,12 @@ def rounded(number: float) -> str:
 def one_line(text: str) -> str:
     """The text without line breaks or the codes that steer a terminal."""
     return "".join(sign if sign.isprintable() else " " for sign in text)
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """The first names on one line, and how many more there are."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return one_line(", ".join(names[:most])) + more
 
 
 def stems(names: Sequence[str]) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 from forge import cli
 from forge.config import Config, Setting
-from forge.display.files import writable_file
 from forge.errors import ForgeError, UsageError, require
+from forge.runs.disk import writable_file
 from forge.text import aligned, one_line
 
 _FLAGS = {
@@ -17,7 +17,7 @@ _FLAGS = {
     "ticks": Setting(
         int,
         None,
-        "ticks in each world; partners, and the default 1000, end the episode",
+        "ticks in each world, 1000 if not given; then, and for partners, episodes are played out",
         low=1,
     ),
     "deterministic": Setting(bool, False, "take the likeliest actions"),

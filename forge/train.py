@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
     run = _shown(smith.run_dir)
     if smith.pantheon.updates == first:
-        say("The run has already spent its budget. Raise --steps or --updates, or give --seconds.")
+        say("The run has already spent its budget. Raise it, or give --seconds.")
     say(f"Saved {run} at update {smith.pantheon.updates}. Try next:")
     say(f"  python -m forge.evaluate {run}")
     say(f"  python -m forge.watch {run}")

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from forge import cli
 from forge.config import Config, Setting
-from forge.display.files import writable_file
 from forge.errors import ForgeError, UsageError, require
+from forge.runs.disk import writable_file
 
 if TYPE_CHECKING:
     from forge.play.watched_match import WatchedMatch

@@ -3,7 +3,6 @@
 python -m forge.train --env gym:CartPole-v1 --algorithm projekt/soft_q.py:SoftQ --temperature 2
 """
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from forge import Algorithm, Batch, Outputs, Spec, UsageError
+from forge.models.slow_copy import follow, slow_copy
 
 
 class SoftQ(Algorithm):
@@ -25,7 +25,7 @@ class SoftQ(Algorithm):
             raise UsageError("SoftQ needs discrete actions.")
 
     def heads(self, spec: Spec, policy: nn.Module) -> dict[str, nn.Module]:
-        return {"target": copy.deepcopy(policy).requires_grad_(False)}
+        return {"target": slow_copy(policy)}
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
         model = self.models[batch.population]
@@ -38,6 +38,4 @@ class SoftQ(Algorithm):
         return nn.functional.mse_loss(q, wanted)
 
     def after_step(self, model: Any) -> None:
-        pairs = zip(model.heads["target"].parameters(), model.policy.parameters(), strict=True)
-        for target, online in pairs:
-            target.lerp_(online, self.follow)
+        follow(model.heads["target"], self.follow)

@@ -11,7 +11,7 @@ import torch
 
 from forge import Config, Native
 from forge.cluster import Cluster, cluster
-from forge.config.garbage import collector_paused
+from forge.garbage import collector_paused
 from forge.training.booting import booting
 from tests.helpers import forget_files
 

@@ -34,7 +34,10 @@ class ES(Algorithm):
 
     def check(self, specs: Sequence[Spec]) -> None:
         if self.config.score not in ("lifetime", "return"):
-            raise UsageError("algorithm=es does not work with a score function.")
+            raise UsageError(
+                f"algorithm={self.name} ranks single policies, by return or lifetime and by no "
+                "other score. Give --score return, which includes a side's reward."
+            )
 
     @property
     def pairs(self) -> int:

@@ -35,7 +35,7 @@ class MMD(PPO):
     defaults = {"epochs": 1, "lr": 3e-3}
 
     def check(self, specs: Sequence[Spec]) -> None:
-        refuse_box_actions("mmd", specs, "ppo")
+        refuse_box_actions(self.name, specs, "ppo")
 
     def heads(self, spec: Spec, policy: nn.Module) -> dict[str, nn.Module]:
         return {"magnet": slow_copy(policy)}

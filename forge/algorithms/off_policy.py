@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from forge.algorithms.base import Algorithm
-from forge.config import Config, learns_apart, setting, workers
+from forge.config import Config, setting
+from forge.config.topology import learners
 from forge.errors import UsageError
 from forge.experience.batch import Joint
 from forge.experience.replay_buffer import Replay, row_bytes
@@ -93,9 +94,7 @@ class OffPolicy(Algorithm):
     def _replay(self, coalition: tuple[int, ...]) -> Replay:
         """A coalition's buffers. All populations, in all Swords, share `replay_size` evenly."""
         if coalition not in self._replays:
-            config = self.config
-            swords = config.gods if learns_apart(config) else workers(config, config.realms or 1)
-            capacity = max(1, self.replay_size // (swords * len(self.entropy)))
+            capacity = max(1, self.replay_size // (learners(self.config) * len(self.entropy)))
             by = self.kept_together(coalition)
             self._replays[coalition] = replay = Replay(coalition, capacity, by)
             for population, buffer in replay.buffers.items():

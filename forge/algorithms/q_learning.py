@@ -48,7 +48,7 @@ class QLearning(Algorithm):
     )
 
     def check(self, specs: Sequence[Spec]) -> None:
-        refuse_box_actions(self.config.algorithm, specs, "sac or ppo")
+        refuse_box_actions(self.name, specs, "sac or ppo")
 
     def choose(
         self, spec: Spec, params: np.ndarray, mask: np.ndarray, noise: np.ndarray | None

@@ -50,14 +50,14 @@ class SAC(OffPolicy):
         for spec in specs:
             if spec.actions.logits:
                 raise UsageError(
-                    f"algorithm={self.config.algorithm} needs Box actions only, and "
+                    f"algorithm={self.name} needs Box actions only, and "
                     f"'{spec.population}' has {spec.action_space}. Use iql or ppo."
                 )
-        refuse_open_bounds(self.config.algorithm, specs)
+        refuse_open_bounds(self.name, specs)
 
     def heads(self, spec: Spec, policy: nn.Module) -> dict[str, nn.Module]:
         if getattr(policy, "state_size", 0):
-            raise UsageError("sac does not work with a recurrent policy. Use ppo or mappo.")
+            raise UsageError(f"{self.name} takes no recurrent policy. Use ppo or mappo.")
         actions = spec.action_size + (spec.others_size if self.learns_by else 0)
         critics = _TwinCritics(spec.input_size + spec.critic_size + actions, self.config.hidden)
         temperature = nn.ParameterDict({"log": torch.zeros(())})

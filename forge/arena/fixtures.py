@@ -9,13 +9,13 @@ import numpy as np
 from forge import generators
 from forge.cluster import Ascend, Cluster
 from forge.cluster.cluster import require_cores
-from forge.cluster.seeds import mix
 from forge.config import code_of
 from forge.experience.life_stats import LifeStats, is_by_side
 from forge.machine import usable_cores
 from forge.play.counting import play, play_out
 from forge.play.match import Match
 from forge.play.merge import Merge
+from forge.seeds import mix
 
 TICKS = 1000
 BATCH_ROTATIONS = 8

@@ -17,7 +17,7 @@ from forge.populations.players import Script, scripted
 from forge.runs.trust import trusting
 from forge.spaces import Table
 
-_COUNT = Setting(int, None, "", low=1)
+_COUNT = Setting(int, 1, "", low=1)
 _NO_ROW = -1
 
 

@@ -18,8 +18,8 @@ from forge.cluster.ray_internals.client import session_folder
 from forge.cluster.transport.pipes import answer_calls
 from forge.cluster.transport.shared_files import Packed, load, pack
 from forge.cluster.transport.shipping import Setup
-from forge.config.garbage import collector_paused
 from forge.errors import exited
+from forge.garbage import collector_paused
 from forge.machine import schedule_as_batch
 
 

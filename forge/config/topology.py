@@ -17,6 +17,11 @@ def workers(config: Config, realms: int) -> int:
     return realms + config.gods * learns_apart(config)
 
 
+def learners(config: Config) -> int:
+    """The actors that compute gradients."""
+    return config.gods if learns_apart(config) else workers(config, config.realms or 1)
+
+
 def gpu_share(config: Config, cards: int) -> float:
     """What an actor that runs models asks Ray for.
 
@@ -25,5 +30,5 @@ def gpu_share(config: Config, cards: int) -> float:
     """
     if not config.device.startswith("cuda"):
         return 0
-    actors = config.gods if learns_apart(config) else workers(config, config.realms or 1)
+    actors = learners(config)
     return 1 / math.ceil(actors / cards) if cards > 1 else min(0.01, 1 / actors)

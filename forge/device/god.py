@@ -54,7 +54,7 @@ class DeviceGod:
 
     @torch.no_grad()
     def play(self) -> tuple[Tensors, list[Tensors]]:
-        """Play one rollout. Gives its `LifeStats` [worlds, players], and each Sword's moments."""
+        """Play one rollout. Gives its `LifeStats` [rows, players], and each Sword's moments."""
         worlds = self._worlds
         for tick, noise in enumerate(self.noise):
             obs = self._inputs.extend(worlds.obs, worlds.state)

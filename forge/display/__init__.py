@@ -1,1 +1,1 @@
-"""The viewer and plain text: frames, recordings, the page and its server. Nothing here plays."""
+"""The viewer: frames, recordings, the page and its server. Nothing here plays."""

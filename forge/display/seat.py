@@ -13,6 +13,7 @@ from forge.display.lives import is_a_turn
 from forge.envs.base import Env
 from forge.errors import UsageError, suggest
 from forge.spaces import Table
+from forge.text import listed
 
 _IDLE = ("stay", "stop", "wait", "noop", "none")
 _KEYS = {
@@ -168,8 +169,7 @@ def _slot_named(env: Env, agent: str) -> int:
         return names.index(agent)
     if agent.isdecimal() and int(agent) < len(names):
         return int(agent)
-    listed = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
     raise UsageError(
-        f"--play: there is no agent '{agent}'.{suggest(agent, names)} Name one of {listed}, or "
-        "give its number from 0."
+        f"--play: there is no agent '{agent}'.{suggest(agent, names)} Name one of "
+        f"{listed(names)}, or give its number from 0."
     )

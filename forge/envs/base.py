@@ -107,7 +107,6 @@ class Env(ABC):
         self.team = np.tile(np.repeat(np.arange(len(teams)), sizes), worlds)
         self.world = np.repeat(np.arange(worlds), len(self.agents))
         self.declare_sides(sides)
-        self._paid_side_of = self.side_of
 
         self.obs_layouts = [Layout(team.observation_space) for team in teams]
         self.action_layouts = [ActionLayout(team.action_space) for team in teams]
@@ -145,7 +144,7 @@ class Env(ABC):
 
         That is one for each side, or several if it joins sides that the rules pay apart.
         """
-        pairs = np.stack([side, self._paid_side_of[: len(side)]])
+        pairs = np.stack([side, fix_paid_sides(self)[: len(side)]])
         return np.bincount(np.unique(pairs, return_index=True, axis=1)[1], minlength=len(side)) > 0
 
     @abstractmethod
@@ -276,6 +275,11 @@ def endings(env: Env, lived: np.ndarray, life: np.ndarray) -> tuple[np.ndarray, 
 def ends_episode(env: Env, lived: np.ndarray, ended: np.ndarray) -> bool:
     """Whether a step ended a world's episode: all of its agents that `lived` have `ended`."""
     return not env.persistent and bool(ended.any()) and bool((ended == lived).all())
+
+
+def fix_paid_sides(env: Env) -> np.ndarray:
+    """The sides [slots] that `side_reward` goes by. Later declarations do not change them."""
+    return vars(env).setdefault("_paid_side_of", env.side_of)
 
 
 def own_scene(env: Env, world: int) -> Scene | None:

@@ -40,9 +40,14 @@ def has_mask(observation: Any, info: Any) -> bool:
     return split_observation(observation, info)[1] is not None
 
 
+def is_text(space: spaces.Space) -> bool:
+    """Text, or a package's own space of strings, such as MiniGrid's missions."""
+    return space.dtype is not None and np.dtype(space.dtype).kind == "U"
+
+
 def could_be_mask(space: spaces.Space, actions: ActionLayout) -> bool:
     """Whether a space has one flag or number for every choice."""
-    if space.dtype is not None and np.dtype(space.dtype).kind == "U":
+    if is_text(space):
         return False
     leaves = Layout(space).leaves
     has_categories = any(leaf.categorical and leaf.high.max() > 1 for leaf in leaves)

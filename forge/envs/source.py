@@ -15,9 +15,9 @@ from forge.envs.adapters.games.recognition import is_playable
 from forge.envs.adapters.games.vector import parts_of
 from forge.envs.adapters.reading import Reading
 from forge.envs.adapters.wrapping import Wrapping
-from forge.envs.base import Env
+from forge.envs.base import Env, fix_paid_sides
 from forge.envs.builder import Builder
-from forge.envs.checks.sharing import Sharing, refuse_shared_rows
+from forge.envs.checks.sharing import SharingTrial, refuse_shared_rows
 from forge.envs.game_files import FILES
 from forge.envs.processes.child import Child
 from forge.envs.processes.isolated import Isolated
@@ -42,7 +42,7 @@ class EnvSource:
         self._isolates, self.is_strict = config.isolate, config.strict
         self._timeout = config.timeout
         self._wrapping: Wrapping | None = None
-        self._sharing = Sharing()
+        self._sharing = SharingTrial()
         self._draws = "render_mode" in builder.parameters
         self._takes_rows = False
         refuse_oversized_worlds(self.name, 1, world_bytes(config))
@@ -90,6 +90,7 @@ class EnvSource:
         if self.config.sides is not None:
             with contextlib.ExitStack() as unless_sound:
                 unless_sound.callback(env.close)
+                fix_paid_sides(env)
                 env.declare_sides(self.config.sides)
                 unless_sound.pop_all()
         return env

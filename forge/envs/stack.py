@@ -121,6 +121,6 @@ def _joined(states: list) -> np.ndarray | None:
     return None if states[0] is None else np.concatenate(states)
 
 
-def unstacked(env: Env) -> Env:
+def first_part(env: Env) -> Env:
     """The user's own object: the first, if several stand side by side."""
     return env.envs[0] if isinstance(env, Stack) else env

@@ -1,14 +1,12 @@
 """Checks and reads a `score` that names a figure of whole episodes."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from forge.config import Config
 from forge.config.scores import is_of_episodes
 from forge.envs.base import Env
 from forge.errors import UsageError, suggest
-
-_MOST_LISTED = 12
+from forge.text import listed
 
 
 def check_score(config: Config, env: Env) -> None:
@@ -21,17 +19,16 @@ def check_score(config: Config, env: Env) -> None:
             f"score={score} is a figure of whole episodes, and this world never resets. "
             "Give --score return or --score lifetime."
         )
-    if config.pbt or config.algorithm == "es":
+    if config.pbt:
         raise UsageError(
-            f"{'pbt' if config.pbt else 'algorithm=es'} ranks single policies, and score={score} "
-            "belongs to all that play an episode. Give --score return, which includes a side's "
-            "reward."
+            f"pbt ranks single policies, and score={score} belongs to all that play an episode. "
+            "Give --score return, which includes a side's reward."
         )
     if not score.startswith("side/"):
         return
     if not any(score.startswith(f"side/{side}/") for side in sides):
         hint = suggest(score.split("/")[1], sides)
-        raise UsageError(f"score={score} names no side. There are: {_listed(sides)}.{hint}")
+        raise UsageError(f"score={score} names no side. There are: {listed(sides)}.{hint}")
     if len(sides) == 1 and (key := score.removeprefix(f"side/{sides[0]}/")) != "return":
         raise UsageError(f"This game has one side only, so give --score episode/{key}.")
 
@@ -48,11 +45,5 @@ def missing_score(figures: dict[str, Any], score: str) -> str | None:
     known = sorted(filter(is_of_episodes, figures))
     return (
         f"No episode so far has had the key of score={score}, so the score is 0."
-        f"{suggest(score, known)} There are: {_listed(known)}."
+        f"{suggest(score, known)} There are: {listed(known, 12)}."
     )
-
-
-def _listed(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more

@@ -90,8 +90,7 @@ PRESET = Preset(
     },
     by_algorithm=setup.for_replayed_q(setup.REPLAY)
     | {
-        # With a short trace, an agent whose critic lags behind its mates' learns to die early.
-        "happo": {"epochs": 1, "minibatches": 4, "envs": 256, "gae_lambda": 0.9},
+        "happo": {"epochs": 1, "minibatches": 4, "envs": 256},
         # These two critics lack the state, and are too weak for a short trace.
         "ppo": {"gae_lambda": 0.9},
         "mat": {"envs": 256, "hidden": 32, "lr": 6e-3, "gae_lambda": 0.9},

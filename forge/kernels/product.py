@@ -42,7 +42,7 @@ def is_bfloat16_faster(compiled: bool) -> bool:
 
 
 def takes_half(asked: bool) -> bool:
-    """Whether products use bfloat16. Beside AMX, that takes the vectors half as long again."""
+    """Whether products use bfloat16: not on a CPU with AMX, where that is slower."""
     return asked and not HAS_AMX
 
 

@@ -75,6 +75,10 @@ class GeneralPolicy(Policy):
         self._layers = list(self.modules())[1:]
         self._has_central_critic = spec.critic_size > 0
 
+    def zero_value(self) -> None:
+        """Make every value 0, for a start at which random values would steer the actor."""
+        self.critic[-1].get_parameter("weight").detach().zero_()
+
     def forward(self, inputs: Inputs, steps: Sequence[int] = ()) -> Outputs:
         parts = [encoder(inputs.obs) for encoder in (*self.images, *self.entities)]
         if self.vectors:

@@ -1,4 +1,4 @@
-"""Finds out whether a policy lets a row's outputs depend on what differs in learning."""
+"""Finds out by trial which inputs a policy's outputs depend on."""
 
 import copy
 
@@ -47,6 +47,19 @@ def looks_ahead(model: Model) -> bool:
     played = map(model.tensor, sample(spec.actions, params, mask, noise)[:2])
     told = model.tensors(obs) | {ACTIONS_KEY: encoded_actions(spec.actions, *played)}
     return not np.allclose(model(told, model.tensor(state)).params, params, 1e-4, 1e-5)
+
+
+@torch.no_grad()
+def ignores_critic(model: Model) -> bool:
+    """Whether the values stay the same under another `Inputs.critic`."""
+    generator = np.random.default_rng(0)
+    model, table = _shaken(model, generator), _draw(model, generator) | {TEAM_KEY: _TEAMS}
+    values = []
+    for critic in table[CRITIC_KEY] > 0, table[CRITIC_KEY] <= 0:
+        obs = model.tensors(table | {CRITIC_KEY: critic.astype(np.float32)})
+        with generators.seeded(0):
+            values.append(copy.deepcopy(model)(obs, obs.pop("@state")).value)
+    return torch.equal(*values)
 
 
 def _shaken(model: Model, generator: np.random.Generator) -> Model:

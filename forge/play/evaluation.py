@@ -17,7 +17,7 @@ from forge.config import Affects, Config, affecting, found, given_values, preset
 from forge.config.scores import is_of_episodes
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
-from forge.envs.stack import unstacked
+from forge.envs.stack import first_part
 from forge.errors import UsageError
 from forge.experience.episode_score import episode_score, missing_score
 from forge.experience.life_stats import LifeStats, episode_statistics, score_of, statistics
@@ -160,7 +160,7 @@ def _measures(lineup: Lineup, env: Env, deterministic: bool) -> dict[str, Any]:
     measure = preset_of(lineup.config).measures
     if measure is None:
         return {}
-    return found(measure)(unstacked(env), functools.partial(_chances, lineup, deterministic))
+    return found(measure)(first_part(env), functools.partial(_chances, lineup, deterministic))
 
 
 @torch.no_grad()

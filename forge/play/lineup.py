@@ -11,7 +11,7 @@ import numpy as np
 from torch import nn
 
 from forge.algorithms.base import Algorithm
-from forge.cluster.seeds import mix
+from forge.algorithms.ppo import PPO
 from forge.config import Config, algorithm_class, derive, found, preset_of
 from forge.config.preset import ALGORITHMS
 from forge.config.saved import encode, has_same_env
@@ -26,6 +26,7 @@ from forge.populations.map_sizes import same_but_for_size
 from forge.populations.mapping import divide, options_of, refuse_unknown_populations
 from forge.populations.players import Player, scripted
 from forge.runs import checkpoints, trust
+from forge.seeds import mix
 from forge.trinity.role import overrides
 from forge.trinity.sword import Sword
 from forge.trinity.trinity import given_policy, role_of, trinity_of
@@ -58,7 +59,14 @@ class Lineup:
                 Spec(team.observation_space, team.action_space, name, critic_size, indices)
             )
         players = _make_players(config, specs)
-        by = algorithm_class(config.algorithm)(config).learns_by
+        algorithm = algorithm_class(config.algorithm)(config)
+        if isinstance(algorithm, PPO) and not env.persistent:
+            # The dead are credited with their mates' values. So an agent whose critic starts
+            # lower than theirs would learn to die.
+            for split in merged(meetings(players, seats, env, "side")):
+                for index in split:
+                    players[index].zero_value = True
+        by = algorithm.learns_by
         coalitions = merged(meetings(players, seats, env, by)) if by else []
         return cls(config, in_coalitions(players, coalitions), seats)
 

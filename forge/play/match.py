@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from forge.cluster.closing import Closing
-from forge.cluster.seeds import unseen_seed
 from forge.config import Config
 from forge.envs.base import Env
 from forge.experience.life_stats import LifeStats
@@ -14,6 +13,7 @@ from forge.play.lineup import Lineup
 from forge.play.own_act import GuestSword, acting_state
 from forge.populations.mapping import seating
 from forge.populations.players import Player
+from forge.seeds import unseen_seed
 from forge.trinity.god import God, Steer
 from forge.trinity.sword import Sword
 from forge.trinity.trinity import role_of, trinity_of

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from forge.cluster.seeds import mix
 from forge.config import Config, preset_of
 from forge.errors import UsageError
 from forge.experience.life_stats import LifeStats
 from forge.populations.players import Player, scripted
+from forge.seeds import mix
 
 
 def league_opponents(config: Config, players: Sequence[Player], agents: int) -> list[Player]:

@@ -14,6 +14,7 @@ from forge.config.preset import preset_on
 from forge.envs.base import Env
 from forge.envs.sampling import random_actions
 from forge.errors import UsageError
+from forge.models.general import GeneralPolicy
 from forge.models.model import Model
 from forge.models.policy import Spec
 from forge.spaces import ActionLayout, Leaf, Table
@@ -50,6 +51,8 @@ class Player:
     """An `OwnAct`, if the Sword of the run that it comes from overrides `act`."""
     plays: frozenset[str] = frozenset()
     """The names of the agents or teams that it plays. PBT copies between equal ones only."""
+    zero_value: bool = False
+    """Whether a default policy's values start at 0."""
 
     def make_model(self, device: str = "cpu", precision: str = "float32") -> Model:
         """A new model from `seed` or `saved`. The process's random stream is left as it was."""
@@ -57,6 +60,8 @@ class Player:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
             policy = self.build(self.spec)
+            if self.zero_value and isinstance(policy, GeneralPolicy):
+                policy.zero_value()
             heads = self.algorithm.heads(self.spec, policy)
             specs = self.spec.coalition or (self.spec,)
             is_first = specs[0].population == self.spec.population

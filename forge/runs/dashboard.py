@@ -175,7 +175,7 @@ def _time_rows(metrics: dict[str, Any]) -> list[Text]:
 
 
 def _row(name: str, cells: tuple[str, ...], style: str = "") -> Text:
-    row = Text(" ".join(name.split()), style)
+    row = Text(one_line(name), style)
     row.truncate(22, overflow="crop", pad=True)
     return row.append("".join(f"{cell:>12}" for cell in cells))
 

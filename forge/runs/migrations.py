@@ -115,7 +115,6 @@ def upgrade_config(old: Saved, meta: Saved) -> Saved:
         config.setdefault(name, FIELDS[name].default)
 
     unchanged = {name for name, value in _WORLD_DEFAULTS.items() if config[name] == value}
-    unchanged -= {*config.pop("_passed_on", [])}
     is_subclass = config["_policy"] == _SURVIVAL_POLICY or config.get("_misfit")
     if is_subclass and "agents" in unchanged and len(meta["seats"]) > len(meta["populations"]):
         config["agents"] = len(meta["seats"])  # the default was saved, whatever the class chose
@@ -248,7 +247,7 @@ def _upgrade_trainer(trainer: Saved, config: Saved, update: int) -> None:
 def _upgrade_realm(realm: Saved) -> None:
     god = realm["god"]
     god.setdefault("algorithm", {})
-    realm["cohorts"] = None
+    realm["cohorts"] = {"began": _LOST, "counts": [True, 0, 0], "told": {}}
     if (episodes := god.pop("episodes", None)) is not None:
         # The episodes under way are left out of the figures. One that has had no tick counts.
         began = np.where(episodes[0] > 0, _LOST, _NOT_BEGUN)

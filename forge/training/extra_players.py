@@ -11,6 +11,7 @@ from forge.errors import UsageError
 from forge.play.lineup import Lineup
 from forge.populations.copies import league_opponents, seat_copies
 from forge.populations.partners import Partner, shared_seats
+from forge.text import listed
 from forge.training.partner_pool import PartnerPool
 from forge.trinity.role import overrides
 from forge.trinity.sword import Sword
@@ -77,7 +78,7 @@ def _seats_for_partners(lineup: Lineup, probe: Env) -> np.ndarray:
     if not shared.any():
         raise UsageError(
             "partners fill the other seats of a learner's side, and no side here has two agents "
-            f"that learn. The sides are {', '.join(probe.side_names[:8])}. If these agents win "
+            f"that learn. The sides are {listed(probe.side_names)}. If these agents win "
             "together, give --sides all."
         )
     return np.flatnonzero(shared.any(0))

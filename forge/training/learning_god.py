@@ -8,9 +8,9 @@ import numpy as np
 from forge.algorithms.rounds import Round
 from forge.cluster import runtime
 from forge.cluster.calls import Call
-from forge.cluster.seeds import mix
 from forge.experience.minibatches import Gradient
 from forge.experience.rollout import Rollout
+from forge.seeds import mix
 from forge.training.realm_pool import RealmPool
 from forge.trinity.messages import NO_SLOTS, Broadcast, Report, Segment, add_reports
 from forge.trinity.realm import NativeRealm, Realm, RealmSpec, WorldRange, nearest_realm

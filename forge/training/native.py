@@ -10,7 +10,6 @@ from typing import Any
 
 from forge import generators
 from forge.cluster import Lost, runtime
-from forge.cluster.seeds import mix
 from forge.config import Config, Setting, preset_of, progress
 from forge.config.scores import is_of_episodes
 from forge.kernels import compiling
@@ -20,6 +19,7 @@ from forge.play.own_act import acting_state, with_acting_state
 from forge.runs.dashboard import Dashboard, in_notebook
 from forge.runs.loggers import Callback
 from forge.runs.metrics import read_metrics, shown
+from forge.seeds import mix
 from forge.training.blacksmith import CLEAR_EVERY, Blacksmith, as_config, refuse_closed
 from forge.training.realm_pool import AllFailed
 from forge.training.resume import Resume
@@ -33,7 +33,7 @@ from forge.trinity.trinity import Trinity
 
 Metrics = dict[str, Any]
 
-PICTURES_EVERY, EVAL_EPISODES = 256, 32
+FIRST_PICTURES, PICTURES_EVERY, EVAL_EPISODES = 32, 256, 32
 _COUNT = Setting(int, None, "", low=1)
 _PANTHEON_STREAM = 2**31
 """Sets the Pantheon's seeds apart from those that are mixed with a world's or a player's index."""
@@ -294,7 +294,7 @@ class Native(Blacksmith):
         if self.config.eval_every or self._scoreboard.settled:
             score = metrics.get("eval/score" if self.config.eval_every else "score")
             writer.offer_best(pantheon.updates, score, self._driver_parts)
-        if pantheon.updates % PICTURES_EVERY == CLEAR_EVERY and preset_of(self.config).pictures:
+        if pantheon.updates % PICTURES_EVERY == FIRST_PICTURES and preset_of(self.config).pictures:
             for tag, pixels in self.realms.pictures().items():
                 writer.metrics.image(tag, pixels, pantheon.agent_steps)
         if writer.checkpoint_due or writer.finds_unsavable(self._all_parts):

@@ -6,15 +6,16 @@ import dis
 import inspect
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from forge.algorithms.base import Algorithm
+from forge.algorithms.ppo import PPO
 from forge.envs.base import Env
 from forge.errors import UsageError
-from forge.models.independence import looks_ahead, mixes_rows
+from forge.models.independence import ignores_critic, looks_ahead, mixes_rows
 from forge.models.model import Model
 from forge.play.lineup import Lineup
 from forge.trinity.role import overrides
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def check_own_code(
-    lineup: Lineup, models: dict[int, Model], algorithm: Algorithm, probe: Env
+    lineup: Lineup, models: dict[int, Model], algorithm: Algorithm, probe: Env, is_new: bool
 ) -> None:
     """Refuse the hooks and policies that could not train rightly with this algorithm."""
     if algorithm.pairs and algorithm.changes_rewards:
@@ -40,6 +41,9 @@ def check_own_code(
     learning = (one for i, one in own.items() if lineup.players[i].learns and not one.is_default)
     for model in {type(one.policy): one for one in learning}.values():
         _refuse_mixing(model)
+        # Other algorithms, and those with heads, may feed a critic of their own.
+        if isinstance(algorithm, PPO) and model.spec.critic_size and not model.heads:
+            _check_critic_is_read(model, algorithm.name, is_new)
         if model.autoregressive and looks_ahead(model):
             raise UsageError(
                 f"{type(model.policy).__name__} gives other params from inputs.actions than it "
@@ -159,12 +163,27 @@ def _check_team(
         )
 
 
-def _refuse_mixing(model: Model) -> None:
-    mixes = False
+def _is_shown(fault: Callable[[Model], bool], model: Model) -> bool:
     # A policy that cannot be copied, or that refuses made-up observations, may still be sound.
     with contextlib.suppress(Exception):
-        mixes = mixes_rows(model)
-    if mixes:
+        return fault(model)
+    return False
+
+
+def _check_critic_is_read(model: Model, algorithm: str, is_new: bool) -> None:
+    if not _is_shown(ignores_critic, model):
+        return
+    problem = (
+        f"{type(model.policy).__name__} does not feed inputs.critic to its value, so {algorithm} "
+        "has no centralised critic."
+    )
+    if is_new:  # a saved run must be able to go on
+        raise UsageError(f"{problem} Feed it (docs/guides/policies.md), or give --critic local.")
+    log.warning(problem)
+
+
+def _refuse_mixing(model: Model) -> None:
+    if _is_shown(mixes_rows, model):
         way = "Combine" if model.by_team else "Set by_team = True, and combine"
         raise UsageError(
             f"In {type(model.policy).__name__}, one agent's outputs depend on unrelated rows of "

@@ -25,10 +25,9 @@ from forge.populations.players import BASELINES
 from forge.runs import checkpoints, disk, history
 from forge.runs.folder import run_to_resume
 from forge.runs.trust import is_trusting, trusting
-from forge.text import one_line
+from forge.text import listed
 
 FOLDER = "partners"
-_MOST_NAMED = 8
 
 log = logging.getLogger(__name__)
 
@@ -75,9 +74,7 @@ class PartnerPool:
                 frozen = dataclasses.replace(player, name=name, learns=False, extra=True)
                 partners.append(Partner(**vars(frozen), run=number, seats=cast == index))
         names = [f"{one.name} (update {one.update})" if one.lineup else one.name for one in pool]
-        more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
-        named = one_line(", ".join(names[:_MOST_NAMED]))
-        log.info(f"Training and its evaluations play beside {named}{more}.")
+        log.info(f"Training and its evaluations play beside {listed(names)}.")
         return partners
 
     def store(self, run_dir: Path) -> None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from forge.algorithms.rounds import Round
 from forge.cluster import Ascend, Lost
-from forge.cluster.seeds import mix
 from forge.experience.life_stats import add_up
 from forge.experience.minibatches import Gradient
+from forge.seeds import mix
 from forge.trinity.messages import Broadcast, Report, add_reports
 from forge.trinity.realm import Realm, RealmSpec, WorldRange
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from forge import generators
 from forge.cluster import Cluster
 from forge.config import Config, code_of, need
-from forge.config.garbage import collector_paused
 from forge.envs.base import Env
 from forge.envs.source import EnvSource
+from forge.garbage import collector_paused
 from forge.machine import available_memory, usable_cores
 from forge.training import placement
 from forge.training.booting import booting

@@ -15,7 +15,7 @@ from forge.play.lineup import Lineup
 from forge.populations.mapping import options_of
 from forge.runs import checkpoints, migrations, trust
 from forge.runs.folder import run_to_resume
-from forge.text import one_line
+from forge.text import listed
 from forge.training.realm_pool import RealmPool
 from forge.trinity.realm import Realm
 
@@ -80,7 +80,7 @@ class Resume:
         """The saved trainer, without what the changed settings have outdated."""
         trainer = self.checkpoint.read("trainer")
         if trainer["sides"] not in (None, list(sides)):  # as after an edit of the world
-            was, now = (one_line(", ".join(names[:8])) for names in (trainer["sides"], sides))
+            was, now = listed(trainer["sides"]), listed(sides)
             self._changes.setdefault("sides", f"the sides were {was} and are now {now}")
         if self._changes_to(Affects.WORLD) or self._changed("sides"):
             trainer["window"], trainer["episode_keys"] = [], []

@@ -29,6 +29,7 @@ from forge.populations.coalitions import meetings, merged
 from forge.populations.mapping import makes_teams
 from forge.populations.pbt import with_played_agents
 from forge.populations.players import groups_of
+from forge.text import listed
 from forge.training import placement
 from forge.training.extra_players import with_extra_players
 from forge.training.learning_god import LearningGod
@@ -38,7 +39,7 @@ from forge.training.resources import Resources
 from forge.training.resume import Resume
 from forge.trinity.pantheon import Pantheon
 from forge.trinity.realm import NativeRealm, RealmSpec, WorldRange
-from forge.trinity.trinity import role_of, trinity_of
+from forge.trinity.trinity import is_built_as_general, role_of, trinity_of
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ class RunSetup:
             config.critic = critic
         pantheon = role_of(trinity, "pantheon")
         self.pantheon: Pantheon = pantheon(config, self.playing.players, type(algorithm))
-        check_own_code(self.lineup, self.pantheon.player_models, algorithm, probe)
+        check_own_code(self.lineup, self.pantheon.player_models, algorithm, probe, resume is None)
         models = list(self.pantheon.player_models.values())
         learning = [one.model for one in self.pantheon.learners.values()]
         config.device = placement.choose_device(config, resources.cards)
@@ -172,8 +173,12 @@ def _refuse_idle_settings(config: Config, learning: list[Model], probe: Env) -> 
             f"recurrent is set, but {type(learning[0].policy).__name__} has no state_size, so it "
             "would have no memory. Give it one (docs/guides/policies.md), or give --no-recurrent."
         )
-    keywords = {name for one in learning for name in inspect.signature(type(one.policy)).parameters}
-    if given_values(config).get("activation") == "relu" and "activation" not in keywords:
+    classes = {type(one.policy) for one in learning}
+    if config.policy or config.trinity:
+        is_passed = any("activation" in inspect.signature(one).parameters for one in classes)
+    else:
+        is_passed = any(map(is_built_as_general, classes))
+    if given_values(config).get("activation") == "relu" and not is_passed:
         raise UsageError(f"{type(learning[0].policy).__name__} takes no activation. Leave it out.")
     if config.eval_episodes:
         refuse_persistent(probe.persistent)
@@ -219,7 +224,9 @@ def _check_partners_are_known(
 ) -> None:
     """Speak up where learning goes by side, and partners may have been split among several."""
     cls, sides = type(algorithm), probe.side_names
-    by_side = cls.by_team or cls.learns_by == "side"
+    # `pqn` and `sac` choose theirs by their settings, and are sound for lone agents too.
+    learner = cls if len(sides) == len(probe.agents) else algorithm
+    by_side = learner.by_team or learner.learns_by == "side"
     if len(sides) == 1 or not (by_side or config.team_reward):
         return
     start = f"{algorithm.name} learns by side" if by_side else "team_reward goes by side"
@@ -228,11 +235,11 @@ def _check_partners_are_known(
             f"{start}, and each side here is a single agent, so all would learn independently. "
             "If they are partners, give --sides all."
         )
-        if by_side and not is_resumed:
+        if by_side and not is_resumed:  # a saved run must be able to go on
             raise UsageError(f"{problem} Otherwise use iql, sac, ppo or maddpg.")
         log.warning(problem)
     elif probe.declared_sides is None and not makes_teams(config):
         log.warning(
-            f"{start}, and none are declared, so these learn apart: {', '.join(sides[:8])}. "
+            f"{start}, and none are declared, so these learn apart: {listed(sides)}. "
             "If some win together, give --sides all or a mapping. If not, give --sides teams."
         )

@@ -167,7 +167,7 @@ class God(Role):
         return found[:, 0], found[:, 1:]
 
     def take_life_stats(self) -> LifeStats:
-        """What lives did since the last take, [worlds, players]."""
+        """What lives did since the last take, [rows, players]."""
         return self.life_counter.take(self._player, self._alive)
 
     def settle_swords(self) -> None:

@@ -10,14 +10,13 @@ from forge import generators
 from forge.algorithms.base import Algorithm
 from forge.algorithms.rounds import Round
 from forge.cluster import Cluster
-from forge.cluster.seeds import mix, training_seed
 from forge.config import Config, found, learns_apart, preset_of
 from forge.envs.base import Env
 from forge.envs.checks.inspection import TICKS, Inspection
 from forge.envs.checks.validate import validate
 from forge.envs.compiled.world import World
 from forge.envs.source import EnvSource
-from forge.envs.stack import unstacked
+from forge.envs.stack import first_part
 from forge.envs.stagger import stagger
 from forge.experience.cohorts import CohortSorter
 from forge.experience.life_stats import add_up
@@ -26,6 +25,7 @@ from forge.kernels import compiling
 from forge.populations.mapping import seating
 from forge.populations.players import Player
 from forge.populations.selection import credited_to
+from forge.seeds import mix, training_seed
 from forge.trinity.god import God
 from forge.trinity.messages import Broadcast, Report, Segment, add_reports
 from forge.trinity.sword import Sword
@@ -184,7 +184,7 @@ class NativeRealm(Realm):
         return self._env.call(method, *args, **kwargs)
 
     def pictures(self) -> dict[str, np.ndarray]:
-        return found(preset_of(self._config).pictures)(unstacked(self._env))
+        return found(preset_of(self._config).pictures)(first_part(self._env))
 
     def clear(self) -> None:
         self.god.swords.call(Sword.clear_rollouts)
@@ -214,7 +214,7 @@ class NativeRealm(Realm):
             self.god.set_full_state(saved["god"])
             generators.set_state(saved["globals"])
             # A learning God's last rollouts are lost, and with them some episodes' ends.
-            if saved["cohorts"] is not None and not any("learner" in one for one in realms):
+            if not any("learner" in one for one in realms):
                 self.cohorts.set_state(saved["cohorts"])
         else:
             self.god.set_own_state(saved["god"])

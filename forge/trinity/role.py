@@ -22,6 +22,7 @@ from forge.trinity.messages import Figures
 _RESERVED = {
     "update",
     "agent_steps",
+    "env_steps",
     "seconds",
     "agent_steps_per_s",
     "score",

@@ -42,7 +42,7 @@ class Trinity:
         """A new policy for one population: by default the algorithm's, or else the world's."""
         build = algorithm_class(config.algorithm).policy_class or found(preset_of(config).policy)
         # Another's policy may have a keyword `activation` that means something else.
-        more = {"activation": config.activation} if build is GeneralPolicy else {}
+        more = {"activation": config.activation} if is_built_as_general(build) else {}
         more |= _taken(config, build, ["encode_entities"])
         return build(spec, config.hidden, config.recurrent, **more)
 
@@ -54,6 +54,11 @@ class Trinity:
         takes_all = any(one.kind is one.VAR_KEYWORD for one in named.values())
         kept = {*named, *(_BASES if takes_all else ())}
         return type(self), {name: value for name, value in vars(self).items() if name in kept}
+
+
+def is_built_as_general(build: object) -> bool:
+    """Whether it is `GeneralPolicy`, or a subclass that keeps its constructor."""
+    return getattr(build, "__init__", None) is GeneralPolicy.__init__
 
 
 def given_policy(config: Config, spec: Spec) -> nn.Module:

@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass, field
 
 from forge.config import Config, Setting
-from forge.display.files import writable_file
 from forge.errors import UsageError
 from forge.play.watched_match import WatchedMatch
-from forge.runs.disk import replace_file
+from forge.runs.disk import replace_file, writable_file
+from forge.runs.trust import trusting
 from forge.training.blacksmith import as_config
 from forge.view.watching import record_page
 
@@ -39,6 +39,7 @@ def replay(
     ticks: int = 200,
     seed: int = 0,
     deterministic: bool = False,
+    trust: bool = False,
 ) -> Replay:
     """Record `ticks` of one unseen world. As a cell's last value, the result plays in a notebook.
 
@@ -50,5 +51,6 @@ def replay(
     if not runs or not all(isinstance(run, str | os.PathLike) for run in runs):
         raise UsageError("replay takes one or more runs' folders, such as trainer.run_dir.")
     ticks, seed = _TICKS.read("ticks", ticks), Config.fields["seed"].read("seed", seed)
-    with WatchedMatch([os.fspath(run) for run in runs], as_config(config), seed) as watched:
+    asked = trusting(as_config(config), trust)
+    with WatchedMatch([os.fspath(run) for run in runs], asked, seed) as watched:
         return Replay(record_page(watched, ticks, deterministic))

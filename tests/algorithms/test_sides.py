@@ -72,11 +72,12 @@ class Named(Brief):
         return played
 
 
+@pytest.mark.parametrize("algorithm", ["vdn", "pqn"])
 @pytest.mark.parametrize(("second", "coalitions"), [("agent#2", 1), ("archer", 2)])
 def test_agents_of_one_name_are_one_side_and_other_guesses_are_told(
-    native, caplog, second, coalitions
+    native, caplog, second, coalitions, algorithm
 ):
-    smith = native(algorithm="vdn", env=Named, env_kwargs={"second": second})
+    smith = native(algorithm=algorithm, env=Named, env_kwargs={"second": second})
     assert len(swords(smith)[0].algorithm.coalitions) == coalitions
     assert ("these learn apart: agent, archer" in caplog.text) == (coalitions == 2)
 

@@ -27,6 +27,12 @@ def test_a_reward_goes_to_the_last_move_of_an_agent_that_waits():
     assert play["terminated"].tolist() == [False] * 5 + [True] * 2
 
 
+@pytest.mark.parametrize("name", ["ticks", "worlds"])
+def test_a_count_of_none_is_refused(name):
+    with pytest.raises(UsageError, match=name):
+        record("random", Config(env=GAME["env"]), **{name: None})
+
+
 def test_unlike_teams_are_recorded_one_at_a_time():
     config = Config(env=GAME["env"], env_kwargs={"unlike": True})
     with pytest.raises(UsageError, match="crew, pilot"):

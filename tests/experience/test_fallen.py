@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 
-from forge import Outputs, Sword, Trinity
+from forge import Env, Outputs, Sword, Team, Trinity
 from tests.algorithms.games import (
     FROZEN,
     QUICK,
@@ -131,7 +132,8 @@ def test_a_joint_tick_waits_as_a_whole_for_its_dead(native, name, horizon):
 def test_a_held_row_keeps_its_next_value(native):
     policy = {"all": {"policy": lambda spec: Sure()}}
     settings = {"env_kwargs": {"pays": "b"}, "team_reward": 0.5, "per_population": policy}
-    smith = native(env=Vigil, algorithm="happo", mapping="spaces", horizon=2, **settings | FROZEN)
+    settings |= {"mapping": "spaces", "critic": "local"}
+    smith = native(env=Vigil, algorithm="happo", horizon=2, **settings | FROZEN)
     run(smith, 2)
     assert (10, 100 / 2 - 100) in transitions(smith, "advantage")
 
@@ -180,3 +182,33 @@ def test_one_dies_so_that_its_side_wins_later(native, settings):
     smith = native(env=Sacrifice, **QUICK | settings | patient)
     run(smith, 90 if "horizon" in settings else 30)
     assert smith.evaluate(episodes=4, deterministic=True)["team_return"] == 4
+
+
+class Pair(Env):
+    """Two teams that are made one side after the constructor, and earn 1 in their one tick."""
+
+    def __init__(self, worlds=1):
+        teams = [Team(name, Discrete(1), Discrete(2), [name]) for name in "ab"]
+        super().__init__(teams, worlds)
+        self.declare_sides("all")
+
+    def reset(self, seed):
+        pass
+
+    def step(self, actions):
+        self.side_reward[:], self.terminated[:] = 1, True
+        self.life += 1
+
+
+def test_a_side_that_its_world_declares_late_is_paid_once(native):
+    assert native(env=Pair, horizon=4).evaluate(episodes=4)["team_return"] == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "are_zero"),
+    [({"algorithm": "happo"}, True), ({"mapping": "agent"}, True), ({}, False)],
+)
+def test_critics_that_stand_in_for_each_other_start_alike(native, settings, are_zero):
+    smith = native(env=Sacrifice, horizon=3, **settings | FROZEN)
+    smith.run()
+    assert all(value == 0 for _, value in transitions(smith, "value")) == are_zero

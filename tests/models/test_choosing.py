@@ -81,7 +81,24 @@ def test_a_presets_policy_keeps_a_keyword_activation_of_its_own(native):
     assert type(model_of(native(env=Own)).policy.actor[1]) is nn.ReLU
 
 
-@pytest.mark.parametrize("settings", [{}, {"env": Cue, "policy": Bare}])
+class Inheriting(Cue):
+    preset = forge.Preset(policy=type("Heir", (GeneralPolicy,), {}))
+
+
+class WithOwnKeyword(GeneralPolicy):
+    def __init__(self, spec, hidden, recurrent, activation="tanh"):
+        super().__init__(spec, hidden, recurrent, activation=activation)
+
+
+class Keeping(Cue):
+    preset = forge.Preset(policy=WithOwnKeyword)
+
+
+def test_a_presets_subclass_of_the_general_policy_gets_the_activation(native):
+    assert type(model_of(native(env=Inheriting, activation="relu")).policy.actor[1]) is nn.ReLU
+
+
+@pytest.mark.parametrize("settings", [{}, {"env": Cue, "policy": Bare}, {"env": Keeping}])
 def test_an_activation_that_the_policy_does_not_take_is_refused(native, settings):
     with pytest.raises(forge.UsageError, match="activation"):
         native(**settings, activation="relu")

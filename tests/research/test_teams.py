@@ -1,5 +1,7 @@
 """Policies that take a team's agents together."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,8 @@ from forge import Env, Outputs, Policy, Sword, Team, TeamInputs, Trinity, UsageE
 from forge.algorithms import PPO
 from forge.arena import tournament
 from forge.models import GeneralPolicy
-from projekt.messages import Hats, TalkingTrinity
+from forge.training import own_code
+from projekt.messages import Hats, Talking, TalkingTrinity
 from tests.algorithms.games import Balance, TwoStep
 from tests.helpers import Keeper, run, swords, weights
 
@@ -228,6 +231,35 @@ class Attending(Policy):
 def test_a_policy_that_mixes_unrelated_rows_is_refused(native, policy, advice):
     with pytest.raises(UsageError, match=advice):
         native(env=Hats, per_population={0: {"policy": policy}})
+
+
+class Local(Talking):
+    by_team = False
+
+    def forward(self, inputs):
+        own = self.body(self.spec.flatten(inputs.obs))
+        return Outputs(self.actor(own), self.critic(own))
+
+
+def test_a_policy_without_the_centralised_critic_is_refused_but_resumes(native, caplog):
+    settings = {"env": Hats, "policy": Local, "algorithm": "mappo"}
+    with pytest.raises(UsageError, match=r"Local does not feed inputs\.critic.*--critic local"):
+        native(**settings)
+    assert native(**settings, critic="local").run()["update"] == 1
+    with mock.patch.object(own_code, "ignores_critic", return_value=False):
+        earlier = native(**settings, updates=1)
+    earlier.train()
+    earlier.close()
+    assert native(resume=earlier.run_dir, updates=2).run()["update"] == 2
+    assert "mappo has no centralised critic" in caplog.text
+
+
+def test_a_subclass_that_feeds_the_critic_is_not_refused(native):
+    class Own(GeneralPolicy):
+        def forward(self, inputs):
+            return super().forward(inputs)
+
+    assert native(env=Hats, policy=Own, algorithm="mappo").run()["update"] == 1
 
 
 def test_a_counter_and_noise_in_forward_are_not_taken_for_mixing(native):

@@ -13,7 +13,19 @@ import pytest
 import torch
 
 import forge
-from forge import Config, Native, UsageError, evaluate, export, load, plan, tournament, train, watch
+from forge import (
+    Config,
+    Native,
+    UsageError,
+    evaluate,
+    export,
+    load,
+    plan,
+    replay,
+    tournament,
+    train,
+    watch,
+)
 from forge.runs import checkpoints, trees
 from tests.helpers import forget_files
 
@@ -171,6 +183,7 @@ def test_every_command_asks_for_trust_and_takes_it(parcel, command):
 def test_trust_is_a_keyword_too_and_is_never_saved(parcel):
     run = parcel(trinity="parcel/beside.py:Mine")
     assert load(run, trust=True).act([0, 0, 0, 0]) in (0, 1)
+    assert "<html" in replay(run, ticks=2, trust=True).page
     with Native(Config(resume=run, trust=True)) as smith:
         smith.run()
     assert "trust" not in checkpoints.find(run).meta["config"]

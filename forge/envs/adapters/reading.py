@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from forge.config import Config, origins
-from forge.envs.masks import SHORT_MASK, could_be_mask, without_mask
+from forge.envs.masks import SHORT_MASK, could_be_mask, is_text, without_mask
 from forge.spaces import ActionLayout, Layout, Padded
 
 
@@ -54,7 +54,7 @@ class Reading:
         if isinstance(space, spaces.Tuple):
             return spaces.Tuple([self._numeric(x, (*path, i)) for i, x in enumerate(space.spaces)])
         if isinstance(space, spaces.Dict):
-            kept = [pair for pair in space.items() if not _is_text(pair[1])] or space.items()
+            kept = [pair for pair in space.items() if not is_text(pair[1])] or space.items()
             return spaces.Dict([(key, self._numeric(part, (*path, key))) for key, part in kept])
         key = ".".join(map(str, path)) or Layout.root
         is_widened = key in (self.floats or ()) and isinstance(space, spaces.Box)
@@ -77,9 +77,4 @@ def text_keys(space: Any, path: str = "") -> Iterator[str]:
     elif isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, part in parts:
-            yield from [f"{path}{key}"] if _is_text(part) else text_keys(part, f"{path}{key}.")
-
-
-def _is_text(space: spaces.Space) -> bool:
-    """Text, or a package's own space of strings, such as MiniGrid's missions."""
-    return space.dtype is not None and np.dtype(space.dtype).kind == "U"
+            yield from [f"{path}{key}"] if is_text(part) else text_keys(part, f"{path}{key}.")

@@ -45,7 +45,7 @@ Seeder = Callable[[int], None]
 log = logging.getLogger(__name__)
 
 
-class Sharing:
+class SharingTrial:
     """One source's worlds in this process, and the verdict on them. A pickled copy is empty."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ class Sharing:
         self._verdict: list[str | None] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sharing, ()
+        return SharingTrial, ()
 
     def note(self, env: Env) -> Env:
         if isinstance(env, Adapter):

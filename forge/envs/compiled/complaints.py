@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+from forge.config.importing import is_installed
 from forge.envs.compiled.faults import Stuck
 from forge.envs.compiled.fields import Fields
 from forge.envs.compiled.functions import Functions, Place, is_forges
@@ -99,7 +100,7 @@ def where(places: list[Place]) -> str:
     """The rule and the innermost line, of the user's own code where any is under way."""
     own = [one for one in places if not one.file.startswith(_HERE)]
     own = [one for one in own if not is_forges(one.file)] or own
-    own = [one for one in own if "site-packages" not in one.file] or own
+    own = [one for one in own if not is_installed(Path(one.file))] or own
     return f" in {own[-1].function}{_at(own[0])}" if own else ":"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from forge.envs.base import EPISODE, Env
+from forge.envs.base import EPISODE, Env, fix_paid_sides
 from forge.envs.compiled import complaints, episodes, methods
 from forge.envs.compiled.fields import Field, Fields, Role
 from forge.envs.compiled.functions import Functions, plain_function
@@ -36,7 +36,7 @@ class Declaration:
         self.episode_infos: list[str] = []
         self.told = np.zeros((env.worlds, 0), np.float32)
         """The `episode_infos` of the episodes that a step has ended, [worlds, infos]."""
-        self._side = env.side_of[: self._agents].copy()
+        self._side = fix_paid_sides(env)[: self._agents].copy()
         """The rules keep the world's own sides, whatever the config declares afterwards."""
         self.actions = {group: env.new_actions()[group] for group in env.groups}
         """A step copies its actions here, so that no address ever changes."""

@@ -1,6 +1,6 @@
 """The record that checked rules leave when they stop, and the stopwatch for endless loops.
 
-The code that `checks` emits writes `RECORD`. This module loads without numba.
+The code that `reporting` emits writes `RECORD`. This module loads without numba.
 """
 
 import math

@@ -28,8 +28,7 @@ class ViewPolicy(GeneralPolicy):
     ) -> None:
         viewed = dataclasses.replace(spec, observation_space=spaces.Box(-np.inf, np.inf, (width,)))
         super().__init__(viewed, hidden, recurrent, activation=activation)
-        # Rewards are rare at first, and a critic's random values would steer the actor instead.
-        self.critic[-1].get_parameter("weight").detach().zero_()
+        self.zero_value()  # rewards are rare at first
 
     def forward(self, inputs: Inputs, steps: Sequence[int] = ()) -> Outputs:
         obs = inputs.obs | {"obs": self.view(inputs.obs["obs"].float())}
