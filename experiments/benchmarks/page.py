@@ -109,7 +109,8 @@ def _section(section: str, results: dict[str, Result]) -> str:
     width = len(_HEAD) - (not any(row.published for row, _, _ in entries))
     parts = [_table(_HEAD[:width], [line[:width] for line in lines])]
     if measured := [seed for _, _, seeds in entries for seed in seeds]:
-        parts.append(_machines(measured))
+        timed = [seed for _, _, seeds in entries for seed in _timed(seeds)]
+        parts.append(_machines(timed, measured))
     if _with_curves(section, results):
         parts.append(f"![Learning curves]({_picture(section)})")
     return "\n\n".join(parts)
@@ -129,8 +130,14 @@ def _figures(row: Row, seeds: Sequence[Result]) -> list[str]:
     return [*cells.values(), f"{worst:{form}}", str(len(seeds)), length, _minutes(seeds)]
 
 
+def _timed(seeds: Sequence[Result]) -> list[Result]:
+    """The seeds that were timed, on the machine of the first of them."""
+    timed = [seed for seed in seeds if seed["timed"]]
+    return [seed for seed in timed if seed["hardware"] == timed[0]["hardware"]]
+
+
 def _minutes(seeds: Sequence[Result]) -> str:
-    if not (timed := [seed["seconds"] for seed in seeds if seed["timed"]]):
+    if not (timed := [seed["seconds"] for seed in _timed(seeds)]):
         return ""
     seconds = statistics.mean(timed)
     return f"{seconds / 60:.1f}" + f" ({seconds:.0f} s)" * (seconds < 60)
@@ -148,11 +155,10 @@ def _speeds(result: Result | None) -> str:
         [f"`{name}`", *(f"{one:,.0f}" for one in (*rates, rates[2] / rates[0]))]
         for name, rates in result["rates"].items()
     ]
-    return f"{_table(head, lines)}\n\n{_machines([result])}"
+    return f"{_table(head, lines)}\n\n{_machines([result], [])}"
 
 
-def _machines(results: Sequence[Result]) -> str:
-    timed = (result for result in results if result.get("timed", True))
+def _machines(timed: Sequence[Result], results: Sequence[Result]) -> str:
     hardware = "; ".join(sorted({result["hardware"] for result in timed}))
     pairs = {pair for result in results for pair in result.get("versions", {}).items()}
     versions = ", ".join(map(" ".join, sorted(pairs)))

@@ -52,7 +52,7 @@ def test_a_central_critic_takes_the_state_or_else_all_observations(
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"algorithm": "dqn", "env": Balance}, "dqn needs discrete actions"),
+        ({"algorithm": "dqn", "env": Balance}, "iql needs discrete actions"),
         ({"algorithm": "mmd", "env": Balance}, "mmd needs discrete actions"),
         ({"algorithm": "sac", "env": Picture}, "sac needs Box actions"),
         ({"algorithm": "sac", "env": Balance, "recurrent": True}, "sac .* recurrent"),

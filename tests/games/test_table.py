@@ -124,6 +124,19 @@ def test_untimed_seeds_run_side_by_side_and_give_no_minutes(rows, monkeypatch):
     assert "| 2.000 ± 1.963 |  | 4.000 | 5 | 1k | 2.0 |" in page.PAGE.read_text()
 
 
+def test_minutes_are_never_a_mean_over_machines():
+    row, seed = row_called("kuhn"), {"env_steps": 1000, "timed": True, "greedy": 0}
+    seeds = [("new", 60), ("old", 600), ("new", 120)]
+    text = page.text(
+        {
+            f"kuhn/forge/{at}": seed | {"hardware": hardware, "seconds": seconds}
+            for at, (hardware, seconds) in enumerate(seeds)
+        }
+    )
+    assert f"| {row.task} | mmd | 0.000 ± 0.000 |  | 0.000 | 3 | 1k | 1.5 |" in text
+    assert "Timed on new." in text
+
+
 def test_a_run_that_began_untimed_gives_no_minutes(rows, monkeypatch):
     trial = row_called("kuhn", **SMALL, steps=200, eval_every=1), "forge", 1
 

@@ -55,6 +55,7 @@ def test_evaluation_gives_every_population_a_world(native):
 
 
 def test_a_loaded_agent_has_its_populations_index(native):
-    smith = native(env=Cue, mapping="agent", agent_index=True)
+    smith = native(env=Cue, mapping="agent", agent_index=True, updates=1)
+    smith.train()  # until then, all values are 0
     first, own = load(smith.run_dir, "c").spawn(0), load(smith.run_dir, "c")
     assert own.value([1, 0]) == own.spawn(2).value([1, 0]) != first.value([1, 0])
