@@ -76,7 +76,10 @@ def draw(section: str, results: dict[str, Result]) -> None:
         panel.set_title(task, size="medium")
         panel.spines[["top", "right"]].set_visible(False)
         panel.grid(alpha=0.25)
-        panel.legend(frameon=False, fontsize="x-small", ncols=1 + (len(entries) > 4))
+        if len(entries) <= 4:
+            panel.legend(frameon=False, fontsize="x-small")
+        elif not figure.legends:  # it would hide the curves, and all panels have these methods
+            figure.legend(loc="outside center right", frameon=False, fontsize="small")
     for panel in panels[len(tasks) :]:
         panel.set_axis_off()
     canvas.save(figure, file)
