@@ -6,6 +6,7 @@ from typing import Any
 
 from forge.config import found
 from forge.errors import UsageError, suggest
+from forge.text import listed
 
 _FORMS = """all, teams, agents, or a mapping such as '{"red": ["knight", "archer_0"], ...}'"""
 _MANY = list | tuple | set
@@ -54,7 +55,7 @@ def _mapped(sides: Mapping[Any, Any], agents: list[tuple[str, str]]) -> list[str
         if member not in known:
             raise UsageError(
                 f"sides names '{member}', which is no agent or team. There are "
-                f"{', '.join(list(known)[:8])}.{suggest(member, known)}"
+                f"{listed(list(known))}.{suggest(member, known)}"
             )
         if side_of.setdefault(member, side) != side:
             raise UsageError(f"sides puts '{member}' on both '{side_of[member]}' and '{side}'.")

@@ -8,7 +8,7 @@ import torch
 from forge import generators
 from forge.models.distribution import encoded_actions, sample
 from forge.models.model import Model
-from forge.models.policy import ACTIONS_KEY, CRITIC_KEY, TEAM_KEY
+from forge.models.policy import ACTIONS_KEY, CRITIC_KEY, TEAM_KEY, Outputs
 from forge.spaces import Leaf
 
 _TEAMS = np.array([0, 0, 1, 1, 2, 2, 3, 3])
@@ -25,10 +25,7 @@ def mixes_rows(model: Model) -> bool:
     for table in first, second:
         for key, array in table.items():
             array[:_KEPT] = first[key][:_KEPT]
-        obs = model.tensors(table | {TEAM_KEY: _TEAMS})
-        # Noise and counters in `forward` must be the same in both calls.
-        with generators.seeded(0):
-            outputs = copy.deepcopy(model)(obs, obs.pop("@state"))
+        outputs = _outputs(model, table)
         parts = outputs.params, outputs.value, outputs.state
         answers.append(torch.cat([part[:_KEPT].flatten() for part in parts if part is not None]))
     return not torch.allclose(answers[0], answers[1], rtol=1e-4, atol=1e-6, equal_nan=True)
@@ -53,13 +50,17 @@ def looks_ahead(model: Model) -> bool:
 def ignores_critic(model: Model) -> bool:
     """Whether the values stay the same under another `Inputs.critic`."""
     generator = np.random.default_rng(0)
-    model, table = _shaken(model, generator), _draw(model, generator) | {TEAM_KEY: _TEAMS}
-    values = []
-    for critic in table[CRITIC_KEY] > 0, table[CRITIC_KEY] <= 0:
-        obs = model.tensors(table | {CRITIC_KEY: critic.astype(np.float32)})
-        with generators.seeded(0):
-            values.append(copy.deepcopy(model)(obs, obs.pop("@state")).value)
-    return torch.equal(*values)
+    model, table = _shaken(model, generator), _draw(model, generator)
+    flags = (table[CRITIC_KEY] > 0).astype(np.float32)
+    first, second = (_outputs(model, table | {CRITIC_KEY: one}) for one in (flags, 1 - flags))
+    return torch.equal(first.value, second.value)
+
+
+def _outputs(model: Model, table: dict[str, np.ndarray]) -> Outputs:
+    """The outputs for drawn inputs, with the same noise and counters in `forward` in each call."""
+    obs = model.tensors(table | {TEAM_KEY: _TEAMS})
+    with generators.seeded(0):
+        return copy.deepcopy(model)(obs, obs.pop("@state"))
 
 
 def _shaken(model: Model, generator: np.random.Generator) -> Model:

@@ -247,11 +247,11 @@ def _upgrade_trainer(trainer: Saved, config: Saved, update: int) -> None:
 def _upgrade_realm(realm: Saved) -> None:
     god = realm["god"]
     god.setdefault("algorithm", {})
-    realm["cohorts"] = {"began": _LOST, "counts": [True, 0, 0], "told": {}}
+    began: int | np.ndarray = _LOST
     if (episodes := god.pop("episodes", None)) is not None:
         # The episodes under way are left out of the figures. One that has had no tick counts.
         began = np.where(episodes[0] > 0, _LOST, _NOT_BEGUN)
-        realm["cohorts"] = {"began": began, "counts": [True, 0, 0], "told": {}}
+    realm["cohorts"] = {"began": began, "counts": [True, 0, 0], "told": {}}
     god |= dict.fromkeys(["episode_ticks", "episode_earned", "last_end", "scored_ends"], 0)
     god.setdefault("before_cut", 0)
     god.setdefault("fallen", False)
